@@ -4,13 +4,9 @@ import os
 import threading
 from pathlib import Path
 
-import dask
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
 from sklearn.base import clone
 from sklearn.isotonic import IsotonicRegression
 from sklearn.model_selection import KFold
@@ -20,6 +16,11 @@ from calibre import CenteredIsotonicCalibrator, IsotonicCalibrator, cross_val_ca
 from calibre._solvers import refining
 
 from .oracles import KINDS, classes, close, overconfident, sample
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
 
 N = 6000
 UNEVEN = (1, 0, 2499, 3, 3497, 0)
@@ -340,8 +341,8 @@ def test_on_a_cluster_of_two_processes_one_of_which_is_killed(tmp_path):
         "dashboard_address": None,
     }
     with (
-        LocalCluster(**options) as cluster,
-        Client(cluster),
+        distributed.LocalCluster(**options) as cluster,
+        distributed.Client(cluster),
         dask.config.set({"calibre.client-rows": 4000}),
     ):
         scores, labels = chunked(x, 20_000), chunked(y, 25_000)

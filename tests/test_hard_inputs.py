@@ -5,7 +5,6 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from scipy.special import expit
 from sklearn.base import clone
@@ -137,8 +136,8 @@ def read_only(values):
         read_only,
         pd.Series,
         pd.DataFrame,
-        pl.Series,
-        lambda v: pl.DataFrame({"a": v}),
+        lambda v: pytest.importorskip("polars").Series(v),
+        lambda v: pytest.importorskip("polars").DataFrame({"a": v}),
         lambda v: pd.Series(v, dtype="Int64"),
         lambda v: pd.Series(v, dtype="category"),
         lambda v: np.array(v)[:, None],
@@ -193,7 +192,6 @@ def test_bad_values(on, x, y, w, message):
         (np.ma.masked_greater(X4, 0.25), Y4, "masked entries, found 2, the first at position 2"),
         (pd.Series(X4), pd.Series([1, 1, 0, 0], index=[3, 2, 1, 0]), "same pandas index"),
         (X4, pd.Series([True, None, False, True], dtype="boolean"), "NaN.*position 1"),
-        (pl.Series([0.1, None, 0.3, 0.4]), Y4, "NaN.*position 1"),
         (X4, None, "found None"),
         ([[1], [2, 3]], [0, 1], "rectangular"),
         (np.arange(4).astype("M8[D]"), Y4, "real numbers"),
@@ -202,6 +200,12 @@ def test_bad_values(on, x, y, w, message):
 def test_bad_containers(x, y, message):
     with pytest.raises(ValueError, match=message):
         ISO().fit(x, y)
+
+
+def test_a_null_in_a_polars_column():
+    x = pytest.importorskip("polars").Series([0.1, None, 0.3, 0.4])
+    with pytest.raises(ValueError, match=r"NaN.*position 1"):
+        ISO().fit(x, Y4)
 
 
 @pytest.mark.parametrize("groups", [[1, None, 2, 2], np.array([1, np.nan, 2, 2])])

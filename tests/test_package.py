@@ -107,8 +107,7 @@ def test_thread_limits_are_honoured(monkeypatch, variable):
 
 
 def test_a_device_without_float64_computes_on_the_host():
-    import array_api_strict as strict
-
+    strict = pytest.importorskip("array_api_strict")
     x = strict.asarray([1, 2, 3, 4], dtype=strict.float32, device=strict.Device("no_float64"))
     close(calibre.IsotonicCalibrator().fit_transform(x, [0, 1, 0, 1]), [0, 0.5, 0.5, 1])
 
@@ -127,8 +126,10 @@ def test_the_demo_removes_most_miscalibration(capsys):
 def test_examples_in_the_docs_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (ROOT / page).read_text()
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(block, names)
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not ((ROOT / page).parent / link).exists()] == []
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        for package in re.findall(r"(?:import|from) (dask|polars)\b", block):
+            pytest.importorskip(package)
+        exec(block, names)
