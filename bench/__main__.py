@@ -5,7 +5,8 @@ import json
 import sys
 from pathlib import Path
 
-from . import backends
+from . import backends, device
+from .backend_calls import BY_NAME
 from .harness import machine
 from .suites import SUITES
 
@@ -16,16 +17,25 @@ def main():
     parser.add_argument("--output", type=Path, default=Path("bench-results"), help="a folder")
     parser.add_argument("--backends", help="compare these instead: numpy,portable,cupy")
     parser.add_argument("--max-rows", type=float, default=1e8, help="for --backends")
+    parser.add_argument(
+        "--call", action="append", choices=BY_NAME, help="for --backends; all by default"
+    )
+    parser.add_argument("--require-gpu", action="store_true", help="fail, not skip, without one")
     arguments = parser.parse_args()
     chosen = arguments.backends.split(",") if arguments.backends else []
     if unknown := set(chosen) - set(backends.NAMES):
         parser.error(f"no backend is named {unknown.pop()}")
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is named {unknown.pop()}")
+    if not arguments.max_rows >= 1000:
+        parser.error(f"--max-rows must be 1000 or more, found {arguments.max_rows:g}")
+    if arguments.require_gpu:
+        device.require()
     arguments.output.mkdir(parents=True, exist_ok=True)
     print(machine())
     if chosen:
-        return not backends.compare(chosen, arguments.max_rows, arguments.output)
+        calls = [BY_NAME[name] for name in arguments.call or BY_NAME]
+        return not backends.compare(chosen, arguments.max_rows, arguments.output, calls)
     records = []
     for name in arguments.suites or SUITES:
         print(f"\n== {name}")

@@ -1,192 +1,106 @@
 """The same calls on each backend, over rising sizes."""
 
-import contextlib
-import json
-import math
-import os
+from functools import cache, partial
 
-import numpy as np
+from . import device, findings
+from .answers import Reference, answer
+from .backend_calls import CALLS, up_to
+from .backend_plot import plot
+from .harness import machine
+from .inputs import Inputs
+from .internals import cuda_problem
+from .records import Records
+from .runners import BACKENDS, PlainCupy, Torch
+from .sweep import sweep
 
-import calibre
-from calibre.backends._devices import cuda_problem, describe_devices
-from calibre.backends._dispatch import untuned
-
-from .calls import GRID, forecasts
-from .harness import duration, machine
-from .worker import best_time, timed
-
-NAMES = ("numpy", "portable", "cupy")
+NAMES = tuple(BACKENDS)
 _LONGEST_CALL = 15.0
 """A backend stops before a size at which one call would take about this many seconds."""
+_MOST_SIMULATED = 10**6
 
 
-def _calls(x, y, folds):
-    model = calibre.IsotonicCalibrator()
-    return {
-        "fit": lambda: model.fit(x, y),
-        "transform": lambda: model.transform(x),
-        "out of fold": lambda: calibre.cross_val_calibrate(model, x, y, cv=folds),
-        "decomposition": lambda: calibre.score_decomposition(y, x),
-    }
+def _runners(names):
+    """Return the backends and peers that can run, the CPU first, and why the others cannot."""
+    runners = {name: runner for name, runner in BACKENDS.items() if name in names}
+    skipped = {}
+    if "cupy" not in names:
+        return runners, skipped
+    if problem := cuda_problem():
+        del runners["cupy"]
+        return runners, {"cupy": problem}
+    runners[PlainCupy.name] = PlainCupy()
+    if problem := Torch.problem():
+        skipped[Torch.name] = problem
+    else:
+        runners[Torch.name] = Torch()
+    return runners, skipped
 
 
-def _answer(result):
-    if isinstance(result, dict):
-        return np.array(list(result.values()))
-    if hasattr(result, "transform"):
-        return result.transform(GRID)
-    return calibre.to_device(result[:: 1 + result.size // 100_000], "cpu")
+def _too_slow(records, runner, call, rows):
+    times = findings.series(records, runner.name, call.name)
+    return bool(times) and times[max(times)] * rows / max(times) > _LONGEST_CALL
 
 
-class Runner:
-    """One backend's clock, which waits for the device before each reading."""
-
-    def __init__(self, name):
-        self.name = name
-        self.gpu = name == "cupy"
-        self.simulated = self.gpu and os.environ.get("HOSTGPU") == "1"
-        self.slowest = 0.0
-        self.scope = untuned if name == "portable" else contextlib.nullcontext
-
-    def wait(self):
-        if self.gpu:
-            import cupy
-
-            cupy.cuda.Device().synchronize()
-
-    def time(self, call):
-        """Return the warm time, what the first call took beyond it, and the result."""
-
-        def finished():
-            with self.scope():
-                result = call()
-            self.wait()
-            return result
-
-        self.wait()
-        first, result = timed(finished)
-        if self.simulated:
-            return None, None, result
-        warm = best_time(finished, timed(finished)[0], budget=0.5)
-        self.slowest = max(self.slowest, warm)
-        return warm, max(0.0, first - warm), result
-
-    def peak(self, call):
-        """Return the device memory that a call takes from the driver, less its result."""
-        import cupy
-
-        pool = cupy.cuda.MemoryPool()
-        with cupy.cuda.using_allocator(pool.malloc):
-            result = call()
-        return pool.total_bytes() - getattr(result, "nbytes", 0)
-
-    def run(self, host):
-        """Yield a record and an answer, or ``None``, for each piece of work."""
-        x, y, folds = host
-        if self.gpu:
-            import cupy
-
-            seconds, _, (x, y, folds) = self.time(
-                lambda: [calibre.to_device(a, "cuda") for a in host]
-            )
-            yield {"work": "transfer", "seconds": seconds}, None
-            yield {"work": "device copy", "seconds": self.time(x.copy)[0]}, None
-            yield {"work": "cupy.argsort", "seconds": self.time(lambda: cupy.argsort(x))[0]}, None
-        for work, call in _calls(x, y, folds).items():
-            seconds, extra, result = self.time(call)
-            record = {"work": work, "seconds": seconds, "first_call_extra": extra}
-            if self.gpu:
-                record["peak_bytes"] = self.peak(call)
-            yield record, _answer(result)
+def _run(records, runners, call, inputs, skipped):
+    reference = Reference()
+    for runner in runners:
+        function = runner.function(call)
+        if function is None:
+            continue
+        if _too_slow(records, runner, call, inputs.rows):
+            title = f"{call.name} on {runner.name}"
+            skipped.setdefault(title, f"too slow from {inputs.rows:,} rows")
+            print(f"Skipping {title}: {skipped[title]}")
+            continue
+        with records.adding(backend=runner.name, work=call.name, rows=inputs.rows) as record:
+            measured, result = runner.measure(partial(function, *runner.arguments(call, inputs)))
+            record |= measured | reference.check(answer(result), runner.tolerance(call))
 
 
-def _line(record):
-    seconds = "not timed" if record["seconds"] is None else duration(record["seconds"])
-    line = f"{record['rows']:>12,}  {record['backend']:9}{record['work']:14}{seconds:>10}"
-    if (record.get("first_call_extra") or 0) > max(0.02, record["seconds"] or 0):
-        line += f"  compile and load {duration(record['first_call_extra'])}"
-    if "peak_bytes" in record:
-        line += f"  peak {record['peak_bytes'] / record['rows']:.1f} B/row"
-    return line + ("" if record.get("agrees", True) else "  ANSWERS DIFFER")
+def _yardsticks(records, runner, inputs):
+    """Time what bounds any call on the card: getting the data there, a copy and a sort."""
+    names = {"backend": runner.name, "rows": inputs.rows}
+    host = [inputs.x, inputs.y]
+    with records.adding(work="transfer", **names) as record:
+        record |= runner.measure(lambda: [runner.move(array) for array in host])[0]
+    for method in ("copy", "argsort"):
+        with records.adding(work=f"device {method}", **names) as record:
+            record |= runner.measure(getattr(runner.move(inputs.x), method))[0]
 
 
-def _series(records, backend, work):
-    chosen = (r for r in records if (r["backend"], r["work"]) == (backend, work))
-    return {r["rows"]: r["seconds"] for r in chosen if r["seconds"] is not None}
+def compare(names, max_rows, folder, calls=CALLS):
+    """Run, print and save the comparison, and say whether every call ran and agreed.
 
+    ``max_rows`` bounds the number of scores, so a row of a matrix counts once for each class.
+    """
+    runners, skipped = _runners(names)
+    for name, reason in skipped.items():
+        print(f"Skipping {name}: {reason}")
+    hardware = machine()
+    if "cupy" in runners:
+        hardware += f"; {device.description()}"
+        print(f"cupy runs on {device.description()}")
+        if device.simulated():
+            max_rows = min(max_rows, _MOST_SIMULATED)
 
-def crossovers(records):
-    """For each call, find the size from which the GPU stays ahead, with its data already there."""
-    found = {}
-    for work in _calls(None, None, None):
-        gpu, cpu = _series(records, "cupy", work), _series(records, "numpy", work)
-        if sizes := sorted(gpu.keys() & cpu.keys()):
-            behind = max((n for n in sizes if gpu[n] >= cpu[n]), default=0)
-            found[work] = min((n for n in sizes if n > behind), default=None)
-    return found
+    def heading(records):
+        return {"hardware": hardware, "skipped": skipped, **findings.summary(records)}
 
-
-def _plot(records, title, path):
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        print("No plot: Matplotlib is missing. Install the extra 'plots'.")
-        return
-    figure = Figure(figsize=(14, 4), layout="constrained")
-    works = list(_calls(None, None, None))
-    for ax, work in zip(figure.subplots(1, len(works), sharey=True), works, strict=True):
-        lines = [(name, work, name, "o-") for name in NAMES]
-        lines += [
-            ("cupy", extra, extra, ":") for extra in ("transfer", "device copy", "cupy.argsort")
-        ]
-        lines += [("host", "folds", "host folds", "k--")] * (work == "out of fold")
-        for backend, what, label, style in lines:
-            if series := _series(records, backend, what):
-                ax.loglog(list(series), list(series.values()), style, label=label)
-        ax.set(title=work, xlabel="rows")
-        ax.legend()
-    figure.supylabel("seconds")
-    figure.suptitle(title)
-    figure.savefig(path)
-
-
-def compare(names, max_rows, folder):
-    """Run, print and save the comparison, and say whether all answers agreed."""
-    skipped, hardware = {}, machine()
-    if "cupy" in names and (problem := cuda_problem()):
-        skipped["cupy"] = problem
-        print(f"Skipping cupy: {problem}")
-    elif "cupy" in names:
-        hardware += f"; {describe_devices()[1]}"
-        print(describe_devices()[1])
-    runners = [Runner(name) for name in names if name not in skipped]
-    records = []
-
-    def note(**record):
-        records.append(record)
-        print(_line(record), flush=True)
-
-    for n in (10**k for k in range(3, 1 + int(math.log10(max_rows))) if runners):
-        x, y = forecasts(n)
-        calibre.assign_folds(x[:1000], y[:1000])
-        seconds, folds = timed(lambda: calibre.assign_folds(x, y))  # noqa: B023
-        note(backend="host", rows=n, work="folds", seconds=seconds)
-        expected = {}
-        for runner in runners:
-            if 10 * runner.slowest > _LONGEST_CALL or (runner.simulated and n > 10**6):
-                skipped.setdefault(runner.name, f"too slow from {n:,} rows")
-                print(f"{n:>12,}  {runner.name:9}skipped: too slow")
-                continue
-            for record, answer in runner.run((x, y.astype(np.uint8), folds)):
-                if answer is not None:
-                    gap = np.abs(answer - expected.setdefault(record["work"], answer)).max()
-                    record["agrees"] = bool(gap <= 1e-9)
-                note(backend=runner.name, rows=n, **record)
-    overtakes = crossovers(records)
-    for work, n in overtakes.items():
-        print(f"{work}: the GPU is ahead " + (f"from {n:,} rows" if n else "at no size tried"))
-    report = {"hardware": hardware, "skipped": skipped, "gpu_ahead_from": overtakes}
-    (folder / "backends.json").write_text(json.dumps({**report, "results": records}, indent=1))
-    if any(r["seconds"] for r in records if r["backend"] != "host"):
-        _plot(records, hardware, folder / "backends.png")
-    return all(record.get("agrees", True) for record in records)
+    records = Records(folder / "backends.json", heading)
+    inputs = cache(Inputs)
+    for call in calls:
+        for rows in call.sizes:
+            if rows * call.classes <= max_rows:
+                _run(records, runners.values(), call, inputs(rows, call.classes), skipped)
+    if "cupy" in runners:
+        for rows in up_to(8):
+            if rows <= max_rows:
+                _yardsticks(records, runners["cupy"], inputs(rows, 1))
+    inputs.cache_clear()
+    tuned = [runners[name] for name in ("numpy", "cupy") if name in runners]
+    sweep(records, tuned, calls, max_rows)
+    records.save()
+    for line in findings.lines(records):
+        print(line)
+    plot(records, hardware, folder / "backends.png")
+    return records.passed

@@ -3,13 +3,30 @@
 ``python -m bench.simulated``. It gives no times, which would mean nothing there.
 """
 
+import argparse
+from functools import partial
+
 import calibre
 from tests import hostgpu
 
+from .backend_calls import BY_NAME
 from .calls import forecasts
+from .harness import verdict
+from .inputs import Inputs
+from .runners import BACKENDS
+
+SMALL_WORK = [
+    ("Platt", 300_000, 1, 150),
+    ("temperature", 3000, 77, 60),
+    ("report", 5000, 1, None),
+    ("bands", 5000, 1, None),
+    ("bootstrap", 5000, 1, None),
+    ("comparison", 5000, 1, 5000),
+]
+"""A call of the backend benchmark, its rows and classes, and the most launches that pass."""
 
 
-def count(title, n, call):
+def count(title, n, call, most_launches=None):
     import cupy
 
     pool, peak = cupy.get_default_memory_pool(), 0
@@ -24,9 +41,12 @@ def count(title, n, call):
     with Watch():
         result = call()
     beyond, found = max(0, peak - live - getattr(result, "nbytes", 0)), hostgpu.counters
+    target = ""
+    if most_launches:
+        target = f"  at most {most_launches:,} launches: {verdict(found.launches <= most_launches)}"
     print(
         f"{title:28}{n:>12,}{found.launches:>10}{found.syncs:>7}{found.bytes_to_host:>12,}"
-        f"{found.bytes_to_device:>12,}{beyond / n:>7.1f}",
+        f"{found.bytes_to_device:>12,}{beyond / n:>9.1f}{target}",
         flush=True,
     )
     return result
@@ -40,8 +60,26 @@ def count_calls(n):
     count("out of fold, ready folds", n, lambda: calibre.cross_val_calibrate(model, x, y, cv=folds))
 
 
-if __name__ == "__main__":
+def count_small_work():
+    for name, rows, classes, most_launches in SMALL_WORK:
+        call = BY_NAME[name]
+        arguments = BACKENDS["cupy"].arguments(call, Inputs(rows, classes))
+        title = name if classes == 1 else f"{name}, {classes} classes"
+        count(title, rows, partial(call.function, *arguments), most_launches)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m bench.simulated", description=__doc__)
+    parser.add_argument("--max-rows", type=float, default=1e7, help="for the isotonic calls")
+    max_rows = parser.parse_args().max_rows
     hostgpu.install()
-    print(f"{'':28}{'rows':>12}  launches  reads     to host   to device  B/row")
+    calibre.to_device([0.0], "cuda")  # so that no call is charged for the probe of the device
+    print(f"{'':28}{'rows':>12}  launches  reads     to host   to device    B/row")
     for size in (10**6, 10**7):
-        count_calls(size)
+        if size <= max_rows:
+            count_calls(size)
+    count_small_work()
+
+
+if __name__ == "__main__":
+    main()

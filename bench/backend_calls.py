@@ -1,0 +1,66 @@
+"""The calls that every backend runs. To add one, add a row to ``CALLS``."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import calibre
+from calibre import IsotonicCalibrator, PlattCalibrator, TemperatureScaler
+
+RESAMPLES = 200
+
+
+def up_to(power):
+    return tuple(10**k for k in range(3, power + 1))
+
+
+class Call(NamedTuple):
+    name: str
+    inputs: str
+    """The attributes of ``Inputs`` that the function takes. They move before the clock starts."""
+    function: Callable
+    sizes: tuple[int, ...]
+    tolerance: float = 1e-9
+    """How far two backends' answers may differ."""
+    classes: int = 1
+
+
+def fit(kind, **parameters):
+    return lambda x, y: kind(**parameters).fit(x, y)
+
+
+def out_of_fold(kind, **parameters):
+    return lambda x, y, cv=5: calibre.cross_val_calibrate(kind(**parameters), x, y, cv=cv)
+
+
+temperature = fit(TemperatureScaler, input="logit")
+bands = partial(calibre.confidence_bands, n_resamples=RESAMPLES)
+bootstrap = partial(calibre.bootstrap_ci, calibre.brier_score, n_resamples=RESAMPLES)
+
+# Those with a target come first, so that a run which is cut short has them.
+CALLS = [
+    Call("fit", "x y", fit(IsotonicCalibrator), up_to(8)),
+    Call("ready folds", "x y folds", out_of_fold(IsotonicCalibrator), up_to(8)),
+    Call("Platt", "x y", fit(PlattCalibrator), up_to(8), 1e-7),
+    Call("temperature", "x y", temperature, (100, 5000, 50_000), 1e-6, classes=1000),
+    Call("temperature, 10 classes", "x y", temperature, up_to(7), 1e-6, classes=10),
+    Call("transform", "model x", IsotonicCalibrator.transform, up_to(8)),
+    Call("saturated fit", "saturated y", fit(IsotonicCalibrator), up_to(8)),
+    Call("cv=5", "x y", out_of_fold(IsotonicCalibrator), up_to(7)),
+    Call("assign_folds", "x y", calibre.assign_folds, up_to(7), 0),
+    Call("decomposition", "y x", calibre.score_decomposition, up_to(8)),
+    Call("binned error", "y x", calibre.expected_calibration_error, up_to(8)),
+    Call("report", "y x", calibre.calibration_report, up_to(7), 1e-7),
+    Call("bands", "y x", bands, up_to(6)),
+    Call("bootstrap", "y x", bootstrap, up_to(6)),
+    Call("comparison", "x y", calibre.compare_calibrators, up_to(6), 1e-6),
+]
+BY_NAME = {call.name: call for call in CALLS}
+
+H100_TARGETS = {
+    ("fit", 10**8): 0.012,
+    ("ready folds", 10**8): 0.025,
+    ("Platt", 10**8): 0.010,
+    ("temperature", 50_000): 0.003,
+}
+"""The most seconds for a call and a number of rows, with the data on the device."""
