@@ -1,6 +1,7 @@
 PYTHON ?= python3
+OUT ?= bench-results
 
-.PHONY: demo test test-cuda lint bench
+.PHONY: demo test test-cuda lint bench wheels check-gpu sanitize-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m calibre demo
@@ -8,9 +9,10 @@ demo: .venv-demo/ready
 test: .venv/ready
 	.venv/bin/python -m pytest -q -n auto
 
+# On the card if the machine has one. Otherwise, or with SIMULATE=1, on the simulator.
 test-cuda: .venv/ready
-	.venv/bin/python -c 'import cupy' 2>/dev/null || .venv/bin/python -m pip install -q -e '.[$(CUDA_EXTRA)]'
-	.venv/bin/python -m pytest -q -n 2 --cuda
+	.venv/bin/python -c 'import cupy' 2>/dev/null || .venv/bin/python -m pip install -q -e '.[$(TEST_EXTRA)]'
+	$(if $(SIMULATED),HOSTGPU=1 ).venv/bin/python -m pytest -q -n 2 --cuda
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -21,13 +23,27 @@ bench: .venv/ready
 	.venv/bin/python -m pip install -q -e '.[bench]'
 	.venv/bin/python -m bench $(ARGS)
 
-# Take the CuPy that suits the driver, if there is a driver.
-CUDA_MAJOR = $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/\1/p')
-CUDA_EXTRA = $(if $(CUDA_MAJOR),cuda$(CUDA_MAJOR),test-cuda)
+# What a CUDA image lacks. The checks import these from the wheels, so they must be pure Python.
+wheels:
+	rm -rf .wheels
+	$(PYTHON) -m pip download -q --no-deps --only-binary=:all: --python-version 3.12 --platform any \
+		-d .wheels 'array-api-compat>=1.12'
+
+# These two run on $(PYTHON) as it is: no network, no virtual environment and no install.
+check-gpu:
+	$(PYTHON) -m bench.check_gpu --output "$(OUT)" $(if $(SIMULATED),--simulate) $(ARGS)
+
+sanitize-gpu:
+	$(PYTHON) -m bench.sanitize_gpu --output "$(OUT)/sanitize" $(ARGS)
+
+SIMULATED = $(filter 1,$(SIMULATE))
+# The CuPy that suits the card and its driver, or nothing.
+CUDA_EXTRA = $(shell $(PYTHON) -m bench.card)
+TEST_EXTRA = $(or $(if $(SIMULATED),,$(CUDA_EXTRA)),test-cuda)
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
-	.venv-demo/bin/python -m pip install -q -e '.$(if $(CUDA_MAJOR),[cuda$(CUDA_MAJOR)])'
+	.venv-demo/bin/python -m pip install -q -e '.$(patsubst %,[%],$(CUDA_EXTRA))'
 	touch $@
 
 .venv/ready: pyproject.toml

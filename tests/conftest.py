@@ -15,17 +15,24 @@ from calibre.backends import _cpu, _dispatch, _portable
 from . import gpu
 
 BACKENDS = ["numpy", "numba", "portable", "strict"] + ["torch"] * bool(find_spec("torch"))
+NEED_DASK = ["calibre/backends/_dask.py", "calibre/backends/_graphs.py"]
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
 def pytest_addoption(parser):
     parser.addoption("--cuda", action="store_true", help="run the backend suite on CuPy instead")
+    parser.addoption("--require-gpu", action="store_true", help="with --cuda: never simulate")
+    parser.addoption("--no-memory-pool", action="store_true", help="with --cuda: for memcheck")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs with --cuda only")
+    if not find_spec("dask"):
+        # The search for doctests imports every module.
+        ignored = [str(config.rootpath / path) for path in NEED_DASK]
+        config.option.ignore = [*(config.option.ignore or []), *ignored]
     if config.getoption("cuda"):
-        gpu.start()
+        gpu.start(config.getoption("require_gpu"), not config.getoption("no_memory_pool"))
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -89,7 +96,7 @@ def on(request, monkeypatch):
     elif name == "torch":
         convert = pytest.importorskip("torch").from_numpy
     elif name == "strict":
-        import array_api_strict as strict
+        strict = pytest.importorskip("array_api_strict")
 
         def convert(values):
             return strict.asarray(values, device=strict.Device("device1"))

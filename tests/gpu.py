@@ -1,10 +1,16 @@
-"""Choose what the CUDA tests run on: a real GPU if there is one, and otherwise the simulator."""
+"""Choose what the CUDA tests run on: the card, or the simulator if there is none.
+
+A machine with a card never falls back, however broken its CuPy. ``HOSTGPU=1`` asks for the
+simulator there.
+"""
 
 import os
 import subprocess
 import sys
 
 import pytest
+
+from bench import card
 
 from . import hostgpu
 
@@ -13,20 +19,35 @@ def simulated():
     return os.environ.get("HOSTGPU") == "1"
 
 
-def start():
-    """Make CuPy work in this process, or stop the run: these tests are never skipped."""
+def has_card():
+    if card.present():
+        return True
     # The simulator must be installed before CuPy is imported, so another process has a look.
-    probe = [sys.executable, "-c", "import cupy; cupy.empty(1)"]
-    if simulated() or subprocess.run(probe, capture_output=True).returncode:
+    probe = [sys.executable, "-c", "import cupy; assert cupy.cuda.runtime.getDeviceCount()"]
+    return subprocess.run(probe, capture_output=True).returncode == 0
+
+
+def start(require_gpu=False, memory_pool=True):
+    """Make CuPy work in this process, or stop the run: these tests are never skipped."""
+    if require_gpu and simulated():
+        raise pytest.UsageError("--require-gpu rules out the simulator, which HOSTGPU=1 asks for.")
+    if simulated() or not (require_gpu or has_card()):
         hostgpu.install()
     from calibre.backends._devices import cuda_problem
 
     if problem := cuda_problem():
+        if not simulated():
+            problem += " The simulator does not stand in for a card unless HOSTGPU=1 is set."
         raise pytest.UsageError(problem)
+    import cupy
+
     import calibre.backends._cuda  # noqa: F401 - fixtures adjust every backend that is loaded
+
+    if not memory_pool:
+        cupy.cuda.set_allocator(None)
 
 
 def description():
-    from calibre.backends._devices import describe_devices
+    from bench import device
 
-    return "the simulator (no GPU here)" if simulated() else describe_devices()[1]
+    return device.description()
