@@ -14,7 +14,7 @@ from .runners import BACKENDS, PlainCupy, Torch
 from .sweep import sweep
 
 NAMES = tuple(BACKENDS)
-_LONGEST_CALL = 15.0
+_LONGEST_CALL = 30.0
 """A backend stops before a size at which one call would take about this many seconds."""
 _MOST_SIMULATED = 10**6
 
