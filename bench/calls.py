@@ -140,6 +140,11 @@ def temperature(n, library="calibre"):
         import calibre
 
         return lambda: calibre.TemperatureScaler(input="logit").fit(logits, y).transform(logits[:5])
+    if library == "torch":  # one evaluation of the loss, as a yardstick
+        import torch
+
+        tensors = torch.from_numpy(logits), torch.from_numpy(y)
+        return lambda: torch.nn.functional.cross_entropy(*tensors).item()
     from sklearn.base import BaseEstimator, ClassifierMixin
     from sklearn.calibration import CalibratedClassifierCV
     from sklearn.frozen import FrozenEstimator

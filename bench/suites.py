@@ -2,7 +2,7 @@
 
 from .cluster import dask
 from .command_line import cli
-from .harness import Case, call, first_calls, measured, run_case
+from .harness import Case, call, first_calls, measured, run_case, verdict
 
 PEER, SKLEARN = "calibre 0.14", "scikit-learn"
 
@@ -57,6 +57,10 @@ def small():
 def large():
     yield run_case(Case("isotonic fit", 10**7, call("fit")))
     yield run_case(Case("isotonic fit", 10**8, call("fit")))
+    growth = measured(call("fit"), 10**8)["seconds"] / measured(call("fit"), 10**7)["seconds"]
+    print(
+        f"Ten times the rows take {growth:.1f} times as long (target 12 {verdict(growth <= 12)})."
+    )
     for n in (10**7, 10**8):
         yield run_case(Case("out of fold, ready folds", n, call("out_of_fold", ready=True)))
     for shape in ("ramp", "alternating"):
@@ -92,9 +96,13 @@ def calibrators():
     yield run_case(beside_peer("spline, 'auto'", 20_000, 10, "calibrator", 0.05, kind="Spline"))
     theirs = call("venn_abers", "venn-abers", library="venn_abers")
     yield run_case(Case("Venn-Abers fit and predict", 10**6, call("venn_abers"), theirs, 10))
-    yield run_case(beside_sklearn("Platt", 10**7, 3, "platt", 1e-3))
+    yield run_case(beside_sklearn("Platt", 10**7, 15, "platt", 1e-3))
     yield run_case(
         beside_sklearn("temperature, 1,000 classes", 50_000, 3, "temperature", 1e-3, 50e6)
+    )
+    theirs = call("temperature", "one torch cross_entropy", library="torch")
+    yield run_case(
+        Case("temperature, 1,000 classes", 50_000, call("temperature"), theirs, 0.4, None)
     )
     theirs = call("out_of_fold", PEER, kind="CenteredIsotonic")
     yield run_case(Case("compare_calibrators", 10**6, call("comparison"), theirs, 1, None))

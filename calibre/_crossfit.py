@@ -15,7 +15,7 @@ import numpy as np
 from ._cached import cached_property
 from ._chunked_folds import gathered_sample
 from ._curve import Model, apply_each
-from ._folds import Folds, Partition, build_folds, is_count, small_integers
+from ._folds import Folds, Partition, build_folds, is_count, moved, small_integers
 from ._messages import once_each, tracked, warn
 from ._rows import Rows
 from ._scoring import check_scoring, mean_loss
@@ -66,12 +66,12 @@ def check_calibrator(calibrator: Any) -> None:
         )
 
 
-def _is_built_in(calibrator: Any) -> bool:
+def is_built_in(calibrator: Any) -> bool:
     return hasattr(calibrator, "_fit_sets") and calibrator._is_unmodified()
 
 
 def check_distributed(calibrator: Any) -> None:
-    if not _is_built_in(calibrator):
+    if not is_built_in(calibrator):
         raise NotDistributedError(f"Fitting {type(calibrator).__name__}")
     calibrator._check_parameters()
     calibrator._check_distributed()
@@ -81,7 +81,7 @@ def fit_clone(calibrator: Any, rows: Rows) -> tuple[Any, Model]:
     """Return a clone of the calibrator fitted on all the rows, and its model."""
     from sklearn.base import clone
 
-    if _is_built_in(calibrator):
+    if is_built_in(calibrator):
         fitted = clone(calibrator)._fit_rows(rows)
         return fitted, fitted._fitted_model()
     model = _Foreign(calibrator, rows.weighted_only())
@@ -90,7 +90,7 @@ def fit_clone(calibrator: Any, rows: Rows) -> tuple[Any, Model]:
 
 def fit_sets(calibrator: Any, sets: TrainingSets, progress: bool = False) -> Sequence[Model]:
     """Return one fitted model for each training set."""
-    if _is_built_in(calibrator):
+    if is_built_in(calibrator):
         with once_each():
             models: Sequence[Model] = calibrator._fit_sets(sets, progress)
         return models
@@ -176,10 +176,17 @@ def search(
     max_cv_samples: Any,
     random_state: Seed,
     progress: bool = False,
+    movable: bool = False,
 ) -> dict[str, Any]:
-    """Return the candidate with the lowest held-out loss. This is the library's one rule."""
+    """Return the candidate with the lowest held-out loss. This is the library's one rule.
+
+    ``movable`` candidates work on any backend, so a small sample may go to the host for them.
+    """
     kind = check_scoring(scoring, rows)
     trial = _search_folds(rows, cv, check_budget(max_cv_samples), random_state)
+    if movable:
+        sample = trial.rows.for_small_steps()
+        trial = CrossFit(sample, moved(trial.folds, trial.rows.backend, sample.backend))
     trial.check_held_weight()
     best, lowest = None, math.inf
     failures: list[tuple[dict[str, Any], Exception]] = []

@@ -51,6 +51,13 @@ class Splits:
 Folds: TypeAlias = Partition | Splits
 
 
+def moved(folds: Folds | None, source: Backend, target: Backend) -> Any:
+    """Return the folds for rows that have gone to another backend."""
+    if not isinstance(folds, Partition) or source is target:
+        return folds
+    return Partition(target.receive(source, folds.numbers), folds.count)
+
+
 def small_integers(xp: Any, count: int) -> Any:
     return xp.int8 if count <= 127 else xp.int32
 
@@ -253,7 +260,7 @@ def build_folds(rows: Rows, cv: Any, random_state: Seed) -> Folds:
         cv = np.asarray(cv.test_fold)
     if n_rows < 2:
         raise TooFewRowsError(f"Cross-validation needs at least two rows, found {n_rows}.")
-    if rows.has_weightless and rows.w is not None and int(be.xp.count_nonzero(rows.w)) < 2:
+    if rows.has_weightless and rows.w is not None and be.count_nonzero(rows.w) < 2:
         raise TooFewRowsError("Cross-validation needs at least two rows of positive weight.")
 
     if counted:

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, replace
 
 from ._cached import cached_property
-from .backends._api import Array, Backend, Integers
+from .backends._api import HOST, Array, Backend, Integers
 
 
 def is_whole(backend: Backend, values: Array) -> bool:
     return backend.merge_rows(
-        all, lambda be, part: bool(be.xp.all(be.xp.floor(part) == part)), values
+        all, lambda be, part: not be.count_nonzero(be.xp.floor(part) != part), values
     )
 
 
@@ -84,7 +84,7 @@ class Rows:
             return round(be.weighted_sum(be.widen(flags), counts) * (unit or 1.0))
         if unit is not None:
             return round(self.total_weight * unit)
-        return be.merge_parts(sum, lambda be, w: int(be.xp.count_nonzero(w)), w)
+        return be.merge_parts(sum, lambda be, w: be.count_nonzero(w), w)
 
     def tightened(self) -> "Rows":
         """Return the rows with the range of just those scores that have weight."""
@@ -115,6 +115,14 @@ class Rows:
             w=be.take(self.w, index),
             groups=None if self.groups is None else self.groups[be.to_host(index)],
         )
+
+    def for_small_steps(self) -> "Rows":
+        """Return the rows on the host, if that is where many small steps on them are quickest."""
+        be = self.backend
+        if math.prod(self.x.shape) > be.host_rows:
+            return self
+        x, y, w = (None if c is None else be.to_host(c) for c in (self.x, self.y, self.w))
+        return replace(self, backend=HOST, x=x, y=y, w=w)
 
     def weighted_only(self) -> "Rows":
         """Return the rows of positive weight."""

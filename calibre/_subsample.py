@@ -25,7 +25,7 @@ def pilot(rows: Rows) -> Rows | None:
         x, y = rows.x.sample, rows.y.sample
         y = y.astype(rows.y.dtype)
         return Rows(HOST, x, y, rows.x_range, rows.y_range) if len(y) >= 500 else None
-    size = max(1000, _PILOT_VALUES // max(1, rows.n_classes), min(len(rows) >> 5, 1 << 19))
+    size = max(1000, _PILOT_VALUES // max(1, rows.n_classes), min(len(rows) >> 5, 1 << 16))
     if len(rows) < 8 * size:
         return None
     positions = spread_positions(len(rows), size, np.random.default_rng(0))

@@ -216,7 +216,7 @@ def check_row_sums(be: Backend, name: str, matrix: Array, bits: int = 53) -> Non
     tolerance = 2e-2 if bits <= 8 else 5e-3
 
     def row_sums(be: Backend, piece: Array) -> Array:
-        return be.xp.sum(piece, axis=1, dtype=be.xp.float64)
+        return be.row_summary(piece).total
 
     def worst(be: Backend, piece: Array) -> float:
         return float(be.xp.max(be.xp.abs(row_sums(be, piece) - 1))) if piece.shape[0] else 0.0

@@ -37,11 +37,11 @@ def _scores_pairs(estimator: Any) -> bool:
     return any(k.endswith("decision_function_shape") and v == "ovo" for k, v in settings)
 
 
-def _scores(estimator: Any, X: Any, classes: np.ndarray, kind: str | None) -> Floats:
+def _scores(estimator: Any, X: Any, classes: np.ndarray, kind: str | None, fitting: bool) -> Floats:
     """Return a column for each class, as the kind of score that the calibrator takes."""
     has_margins = hasattr(estimator, "decision_function")
     margins = has_margins if kind == "logit" else not hasattr(estimator, "predict_proba")
-    if margins and classes.size > 2 and _scores_pairs(estimator):
+    if fitting and margins and classes.size > 2 and _scores_pairs(estimator):
         raise ValueError(
             "estimator must score classes, not pairs: set decision_function_shape='ovr'."
         )
@@ -112,9 +112,11 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return calibrator
 
     @staticmethod
-    def _input(calibrator: Any, estimator: Any, X: Any, classes: np.ndarray) -> Floats:
+    def _input(
+        calibrator: Any, estimator: Any, X: Any, classes: np.ndarray, fitting: bool = True
+    ) -> Floats:
         kind = calibrator._score_kind() if isinstance(calibrator, BaseCalibrator) else None
-        scores = _scores(estimator, X, classes, kind)
+        scores = _scores(estimator, X, classes, kind, fitting)
         return scores if getattr(calibrator, "_takes_matrix", False) else scores[:, 1].copy()
 
     def _fitted_estimator(self, X: Any, y: np.ndarray, weights: Floats | None) -> Any:
@@ -196,7 +198,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self, "calibrator_")
         if is_dask(X):
             raise NotDistributedError("CalibratedClassifier")
-        scores = self._input(self.calibrator_, self.estimator_, X, self.classes_)
+        scores = self._input(self.calibrator_, self.estimator_, X, self.classes_, fitting=False)
         p = np.clip(self.calibrator_.transform(scores), 0.0, 1.0)
         return p if scores.ndim == 2 else np.column_stack([1 - p, p])
 

@@ -118,7 +118,7 @@ class _PairedInterval:
         self.shares = self.shares / rows.total_weight
         if units is not None:
             self.unit, self.size = be.from_host(units), int(units.max()) + 1
-            self.n_units = int(be.xp.count_nonzero(be.bin_sum(self.unit, self.shares, self.size)))
+            self.n_units = be.count_nonzero(be.bin_sum(self.unit, self.shares, self.size))
 
     def __call__(self, values: Array) -> dict[str, float | None]:
         from scipy.special import stdtrit
@@ -141,7 +141,7 @@ def _describe(held: Rows, p: Array) -> dict[str, Any]:
     be, unit = held.backend, held.unit_targets
     if not all(map(math.isfinite, be.extent(p))):
         raise ValueError("it returned NaN or infinity")
-    outputs = p if p.ndim == 1 else be.xp.max(p, axis=1)
+    outputs = p if p.ndim == 1 else be.row_summary(p).greatest
     if held.has_weightless:
         outputs = be.take(outputs, be.xp.nonzero(held.w)[0])
     return {

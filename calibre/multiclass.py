@@ -113,8 +113,9 @@ def top_label_ece(
     error = _binned_error(n_bins, estimator)
     with entered(y_pred) as be:
         xp, rows = be.xp, check_forecasts(be, y_true, y_pred, sample_weight, matrix=True)
-        right = xp.astype(xp.argmax(rows.x, axis=1) == rows.y, xp.uint8)
-        return error(replace(rows, x=xp.max(rows.x, axis=1), y=right, y_range=(0.0, 1.0)))
+        top = be.row_summary(rows.x)
+        right = xp.astype(top.column == rows.y, xp.uint8)
+        return error(replace(rows, x=top.greatest, y=right, y_range=(0.0, 1.0)))
 
 
 def miscalibration_profile(

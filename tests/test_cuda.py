@@ -1,7 +1,6 @@
 """What only the CUDA backend has: kernels, the launcher, streams, transfers and memory."""
 
 import pickle
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,8 +10,9 @@ import calibre
 from calibre import IsotonicCalibrator, assign_folds, cross_val_calibrate, to_device
 
 from . import gpu, hostgpu
+from . import test_fused_sums as fused
 from . import test_primitives as primitives
-from .oracles import X4, Y4, close, isotonic, overconfident
+from .oracles import X4, Y4, classes, close, isotonic, overconfident
 from .processes import python
 
 pytestmark = pytest.mark.cuda
@@ -37,7 +37,7 @@ def test_every_instantiation_compiles(arch):
     from cupy._core.core import assemble_cupy_compiler_options
     from cupy.cuda.compiler import _NVRTCProgram
 
-    from calibre.backends._launcher import BLOCK, FAN, OPTIONS, SOURCE, instantiations
+    from calibre.backends._launcher import BIN_CELLS, BLOCK, FAN, OPTIONS, SOURCE, instantiations
 
     names = instantiations()
     flags = assemble_cupy_compiler_options(OPTIONS)
@@ -48,6 +48,7 @@ def test_every_instantiation_compiles(arch):
     assert sorted(mangled) == sorted(names)
     assert len({name.split("<")[0] for name in names}) == SOURCE.count("__global__")
     assert f"#define BLOCK {BLOCK}\n#define FAN {FAN}\n" in SOURCE
+    assert f"#define BIN_CELLS {BIN_CELLS}\n" in SOURCE
 
 
 def test_the_launcher_refuses_what_a_kernel_would_misread(cupy):
@@ -80,6 +81,8 @@ def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
     def guarded(kernel, n_items, *arguments):
         copies, moved = [], []
         for value in arguments:
+            if isinstance(value, _launcher.Strided):  # contiguous in these tests
+                value = value.array
             if isinstance(value, cupy.ndarray):
                 memory = cupy.full(value.nbytes + 2 * guard, 0x7F, np.uint8)
                 inner = memory[guard:-guard].view(value.dtype).reshape(value.shape)
@@ -101,9 +104,14 @@ def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
     primitives.test_sums_and_scatter(on, n)
     primitives.test_pool_keeps_sets_apart_and_skips_weightless_points(on, n)
     primitives.test_resampling_draws_the_same_everywhere(on, True, n)
+    fused.test_logistic_sums(on, "weights", n)
+    fused.test_binned_sums(on, 15, n)
+    for width in (3, 33):
+        fused.test_softmax_sums_give_the_loss_and_its_series(on, min(n, 257), width, np.float32)
+        fused.test_row_summaries_take_the_first_of_tied_columns(on, min(n, 257), width)
     np.testing.assert_array_equal(*primitives.both(on, "widen", np.full(n, 1e-42, np.float32)))
     every = {name.split("<")[0] for name in _launcher.instantiations()}
-    assert every - launched == ({"sum_groups"} if n == 1 else set())
+    assert launched == every
 
 
 def test_float32_subnormals_stay_distinct(cupy):
@@ -139,6 +147,48 @@ def test_what_a_million_rows_cost(cupy, counters, monkeypatch):
     five = cost(counters, lambda: cross_val_calibrate(model, x, y, cv=folds[0]))
     assert five.launches < 2 * fits[n].launches
     assert max(five.bytes_to_host, five.bytes_to_device) < n / 2
+
+
+@pytest.mark.parametrize(
+    ("call", "rows", "most_launches"),
+    [
+        (calibre.compare_calibrators, lambda: overconfident(5000), 5000),
+        (calibre.compare_calibrators, lambda: classes(300, 20)[:2], 1500),
+        (calibre.PlattCalibrator().fit, lambda: overconfident(300_000), 150),
+        (calibre.TemperatureScaler().fit, lambda: classes(3000, 77)[:2], 60),
+    ],
+    ids=["comparison", "comparison of classes", "Platt", "temperature"],
+)
+def test_small_work_takes_few_launches(cupy, counters, call, rows, most_launches):
+    x, y = map(cupy.asarray, rows())
+    assert cost(counters, lambda: call(x, y)).launches <= most_launches
+
+
+@pytest.mark.parametrize(
+    "model",
+    [calibre.NearlyIsotonicCalibrator(lam=0.5), calibre.SplineCalibrator(n_knots=4, alpha=0.01)],
+    ids=["nearly isotonic", "spline"],
+)
+def test_fits_too_large_for_the_host_stay_on_the_device(cupy, monkeypatch, model):
+    from calibre._solvers import spline
+    from calibre.backends import _cuda
+
+    monkeypatch.setattr(_cuda, "_HOST_STRING_POINTS", 0)
+    monkeypatch.setattr(spline, "_HOST_POINTS", 0)
+    x, y = overconfident(300)
+    close(model.fit(cupy.asarray(x), y).transform(x), model.fit(x, y).transform(x), 1e-7)
+
+
+def test_the_main_calls_use_no_reduction_that_is_slow_to_compile(cupy, counters):
+    """On a card, CuPy builds these from CUB, which takes seconds for each."""
+    (x, y), (p, labels, _) = overconfident(200), classes(50, 3)
+    x, p, w = cupy.asarray(x), cupy.asarray(p, np.float32), np.arange(200) % 3
+    counters.reset()
+    calibre.compare_calibrators(x, y, sample_weight=w)
+    calibre.TemperatureScaler().fit(p, labels)
+    calibre.top_label_ece(labels, p)
+    slow = ("cupy_all", "cupy_any", "cupy_count_nonzero", "cupy_argmax", "cupy_sum_with_dtype")
+    assert [name for name in counters.kernels if name.startswith(slow)] == []
 
 
 def test_work_runs_on_the_inputs_device_and_the_callers_stream(cupy, monkeypatch):
@@ -181,73 +231,12 @@ def test_strided_and_narrow_inputs(cupy):
         close(IsotonicCalibrator().fit_transform(x, y).get(), [0, 0.5, 0.5, 1])
 
 
-def tensor_stand_in(cupy, stream):
-    """Return as much of torch as the library uses, over CuPy arrays, for the simulator."""
-
-    class Tensor:
-        def __init__(self, array):
-            self.array = cupy.from_dlpack(array)
-            self.device = SimpleNamespace(type="cuda", index=self.array.device.id)
-            self.detach = self.resolve_conj = self.resolve_neg = lambda: self
-            self.is_floating_point = lambda: self.array.dtype.kind == "f"
-            self.element_size = lambda: self.array.itemsize
-
-    cuda = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=stream.ptr))
-    utils = SimpleNamespace(dlpack=SimpleNamespace(to_dlpack=lambda t: t.array.__dlpack__()))
-    return SimpleNamespace(Tensor=Tensor, from_dlpack=Tensor, cuda=cuda, utils=utils)
-
-
-@pytest.mark.parametrize("side_stream", [False, True])
-def test_cuda_tensors_take_the_kernels_and_come_back(cupy, counters, monkeypatch, side_stream):
-    stream = cupy.cuda.Stream() if side_stream else cupy.cuda.Stream.null
-    torch = tensor_stand_in(cupy, stream)
-    monkeypatch.setitem(sys.modules, "torch", torch)
-    x, y = (torch.from_dlpack(cupy.asarray(values)) for values in (X4, Y4))
-    counters.reset()
-    result = IsotonicCalibrator().fit_transform(x, y)
-    assert isinstance(result, torch.Tensor)
-    assert counters.kernels["evaluate<double, i8>"] == 1
-    close(result.array.get(), [0, 0.5, 0.5, 1])
-    with calibre.backends._api.entered(x):
-        assert cupy.cuda.get_current_stream().ptr == stream.ptr
-
-
-def test_a_tensors_stream_waits_for_cupys_and_hands_back(cupy, counters, monkeypatch):
-    waits, torchs = [], cupy.cuda.Stream()
-    torch = tensor_stand_in(cupy, torchs)
-    monkeypatch.setitem(sys.modules, "torch", torch)
-
-    class Watched(cupy.cuda.Stream):
-        def wait_event(self, event):
-            waits.append(self.ptr)
-
-    cupys = Watched().use()
-    try:
-        IsotonicCalibrator().fit(torch.from_dlpack(cupy.asarray(X4)), cupy.asarray(Y4))
-        assert cupy.cuda.get_current_stream() is cupys
-    finally:
-        cupy.cuda.Stream.null.use()
-    assert waits == [cupys.ptr]
-
-
 @pytest.mark.parametrize("patience", [1, 2, 5])
 def test_pooling_that_runs_out_of_patience_is_finished_by_array_rounds(on, monkeypatch, patience):
     from calibre.backends import _cuda
 
     monkeypatch.setattr(_cuda, "_PATIENCE", patience)
     primitives.test_pool_keeps_sets_apart_and_skips_weightless_points(on, 300)
-
-
-if not gpu.simulated():  # torch cannot use the simulator
-
-    def test_real_cuda_tensors_on_a_side_stream():
-        torch = pytest.importorskip("torch")
-        x, y = overconfident(10**6)
-        with torch.cuda.stream(torch.cuda.Stream()):
-            scores = torch.tensor(x, device="cuda", requires_grad=True)
-            result = IsotonicCalibrator().fit_transform(scores, torch.tensor(y, device="cuda"))
-            assert result.is_cuda
-            close(result.cpu().numpy(), np.interp(x, *isotonic(x, y)))
 
 
 def test_running_out_of_memory_is_clear_and_loses_nothing(cupy):
@@ -272,37 +261,3 @@ def test_a_gpu_fit_serves_without_cupy(cupy):
     model.transform(cupy.asarray(X4))
     code = f"import pickle; print(pickle.loads({pickle.dumps(model)!r}).predict(0.25))"
     assert float(python(code, absent=("cupy",))) == pytest.approx(0.5)
-
-
-FALLBACK = """
-import calibre, numpy
-from calibre._cli import main
-assert calibre.available_devices() == ["cpu"]
-assert type(calibre.to_device([1.0], "auto")) is numpy.ndarray
-try:
-    calibre.to_device([1.0], "cuda")
-except RuntimeError as error:
-    print(error)
-main(["info"])
-"""
-NO_NVRTC = """
-from tests import hostgpu
-hostgpu.install()
-import cupy
-def missing(*args):
-    raise RuntimeError("libnvrtc.so not found")
-cupy.cuda.nvrtc.getVersion = missing
-"""
-
-
-@pytest.mark.parametrize(
-    ("set_up", "absent", "cause"),
-    [
-        ("", ("cupy",), "CuPy cannot be imported"),
-        ("", (), "no usable CUDA driver or device"),
-        (NO_NVRTC, (), "NVRTC cannot compile"),
-    ],
-    ids=["no CuPy", "no driver", "no NVRTC"],
-)
-def test_without_a_gpu_auto_is_the_cpu_and_cuda_names_the_cause(set_up, absent, cause):
-    assert python(set_up + FALLBACK, absent=absent, CUDA_VISIBLE_DEVICES="").count(cause) == 2

@@ -12,7 +12,7 @@ from calibre import (
     cross_val_calibrate,
     make_folds,
 )
-from calibre._solvers import points
+from calibre._solvers import points, pruning
 from calibre.backends import _pooling
 
 from . import oracles
@@ -50,6 +50,14 @@ def test_sorted_path(on, name, kind, small_batches):
 @pytest.mark.parametrize("name", FITS)
 def test_sort_free_path(on, name, kind, sort_free):
     for seed in range(12 if on.name == "numba" else 1):
+        check_fit(on, name, kind, [900, 25, 200][seed % 3], seed)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ["isotonic", "centered"])
+def test_a_table_filled_in_two_rounds(on, name, kind, sort_free, monkeypatch):
+    for seed in range(12 if on.name == "numba" else 1):
+        monkeypatch.setattr(pruning, "_coarsening", lambda *_, bits=2 - seed % 2: bits)
         check_fit(on, name, kind, [900, 25, 200][seed % 3], seed)
 
 

@@ -21,7 +21,7 @@ def both(on, name, *args):
     def host(value):
         if isinstance(value, tuple):
             return [host(item) for item in value if item is not None]
-        return value if isinstance(value, float | None) else be.to_host(value)
+        return value if isinstance(value, float | int | np.ndarray | None) else be.to_host(value)
 
     expected = getattr(PORTABLE, name)(*args)
     if isinstance(expected, tuple):
@@ -108,6 +108,22 @@ def test_sums_and_scatter(on, n):
     found, _ = both(on, "scatter", places, values.T.copy(), n + 2)
     np.testing.assert_array_equal(found[places], values.T)
     assert np.isnan(found).sum() == 4
+
+
+@pytest.mark.parametrize("spread", [1.0, 1e-9, 1e-15])
+def test_order_tells_apart_values_that_differ_in_their_last_bits(on, spread):
+    rng = np.random.default_rng(0)
+    values = rng.choice([-1.0, 0.0, 1.0], 70_000) + spread * rng.normal(size=70_000)
+    values[:4] = -0.0, 0.0, -1e308, 5e-324
+    order = both(on, "order", values)[0]
+    np.testing.assert_array_equal(values[order], np.sort(values))
+    np.testing.assert_array_equal(np.sort(order), np.arange(values.size))
+
+
+def test_a_byte_of_counts_carries_over(on):
+    bucket, y = np.zeros(1000, np.int32), np.arange(1000) < 256
+    found, _ = both(on, "label_counts", bucket, (1, 1), y.astype(np.uint8), None)
+    assert found.ravel().tolist() == [744, 256]
 
 
 def test_a_light_segment_after_a_heavy_one_is_exact(on):

@@ -1,22 +1,18 @@
 """Logistic regression on one or two functions of the score."""
 
 import math
-from collections.abc import Callable
-from functools import partial
-from itertools import combinations_with_replacement
 
 import numpy as np
 
 from .._rows import Rows
 from .._subsample import pilot
-from ..backends._api import HOST, Array, Backend, Floats, add_all
+from ..backends._api import AS_GIVEN, Array, Backend, Features, Floats, add_all, feature_columns
 from .newton import Local, minimise
 from .points import empty_training_set
 
-Features = Callable[[Backend, Array], list[Array]]
-"""From float64 scores to the rising columns of the regression, without the constant one."""
-
 _EPS = 2.0**-52
+_HESSIAN = np.array([[4, 5, 6], [5, 7, 8], [6, 8, 9]])
+"""Where each entry is among the logistic sums."""
 
 
 def sigmoid(backend: Backend, z: Array) -> Array:
@@ -37,33 +33,18 @@ def log_floor(rows: Rows) -> float:
     return min(_EPS, rows.backend.merge_rows(min, least, rows.x, rows.w))
 
 
-def log_sides(floor: float, backend: Backend, p: Array) -> list[Array]:
-    """Return ``log(p)`` and ``-log(1 - p)``, which both rise."""
-    p = backend.clamp(p, floor, 1 - _EPS)
-    return [backend.xp.log(p), -backend.xp.log1p(-p)]
-
-
-def log_odds(floor: float, backend: Backend, p: Array) -> Array:
-    p = backend.clamp(p, floor, 1 - _EPS)
-    return backend.xp.log(p / (1 - p))
-
-
-def bernoulli(backend: Backend, z: Array, target: Array) -> tuple[Array, Array, Array]:
-    """Return each row's log loss at log-odds z, and its two derivatives, exact in both tails."""
-    xp = backend.xp
-    with np.errstate(under="ignore"):
-        odds = xp.exp(-xp.abs(z))
-        tail = odds / (1 + odds)
-    side = xp.astype(z > 0, xp.float64)
-    miss = side - target
-    return xp.log1p(odds) + miss * z, miss + (1 - 2 * side) * tail, tail - tail * tail
+def features_for(form: int, floor: float | None) -> Features:
+    """Return the columns of probabilities that are clipped at ``floor``, or else of logits."""
+    return Features(AS_GIVEN) if floor is None else Features(form, floor, 1 - _EPS)
 
 
 def event_rate(rows: Rows) -> float:
-    def total(be: Backend, y: Array, w: Array | None) -> float:
-        return be.weighted_sum(be.widen(y), w)
+    def events(be: Backend, y: Array, x: Array, w: Array | None) -> float:
+        with np.errstate(over="ignore", invalid="ignore"):  # in the sum of the scores, unused
+            return float(be.binned_sums(np.empty(0), x, y, w)[1, 0])
 
-    return min(1.0, rows.backend.merge_rows(sum, total, rows.y, rows.w) / rows.total_weight)
+    total = rows.backend.merge_parts(sum, events, rows.y, rows.x, rows.w)
+    return min(1.0, total / rows.total_weight)
 
 
 def platt_targets(rate: float, n_observations: int) -> tuple[float, float]:
@@ -72,61 +53,53 @@ def platt_targets(rate: float, n_observations: int) -> tuple[float, float]:
     return 1 / (n_observations - events + 2), (events + 1) / (events + 2)
 
 
-def _sums(
-    features: Features,
-    targets: tuple[float, float],
-    theta: Floats,
-    be: Backend,
-    x: Array,
-    y: Array,
-    w: Array | None,
+def _standardised(features: Features, rows: Rows) -> Features:
+    """Bring the columns to [-1, 1].
+
+    There, huge logits cannot overflow, nor a narrow range pass for the constant. Scores beyond the
+    rows' range have no weight, and are clipped to it.
+    """
+    low, high = np.clip(rows.x_range, features.low, features.high).tolist()
+    ends = np.zeros((2, 2))
+    ends[: features.n_columns] = feature_columns(np, features, np.array([low, high]))
+    centre = np.clip(0.0, ends[:, 0], ends[:, 1])
+    spread = np.abs(ends - centre[:, None]).max(axis=1)
+    # Each backend rounds a logarithm its own way. A column that varies no more is made zero.
+    rounding = 0.0 if features.form == AS_GIVEN else 16 * _EPS * np.abs(centre)
+    scale = np.where(spread > rounding, np.maximum(spread, 1e-290), np.inf)
+    return features._replace(
+        low=low, high=high, centre=tuple(centre.tolist()), scale=tuple(scale.tolist())
+    )
+
+
+def _solve(
+    rows: Rows, features: Features, targets: tuple[float, float], start: Floats, lower: Floats
 ) -> Floats:
-    columns = features(be, be.widen(x))
-    z = float(theta[0]) + float(theta[1]) * columns[0]
-    for coefficient, column in zip(theta[2:].tolist(), columns[1:], strict=True):
-        z = z + coefficient * column
-    terms = bernoulli(be, z, targets[0] + (targets[1] - targets[0]) * be.widen(y))
-    loss, slope, curve = terms if w is None else (term * w for term in terms)
-    total = be.xp.sum
-    sums = [total(loss), total(slope), *(total(slope * c) for c in columns), total(curve)]
-    curved = [curve * column for column in columns]
-    sums += map(total, curved)
-    pairs = combinations_with_replacement(range(len(columns)), 2)
-    return be.to_host(be.xp.stack([*sums, *(total(curved[i] * columns[j]) for i, j in pairs)]))
+    size = start.size
+
+    def objective(theta: Floats) -> Local:
+        padded = float(theta[0]), float(theta[1]), float(theta[2]) if size > 2 else 0.0
+
+        def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+            return be.logistic_sums(features, padded, targets, x, y, w)
+
+        sums = rows.backend.merge_parts(add_all, part, rows.x, rows.y, rows.w) / rows.total_weight
+        return Local(sums[0], sums[1 : 1 + size], sums[_HESSIAN[:size, :size]])
+
+    return minimise(objective, start, lower)
 
 
 def fit_logistic(rows: Rows, features: Features, lower: Floats, smoothed: bool) -> Floats:
     """Return the intercept and coefficients of the least log loss; bounds are 0 or infinite."""
     if not rows.total_weight > 0:
         raise empty_training_set()
-    size, rate = lower.size, event_rate(rows)
-    # Brought to [-1, 1], huge logits cannot overflow, nor a narrow range pass for the constant.
-    ends = np.array(features(HOST, np.array(rows.x_range)))
-    centre = np.clip(0.0, ends[:, 0], ends[:, 1])
-    scale = np.maximum(np.abs(ends - centre[:, None]).max(axis=1), 1e-290)
-
-    def scaled(be: Backend, x: Array) -> list[Array]:
-        x = be.clamp(x, *rows.x_range) if rows.backend.distributed else x  # weightless rows stay
-        columns = zip(features(be, x), centre.tolist(), scale.tolist(), strict=True)
-        return [(column - shift if shift else column) / width for column, shift, width in columns]
-
-    def solve(part: Rows, targets: tuple[float, float], start: Floats) -> Floats:
-        def objective(theta: Floats) -> Local:
-            piece = partial(_sums, scaled, targets, theta)
-            sums = part.backend.merge_rows(add_all, piece, part.x, part.y, part.w)
-            sums = sums / part.total_weight
-            hessian = np.zeros((size, size))
-            hessian[np.triu_indices(size)] = sums[1 + size :]
-            return Local(sums[0], sums[1 : 1 + size], hessian + np.triu(hessian, 1).T)
-
-        return minimise(objective, start, lower)
-
+    rate, features = event_rate(rows), _standardised(features, rows)
     low, high = targets = platt_targets(rate, rows.observations())
     mean = low + (high - low) * rate
-    start = np.append(math.log(mean / (1 - mean)), np.zeros(size - 1))
+    start = np.append(math.log(mean / (1 - mean)), np.zeros(features.n_columns))
     if (sample := pilot(rows)) is not None:
         # Smoothed targets keep the start finite, even if the sample happens to be separable.
-        start = solve(sample, platt_targets(rate, len(sample)), start)
-    theta = solve(rows, targets if smoothed else (0.0, 1.0), start)
-    slopes = theta[1:] / scale
-    return np.append(theta[0] - slopes @ centre, slopes)
+        start = _solve(sample, features, platt_targets(rate, len(sample)), start, lower)
+    theta = _solve(rows, features, targets if smoothed else (0.0, 1.0), start, lower)
+    slopes = theta[1:] / features.scale[: features.n_columns]
+    return np.append(theta[0] - slopes @ features.centre[: features.n_columns], slopes)

@@ -23,7 +23,7 @@ def _thresholds(be: Backend, totals: Totals, blocks: Blocks) -> Floats:
     lengths = segment_ends(xp, starts, shape[0] * shape[1]) - starts
     fitted = xp.reshape(xp.repeat(blocks.total / blocks.weight, lengths), shape)
     residual = xp.cumulative_sum(totals.total - fitted * totals.weight, axis=1)
-    return np.maximum(be.to_host(xp.max(residual, axis=1)), 0.0)
+    return np.maximum([be.extent(row)[1] for row in xp.unstack(residual)], 0.0)
 
 
 def _join(be: Backend, runs: Blocks, last: Array) -> Blocks:

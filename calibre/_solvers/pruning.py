@@ -6,8 +6,9 @@ point. A second pass collects the rows of the other buckets, and only those are 
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from ..backends._api import (
     build_map,
     host_locate,
     segment_ends,
+    with_first,
 )
 from .points import Points, TrainingSets, batches, empty_training_set, other_folds
 
@@ -66,7 +68,7 @@ def _may_break(be: Backend, rows: Rows, weight: Array, total: Array, sign: float
     xp = be.xp
     low, high = sorted(sign * end for end in rows.y_range)
     total = total if sign > 0 else -total
-    mass = xp.sum(weight, axis=1, keepdims=True)
+    mass = xp.reshape(be.row_totals(weight), (-1, 1))
     if not float(xp.min(mass)) > 0:
         raise empty_training_set()
     blocks = be.pool(weight, total)
@@ -87,7 +89,7 @@ def _may_break(be: Backend, rows: Rows, weight: Array, total: Array, sign: float
         reaches = reaches & (weight > 0)
     ends = xp.concat([blocks.first, blocks.last]) % weight.shape[1]
     is_end = be.bin_sum(ends, be.full(ends.shape[0], 1.0), weight.shape[1]) > 0
-    return xp.any(reaches, axis=0) | is_end
+    return reduce(or_, xp.unstack(reaches), is_end)
 
 
 def kept_buckets(be: Backend, rows: Rows, totals: Totals, sign: float) -> Array:
@@ -97,8 +99,7 @@ def kept_buckets(be: Backend, rows: Rows, totals: Totals, sign: float) -> Array:
         part = slice(batch.start, batch.stop)
         return _may_break(be, rows, totals.weight[part, :], totals.total[part, :], sign)
 
-    flags = be.each(bound, batches(be, *totals.weight.shape))
-    return flags[0] if len(flags) == 1 else be.xp.any(be.xp.stack(flags), axis=0)
+    return reduce(or_, be.each(bound, batches(be, *totals.weight.shape)))
 
 
 class Pruned(NamedTuple):
@@ -156,6 +157,27 @@ def pivots_of(buckets: BucketMap) -> tuple[Floats, np.ndarray]:
     return pivots, host_locate(buckets, pivots)
 
 
+def _coarsening(sets: TrainingSets, n_buckets: int, moment_scale: float | None) -> int:
+    """Return by how many bits to coarsen a first round so that its table fits the cache.
+
+    A quarter of the buckets leave about a fifth of the rows. Any coarser, and too many are left.
+    """
+    counting = sets.rows.binary and sets.rows.w is None and moment_scale is None
+    cell_bytes = 8 if counting else 16 if moment_scale is None else 24
+    size = n_buckets * len(sets) * cell_bytes
+    return next((bits for bits in range(3) if size >> bits <= sets.rows.backend.table_bytes), 0)
+
+
+def _with_closed(
+    be: Backend, fine: Totals, coarse: Totals, parent: Array, is_open: Array
+) -> Totals:
+    """Put the totals of each coarse bucket that was ruled out into the first of its fine ones."""
+    xp = be.xp
+    stands_in = be.widen(with_first(xp, parent[1:] != parent[:-1]) & ~is_open)
+    pairs = (pair for pair in zip(fine, coarse, strict=True) if pair[0] is not None)
+    return Totals(*(own + xp.take(whole, parent, axis=1) * stands_in for own, whole in pairs))
+
+
 def prune(sets: TrainingSets, sign: float, moment_scale: float | None) -> Pruned | None:
     """Reduce the rows to a few that give the same fits, or return ``None`` if that cannot pay."""
     rows, be = sets.rows, sets.rows.backend
@@ -165,11 +187,24 @@ def prune(sets: TrainingSets, sign: float, moment_scale: float | None) -> Pruned
     fold = sets.folds.numbers if isinstance(sets.folds, Partition) else None
     buckets = build_map(_sample(rows), bucket_count(len(rows)))
     bucket = be.locate(buckets, rows.x)
-    shape = (len(sets), buckets.size)
-    totals = be.histogram(bucket, shape, rows.x, rows.y, rows.w, fold, moment_scale)
-    if fold is not None:
-        totals = training_totals(be, totals, rows.w is not None)
-    keep = kept_buckets(be, rows, totals, sign)
+    columns = [rows.x, rows.y, rows.w, fold]
+
+    def total(bucket: Array, size: int, columns: list[Array]) -> Totals:
+        x, y, w, fold = columns
+        totals = be.histogram(bucket, (len(sets), size), x, y, w, fold, moment_scale)
+        return totals if fold is None else training_totals(be, totals, w is not None)
+
+    if shift := _coarsening(sets, buckets.size, moment_scale):
+        coarse = total(bucket >> shift, ((buckets.size - 1) >> shift) + 1, columns)
+        parent = be.arange(buckets.size) >> shift
+        is_open = xp.take(kept_buckets(be, rows, coarse, sign), parent)
+        index = be.survivors(bucket, is_open)
+        bucket, *columns = be.each(partial(be.take, index=index), [bucket, *columns])
+        totals = _with_closed(be, total(bucket, buckets.size, columns), coarse, parent, is_open)
+        keep = kept_buckets(be, rows, totals, sign) & is_open
+    else:
+        totals = total(bucket, buckets.size, columns)
+        keep = kept_buckets(be, rows, totals, sign)
 
     pivots, homes = pivots_of(buckets)
     refined = keep
@@ -182,5 +217,5 @@ def prune(sets: TrainingSets, sign: float, moment_scale: float | None) -> Pruned
         return None
     index = be.survivors(bucket, refined)
     del bucket
-    survivors = be.each(partial(be.take, index=index), [rows.x, rows.y, rows.w, fold])
+    survivors = be.each(partial(be.take, index=index), columns)
     return assemble(be, survivors, pivots, totals, keep, refined, partial(be.locate, buckets))

@@ -10,12 +10,14 @@ import numpy as np
 
 from .._curve import Curve, through
 from .._rows import Rows
-from ..backends._api import HOST, Array, Backend, Floats, add_all
-from .logistic import bernoulli, sigmoid
+from ..backends._api import HOST, Array, Backend, Floats, add_all, bernoulli
+from .logistic import sigmoid
 from .newton import Local, minimise
 
 _TABLE_ERROR = 1e-7
 """How far the tabulated curve may be from the spline, as a share of the targets' range."""
+_HOST_POINTS = 1 << 14
+"""The host takes a Newton step over this many points in the time of a step's hundred launches."""
 
 
 def _padded(knots: Floats, degree: int) -> Floats:
@@ -58,7 +60,7 @@ def _sums(
     """Total, by interval, the loss and its two derivatives times the powers of t."""
     n_intervals, n_powers = coefficients.shape
     z = _horner(be, coefficients, interval, t)
-    loss, *derivatives = bernoulli(be, z, y) if logit else ((z - y) ** 2, 2 * (z - y), 2.0)
+    loss, *derivatives = bernoulli(be.xp, z, y) if logit else ((z - y) ** 2, 2 * (z - y), 2.0)
     terms = [loss * w]
     for derivative, count in zip(derivatives, (n_powers, 2 * n_powers - 1), strict=True):
         terms.append(derivative * w)
@@ -66,7 +68,10 @@ def _sums(
             terms.append(terms[-1] * t)
     starts = be.run_starts(interval)
     sums = np.zeros((len(terms), n_intervals))
-    found = be.xp.stack([be.segment_sum(term, starts) for term in terms])
+    if be.host_rows:  # where launches are dear, one copy costs less than a sum for each term
+        found = be.segment_sum(be.xp.stack(terms), starts)
+    else:
+        found = be.xp.stack([be.segment_sum(term, starts) for term in terms])
     sums[:, be.to_host(be.take(interval, starts))] = be.to_host(found)
     return sums
 
@@ -84,8 +89,10 @@ class Spline:
         logit: bool,
     ) -> None:
         """``points`` are at least two rising scores, with positive weights and weighted targets."""
-        self.backend = be = rows.backend
-        xp, (x, weight, total) = be.xp, points
+        be, (x, weight, total) = rows.backend, points
+        if x.shape[0] <= min(be.host_rows, _HOST_POINTS):
+            be, (x, weight, total) = HOST, map(be.to_host, points)
+        self.backend, xp = be, be.xp
         self.logit, self.degree = logit, degree
         self._shrink = 2.0**-6 if max(map(abs, rows.x_range)) > 1e306 else 1.0  # keeps gaps finite
         x, shares = x * self._shrink, np.linspace(0, 1, n_knots)

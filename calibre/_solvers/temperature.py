@@ -7,45 +7,31 @@ from typing import NamedTuple
 import numpy as np
 
 from .._rows import Rows
-from .._scoring import true_class
 from .._subsample import pilot
-from ..backends._api import Array, Backend, Floats, add_all
+from ..backends._api import Array, Backend, Floats, SoftmaxSums, add_all, shifted_logits
 from .newton import Local, minimise
-
-_NEVER = -1e150
-"""The logit of a zero probability: finite even when squared, and nothing at any temperature."""
-
-
-def shifted_logits(backend: Backend, x: Array, logits: bool) -> Array:
-    """Return float64 logits whose largest in each row is zero."""
-    xp, x = backend.xp, backend.widen(x)
-    with np.errstate(divide="ignore", over="ignore"):
-        x = x if logits else xp.log(backend.clamp(x, 0.0, 1.0))
-        return xp.maximum(x - xp.max(x, axis=1, keepdims=True), backend.full(1, _NEVER))
 
 
 def softmax(backend: Backend, x: Array, logits: bool, temperature: float) -> Array:
+    xp = backend.xp
     with np.errstate(under="ignore"):
-        odds = backend.xp.exp(shifted_logits(backend, x, logits) / temperature)
-        return odds / backend.xp.sum(odds, axis=1, keepdims=True)
+        odds = xp.exp(shifted_logits(xp, backend.widen(x), logits) / temperature)
+        return odds / xp.sum(odds, axis=1, keepdims=True)
 
 
-def _sums(logits: bool, beta: float, be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
-    xp, z = be.xp, shifted_logits(be, x, logits)
-    own = true_class(be, z, y)
-    with np.errstate(under="ignore"):
-        term = xp.exp(z * beta)
-        mass = xp.sum(term, axis=1)
-        term *= z
-        mean = xp.sum(term, axis=1) / mass
-        term *= z
-        variance = xp.sum(term, axis=1) / mass - mean**2
-    weight = be.full(y.shape[0], 1.0) if w is None else w
-    lost = xp.zeros_like(own) if logits else be.widen((own == _NEVER) & (weight > 0))
-    ones = xp.ones_like(own)
-    columns = xp.stack([xp.log(mass) - beta * own, mean - own, variance, own, ones])
-    sums = xp.sum(columns * (weight * (1 - lost)), axis=1)
-    return be.to_host(xp.concat([sums, xp.sum(lost, keepdims=True)]))
+def _curvature(sums: SoftmaxSums) -> float:
+    """Return the mean curvature on the way to the minimum of the loss's fourth-order series.
+
+    A Newton step with it quadruples the correct digits, which saves a pass over the rows. Far from
+    the minimum the series is no guide, and the plain curvature is returned.
+    """
+    curvature = plain = max(sums.variance, 0.0)
+    for _ in range(8):
+        if not abs(sums.slope) < 0.2 * curvature:
+            return plain
+        step = -sums.slope / curvature
+        curvature = plain + sums.third * step / 2 + sums.fourth * step**2 / 6
+    return curvature if plain / 2 < curvature < 2 * plain else plain
 
 
 class Tempered(NamedTuple):
@@ -61,22 +47,28 @@ def fit_temperature(rows: Rows, logits: bool, max_log: float) -> Tempered | None
     Returns ``None`` if every row has to be left out.
     """
     lowest, highest = math.exp(-max_log), math.exp(max_log)
-    last = np.zeros(6)
+    seen: list[SoftmaxSums] = []
 
-    def objective(part: Rows, beta: Floats) -> Local:
-        piece = partial(_sums, logits, float(beta[0]))
-        last[:] = part.backend.merge_rows(add_all, piece, part.x, part.y, part.w)
-        loss, slope, curvature = last[:3] / (last[4] or 1.0)
-        return Local(loss, np.array([slope]), np.array([[max(curvature, 0.0)]]))
+    def objective(rows: Rows, point: Floats) -> Local:
+        beta = float(point[0])
+
+        def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+            return be.softmax_sums(logits, 0.0, beta, x, y, w)
+
+        sums = SoftmaxSums(*rows.backend.merge_parts(add_all, part, rows.x, rows.y, rows.w))
+        seen.append(sums)
+        weight = sums.weight or 1.0
+        slope, curvature = sums.slope / weight / beta, _curvature(sums) / weight / beta**2
+        return Local(sums.loss / weight, np.array([slope]), np.array([[curvature]]))
 
     beta = np.ones(1)
     for part in (pilot(rows), rows):
         if part is not None:
             beta = minimise(partial(objective, part), beta, lowest, highest)
-    _, slope, _, own_logits, weight, n_left_out = last
-    if weight == 0:
+    last = seen[-1]
+    if last.weight == 0:
         return None
     # If every row's own class is on top the loss falls for ever, though soon too little to see.
-    found = highest if own_logits == 0 and slope < 0 else float(beta[0])
+    found = highest if last.own == 0 and last.slope < 0 else float(beta[0])
     at_bound = math.isclose(found, lowest) or math.isclose(found, highest)
-    return Tempered(1 / found, at_bound, int(n_left_out))
+    return Tempered(1 / found, at_bound, int(last.n_left_out))

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from . import _dispatch
+from ._adapters import on_gpu
 from ._cpu import Cpu
-from ._devices import cuda_problem, gpu_count
+from ._devices import cuda_problem, first_working_gpu, gpu_count
 from ._ingest import native
 from ._portable import Backend
 
@@ -25,7 +25,20 @@ def available_devices() -> list[str]:
     >>> available_devices()[0]
     'cpu'
     """
-    return ["cpu", *(f"cuda:{number}" for number in range(gpu_count()))]
+    return ["cpu", *(f"cuda:{n}" for n in range(gpu_count()) if cuda_problem(n) is None)]
+
+
+def _target(device: str, number: int | None) -> Backend:
+    if device == "auto":
+        number = first_working_gpu()
+        return Cpu() if number is None else on_gpu(number)
+    if device == "cpu":
+        return Cpu()
+    if number is not None and 0 < gpu_count() <= number:
+        raise RuntimeError(f"There is no device {device!r}; there are {available_devices()}.")
+    if (problem := cuda_problem(number)) is not None:
+        raise RuntimeError(f"Cannot use device {device!r}. {problem}")
+    return on_gpu(number)
 
 
 def to_device(array: Any, device: str) -> Any:
@@ -52,15 +65,7 @@ def to_device(array: Any, device: str) -> Any:
     match = re.fullmatch(r"cpu|auto|cuda(?::(\d+))?", device) if isinstance(device, str) else None
     if match is None:
         raise ValueError(f"device must be 'cpu', 'auto', 'cuda' or 'cuda:N', found {device!r}.")
-    target: Backend
-    if device == "cpu" or (device == "auto" and cuda_problem() is not None):
-        target = Cpu()
-    elif (problem := cuda_problem()) is not None:
-        raise RuntimeError(f"Cannot use device {device!r}. {problem}")
-    elif match[1] and int(match[1]) >= gpu_count():
-        raise RuntimeError(f"There is no device {device!r}; there are {available_devices()}.")
-    else:
-        target = _dispatch.on_gpu(int(match[1]) if match[1] else None)
+    target = _target(device, int(match[1]) if match[1] else None)
     source, values = native("array", array)
     with target.scope():
         return target.receive(source, values)

@@ -5,6 +5,16 @@ from ._cpu import Cpu
 from ._devices import describe_devices
 from ._dispatch import NotDistributedError, backend_for, entered, is_dask, is_device_array, lazily
 from ._ingest import ingest, on_host, significand_bits
+from ._likelihoods import (
+    AS_GIVEN,
+    LOG_ODDS,
+    LOG_SIDES,
+    Features,
+    SoftmaxSums,
+    bernoulli,
+    feature_columns,
+    shifted_logits,
+)
 from ._pooling import segment_ends, with_first
 from ._portable import Backend, row_loss
 from ._random import stream_key, uniform
@@ -14,21 +24,28 @@ HOST = Cpu()
 """For small summaries that have been brought to the host."""
 
 __all__ = [
+    "AS_GIVEN",
     "HOST",
+    "LOG_ODDS",
+    "LOG_SIDES",
     "Array",
     "Backend",
     "Blocks",
     "BucketMap",
+    "Features",
     "Floats",
     "Integers",
     "Knots",
     "NotDistributedError",
+    "SoftmaxSums",
     "Totals",
     "add_all",
     "backend_for",
+    "bernoulli",
     "build_map",
     "describe_devices",
     "entered",
+    "feature_columns",
     "host_locate",
     "ingest",
     "is_dask",
@@ -39,6 +56,7 @@ __all__ = [
     "on_host",
     "row_loss",
     "segment_ends",
+    "shifted_logits",
     "significand_bits",
     "stream_key",
     "uniform",

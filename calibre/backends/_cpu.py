@@ -1,6 +1,10 @@
 """The primitives tuned for the CPU: NumPy and SciPy for small jobs, Numba for large ones."""
 
 import functools
+import importlib
+import math
+import os
+import threading
 from collections.abc import Callable
 from itertools import pairwise
 from types import ModuleType
@@ -10,31 +14,56 @@ import numpy as np
 
 from . import _pooling
 from ._buckets import BucketMap, build_map, host_locate
+from ._likelihoods import Features
 from ._mutable import Mutable
 from ._portable import Backend
 from ._threads import run_all, split
-from ._types import Array, Blocks, Knots, Totals
+from ._types import Array, Blocks, Floats, Knots, Totals, add_all
 
 T = TypeVar("T")
 
 COMPILED_SIZE = 1 << 17
 """Below this many elements NumPy finishes in milliseconds, far sooner than Numba loads."""
 
+_FUSED_VALUES = 1 << 17
+_PACKED_SORT_ROWS = 1 << 16
+
 _NO_WEIGHTS = np.empty(0)
 _NO_FOLDS = np.empty(0, np.int8)
 
 
+_importing = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a half-imported Numba
+    os.register_at_fork(
+        before=_importing.acquire,
+        after_in_parent=_importing.release,
+        after_in_child=_importing.release,
+    )
+
+
 @functools.cache
-def _load_kernels() -> ModuleType | None:
+def _load_kernels(module: str) -> ModuleType | None:
     try:
-        from . import _numba
+        with _importing:
+            return importlib.import_module(module, __package__)
     except (ImportError, OSError):
         return None
-    return _numba
 
 
-def _kernels(size: int) -> Any:
-    return _load_kernels() if size >= COMPILED_SIZE else None
+def _kernels(size: int, module: str = "._numba") -> Any:
+    return _load_kernels(module) if size >= COMPILED_SIZE else None
+
+
+def _fused_sum(kernel: Callable[..., None], shape: Any, x: Array, y: Array, w: Array) -> Floats:
+    """Add up a fused pass over pieces whose size, and so whose rounding, no thread count sets."""
+    step = max(1, _FUSED_VALUES // math.prod(x.shape[1:]))
+
+    def piece(start: int) -> Floats:
+        rows, sums = slice(start, start + step), np.zeros(shape)
+        kernel(_frozen(x[rows]), _frozen(y[rows]), _part(w, rows, _NO_WEIGHTS), sums)
+        return sums
+
+    return add_all(run_all(piece, range(0, len(x), step)))
 
 
 def _frozen(array: Array) -> Array:
@@ -158,7 +187,7 @@ class Cpu(Mutable):
         kernels = _kernels(bucket.size)
         if kernels is None:
             return super().survivors(bucket, keep)
-        flags = _frozen(keep.view(np.uint8))
+        flags = _frozen(np.packbits(keep, bitorder="little"))
         step = 1 << 18
 
         def collect(start: int) -> Array:
@@ -200,6 +229,58 @@ class Cpu(Mutable):
                 return -be.weighted_sum(np.log(given, out=given), w)
 
         return sum(self.reduce_rows(piece, p, y, w))
+
+    def logistic_sums(
+        self,
+        features: Features,
+        theta: tuple[float, float, float],
+        targets: tuple[float, float],
+        x: Array,
+        y: Array,
+        w: Array | None,
+    ) -> Floats:
+        kernels = _kernels(x.size, "._numba_sums")
+        if kernels is None:
+            return super().logistic_sums(features, theta, targets, x, y, w)
+        kernel = functools.partial(kernels.logistic_sums, features, theta, targets)
+        return _fused_sum(kernel, 10, x, y, w)
+
+    def softmax_sums(
+        self, logits: bool, smoothing: float, beta: float, x: Array, y: Array, w: Array | None
+    ) -> Floats:
+        kernels = _kernels(x.size, "._numba_sums")
+        if kernels is None:
+            return super().softmax_sums(logits, smoothing, beta, x, y, w)
+        kernel = functools.partial(kernels.softmax_sums, logits, smoothing, beta)
+        return _fused_sum(kernel, 8, x, y, w)
+
+    def binned_sums(self, edges: Floats, x: Array, y: Array, w: Array | None) -> Floats:
+        kernels = _kernels(x.size, "._numba_sums")
+        if kernels is None:
+            return super().binned_sums(edges, x, y, w)
+        kernel = functools.partial(kernels.binned_sums, _frozen(edges))
+        return _fused_sum(kernel, (edges.size + 1, 4), x, y, w).T
+
+    def order(self, values: Array) -> Array:
+        if values.dtype != np.float64 or not _PACKED_SORT_ROWS <= values.size < 1 << 28:
+            return np.argsort(values)
+        # NumPy sorts values several times as fast as it orders them, so each position rides in
+        # the last bits of its value. That can only misplace values that differ in those bits.
+        mask, bits = (1 << values.size.bit_length()) - 1, values.view(np.int64)
+        keys = bits >> 63
+        keys &= (1 << 63) - 1
+        keys ^= bits  # integers in the order of the floats
+        keys &= ~mask
+        keys |= np.arange(values.size)
+        keys.sort()
+        close = np.flatnonzero((keys[1:] ^ keys[:-1]).view(np.uint64) <= mask)
+        keys &= mask
+        if close.size:
+            doubtful = np.zeros(values.size, np.bool_)
+            doubtful[close] = doubtful[close + 1] = True
+            positions = keys[doubtful]
+            keys[doubtful] = positions[np.argsort(values[positions], kind="stable")]
+        return keys
 
     def segment_sum(self, values: Array, starts: Array) -> Array:
         # NumPy is the quicker on long segments.

@@ -10,20 +10,36 @@ import cupy
 import numpy as np
 
 from ._buckets import BucketMap
-from ._launcher import FAN, block_count, launch, reads
+from ._cpu import Cpu
+from ._launcher import BIN_CELLS, FAN, Strided, block_count, cache_bytes, launch, reads
+from ._likelihoods import Features
 from ._mutable import Mutable
 from ._pooling import pool_blocks
 from ._portable import Backend
-from ._types import Array, Blocks, Knots, Totals
+from ._types import Array, Blocks, Floats, Knots, RowSummary, Totals
 
 _UPLOAD_BYTES = 1 << 26
 """CuPy stages an upload in pinned memory of the same size, so large ones go in pieces."""
 _PATIENCE = 1 << 12
 """The most blocks that one thread pools at a seam, before array rounds take over."""
+_TABLE_BYTES = 1 << 20
+"""An upload this small is copied first, so that nothing need wait for it."""
+_HOST_STRING_POINTS = 1 << 22
+"""The host finds a taut string through this many points sooner than thousands of launches can."""
+_WIDE_ROW = 32
 
 
 def _dense(array: Array | None) -> Array:
     return None if array is None else cupy.ascontiguousarray(array)
+
+
+def _matrix(x: Array) -> tuple[int, tuple[Any, ...]]:
+    """Return how many threads a matrix takes, and the arguments by which kernels read it."""
+    if any(stride % x.itemsize for stride in x.strides):
+        x = _dense(x)
+    row_step, column_step = (stride // x.itemsize for stride in x.strides)
+    lanes = 32 if x.shape[1] >= _WIDE_ROW and abs(column_step) <= abs(row_step) else 1
+    return lanes * x.shape[0], (Strided(x), *x.shape, row_step, column_step, lanes)
 
 
 class _StreamHandle:
@@ -39,7 +55,8 @@ class _StreamHandle:
 class Cuda(Mutable):
     """CuPy arrays on one GPU. ``stream`` is a raw handle, or ``None`` for CuPy's current one."""
 
-    sort_free_rows = 1 << 19
+    sort_free_rows = 1 << 23
+    host_rows = 1 << 20
     chunk_size = 1 << 23
     batch_size = 1 << 24
 
@@ -51,6 +68,8 @@ class Cuda(Mutable):
     ) -> None:
         super().__init__(xp, cupy.cuda.Device(device_id), export)
         self._stream = stream
+        self._uploaded: tuple[BucketMap, list[Array]] | None = None
+        self.table_bytes = cache_bytes(self.device.id) // 2 or math.inf
 
     @contextmanager
     def _on_stream(self) -> Iterator[None]:
@@ -100,6 +119,8 @@ class Cuda(Mutable):
         return out
 
     def from_host(self, array: np.ndarray) -> Array:
+        if array.nbytes <= _TABLE_BYTES:
+            return cupy.asarray(np.array(array, order="C"))
         # Blocking, because pinned input is read in place and its owner may change it.
         if array.nbytes <= _UPLOAD_BYTES:
             return cupy.asarray(np.asarray(array, order="C"), blocking=True)
@@ -152,7 +173,7 @@ class Cuda(Mutable):
         if array.flags.f_contiguous:
             array = array.T
         if not reads("extent", array.dtype):
-            return super().extent(array)
+            array = self.widen(array)
         partials = self.empty((block_count(array.size), 2))
         launch("extent", array.size, _dense(array), array.size, partials)
         low, negated = partials.get().min(axis=0)
@@ -162,13 +183,17 @@ class Cuda(Mutable):
         if labels.itemsize == 1:
             return self._narrow_bytes(labels)
         if not reads("narrow", labels.dtype):
-            return super().narrow(labels)
+            labels = self.widen(labels)
         out, others = self.empty(labels.size, np.uint8), self._zeros(1, np.uint32)
         launch("narrow", labels.size, _dense(labels), labels.size, out, others)
         return None if others.get()[0] else out
 
     def locate(self, buckets: BucketMap, x: Array) -> Array:
-        tables = map(self.from_host, (buckets.first, buckets.splits, buckets.pivot))
+        if self._uploaded is None or self._uploaded[0] is not buckets:
+            packed = np.stack([buckets.first, buckets.splits, buckets.pivot.view(np.int64)])
+            first, splits, pivot = self.from_host(packed)
+            self._uploaded = buckets, [first, splits, pivot.view(np.float64)]
+        tables = self._uploaded[1]
         key = buckets.turn, buckets.low, buckets.high, buckets.shift
         out = self.empty(x.size, np.int32)
         launch("locate", x.size, _dense(x), x.size, *key, *tables, out)
@@ -233,10 +258,59 @@ class Cuda(Mutable):
         return out
 
     def loss_sum(self, kind: str, y: Array, p: Array, w: Array | None, eps: float) -> float:
-        partials = self.empty(block_count(p.size))
         columns = map(_dense, (p, y, w))
-        launch("loss_sum", p.size, *columns, p.size, kind == "brier", eps, partials)
-        return float(partials.get().sum())
+        return float(self._summed("loss_sum", p.size, 1, *columns, p.size, kind == "brier", eps)[0])
+
+    def _summed(self, kernel: str, n_threads: int, n_sums: int, *arguments: Any) -> Floats:
+        """Run a kernel that writes sums for each block, and add those on the host."""
+        partials = self.empty((block_count(n_threads), n_sums))
+        launch(kernel, n_threads, *arguments, partials)
+        return partials.get().sum(axis=0)
+
+    def logistic_sums(
+        self,
+        features: Features,
+        theta: tuple[float, float, float],
+        targets: tuple[float, float],
+        x: Array,
+        y: Array,
+        w: Array | None,
+    ) -> Floats:
+        form = *features[:4], *features.centre, *features.scale
+        columns = map(_dense, (x, y, w))
+        return self._summed("logistic_sums", x.size, 10, *columns, x.size, *form, *theta, *targets)
+
+    def softmax_sums(
+        self, logits: bool, smoothing: float, beta: float, x: Array, y: Array, w: Array | None
+    ) -> Floats:
+        n_threads, matrix = _matrix(x)
+        rest = _dense(y), _dense(w), logits, smoothing, beta
+        return self._summed("softmax_sums", n_threads, 8, *matrix, *rest)
+
+    def binned_sums(self, edges: Floats, x: Array, y: Array, w: Array | None) -> Floats:
+        if edges.size >= BIN_CELLS:
+            return super().binned_sums(edges, x, y, w)
+        sums, columns = self._zeros((4, edges.size + 1)), map(_dense, (x, y, w))
+        bounds = self.from_host(np.append(edges, np.inf))
+        launch("binned_sums", x.size, *columns, x.size, bounds, edges.size + 1, sums)
+        return sums.get()
+
+    def row_summary(self, x: Array) -> RowSummary:
+        n_threads, matrix = _matrix(x)
+        out = RowSummary(self.empty(len(x)), self.empty(len(x)), self.empty(len(x), np.int64))
+        launch("row_summary", n_threads, *matrix, *out)
+        return out
+
+    def row_totals(self, values: Array) -> Array:
+        # CuPy's own sum gives each row to one block of threads, however long it is.
+        if not values.size:
+            return self._zeros(len(values))
+        return self.segment_sum(values, self._zeros(1, np.int64))[:, 0]
+
+    def count_nonzero(self, values: Array) -> int:
+        # CuPy's own count, like its all and any, takes seconds to compile.
+        values = values if reads("count_nonzero", values.dtype) else values != 0
+        return int(self._summed("count_nonzero", values.size, 1, _dense(values), values.size)[0])
 
     def segment_sum(self, values: Array, starts: Array) -> Array:
         size, values = values.shape[-1], _dense(values)
@@ -253,6 +327,8 @@ class Cuda(Mutable):
         return out
 
     def bin_sum(self, index: Array, values: Array, size: int) -> Array:
+        if math.prod(values.shape[:-1]) * size >= 2**32:
+            return super().bin_sum(index, values, size)
         out = self._zeros((*values.shape[:-1], size))
         if values.size:
             sizes = math.prod(values.shape[:-1]), index.size, size
@@ -274,6 +350,15 @@ class Cuda(Mutable):
         first = self._flagged(None, live)
         blocks = Blocks(first, last[first].astype(np.int64), *(column[first] for column in sums))
         return pool_blocks(xp, blocks, size) if stalled.get()[0] else blocks
+
+    def taut_string(
+        self, weight: Array, total: Array, ends: Array, lam: Array, job_size: int
+    ) -> tuple[Array, Array]:
+        if weight.size > _HOST_STRING_POINTS:
+            return super().taut_string(weight, total, ends, lam, job_size)
+        weight, total, ends, lam = map(self.to_host, (weight, total, ends, lam))
+        last, falls = Cpu().taut_string(weight, total, ends, lam, job_size)
+        return self.from_host(last), self.from_host(falls)
 
     def resample(
         self, key: int, batch: range, size: int, chance: Array | None, replace: bool = True

@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import array_api_compat as compat
 import numpy as np
 
+from .._messages import once_each, warn
+from ._adapters import adapter_for
 from ._cpu import Cpu
-from ._devices import cuda_problem
 from ._portable import Backend
 from ._types import Array
-
-_DLPACK_CPU = 1
 
 _untuned = contextvars.ContextVar("untuned", default=False)
 
@@ -44,69 +42,24 @@ def is_dask(value: Any) -> bool:
 
 
 def is_device_array(value: Any) -> bool:
-    """Say whether this is an array of some array API library other than NumPy."""
-    if isinstance(value, np.ndarray | np.generic):
-        return False
-    return is_dask(value) or compat.is_array_api_obj(value)
-
-
-def on_gpu(device_id: int | None, export: Any = None, stream: int | None = None) -> Backend:
-    from ._cuda import Cuda
-
-    return Cuda(device_id, export, stream)
-
-
-def _for_tensor(tensor: Any) -> Backend:
-    torch = sys.modules["torch"]
-    if tensor.device.type == "cuda" and cuda_problem() is None:
-        stream = torch.cuda.current_stream(tensor.device).cuda_stream
-        return on_gpu(tensor.device.index, torch.from_dlpack, stream)
-    if tensor.device.type in ("cpu", "mps"):  # Apple's GPUs have no float64
-        return Cpu(torch.from_numpy)
-    return Backend(compat.array_namespace(tensor), tensor.device)
+    """Say whether this is an array of some library other than NumPy."""
+    return is_dask(value) or adapter_for(value) is not None
 
 
 def backend_for(value: Any) -> Backend:
     """Return the backend for an array, or the CPU's for a list, a column or a scalar."""
-    if not is_device_array(value):
-        return Backend(np, "cpu") if _untuned.get() else Cpu()
     if is_dask(value):
         raise NotDistributedError("This function, or this mix of Dask and in-memory arguments,")
-    if compat.is_cupy_array(value):
-        return on_gpu(value.device.id)
-    if compat.is_torch_array(value):
-        return _for_tensor(value)
-    xp, device = compat.array_namespace(value), compat.device(value)
-    info = xp.__array_namespace_info__()
-    if "float64" not in info.dtypes(device=device):
-        return Cpu()
-    # Only the default device: a library may report the CPU for devices of its own making.
-    if info.default_device() in (device, None) and value.__dlpack_device__()[0] == _DLPACK_CPU:
-        return Cpu(lambda array: xp.asarray(array, device=device))
-    return Backend(xp, device)
-
-
-def _widened_tensor(tensor: Any) -> Any:
-    """Detach a tensor, and widen the short floats that other libraries may lack."""
-    tensor = tensor.detach().resolve_conj().resolve_neg()
-    short = tensor.is_floating_point() and tensor.element_size() < 4
-    return tensor.float() if short else tensor
+    if (adapter := adapter_for(value)) is not None:
+        return adapter.backend(value)
+    return Backend(np, "cpu") if _untuned.get() else Cpu()
 
 
 def unwrap(value: Any) -> tuple[Backend, Array]:
     """Return a device array's backend, and the array in that backend's library."""
-    backend = backend_for(value)
-    if compat.is_torch_array(value):
-        value = _widened_tensor(value)
-        if backend.xp is np:
-            return backend, value.cpu().numpy()
-        if compat.is_cupy_namespace(backend.xp):
-            # The backend runs on the tensor's stream, so a bare capsule is safe. The handshake
-            # would refuse a tensor that is not on torch's current device.
-            with backend.scope():
-                capsule = sys.modules["torch"].utils.dlpack.to_dlpack(value)
-                return backend, backend.xp.from_dlpack(capsule)
-    return backend, np.from_dlpack(value, device="cpu") if backend.xp is np else value
+    backend, adapter = backend_for(value), adapter_for(value)
+    assert adapter is not None
+    return backend, adapter.unwrap(value, backend)
 
 
 @contextmanager
@@ -118,7 +71,9 @@ def entered(value: Any, *, distributed: bool = False) -> Iterator[Backend]:
         backend: Backend = Distributed()
     else:
         backend = backend_for(value)
-    with backend.scope():
+    with backend.scope(), once_each():
+        if backend.caveat:
+            warn(backend.caveat)
         yield backend
 
 

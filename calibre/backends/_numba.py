@@ -4,27 +4,19 @@ An empty weight or fold array stands for none, which keeps the number of compile
 Indices are cast to unsigned in hot loops, which spares Numba its test for negative ones.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
 from ._buckets import HALF_BITS, BucketMap
+from ._jit import compiled
 from ._random import GAMMA, MIX_1, MIX_2
 from ._types import Array
 
 _TILE = 1024
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(nogil=True, error_model="numpy", cache=True)(function)
-    except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return numba.njit(nogil=True, error_model="numpy")(function)
-
-
-@_compiled
+@compiled
 def _locate_tile(buckets: BucketMap, x: Array, out: Array) -> None:
     turn, low, high, shift = buckets.turn, buckets.low, buckets.high, buckets.shift
     first, splits, pivots = buckets.first, buckets.splits, buckets.pivot
@@ -45,7 +37,7 @@ def _locate_tile(buckets: BucketMap, x: Array, out: Array) -> None:
         out[i] = first[cell] + ((fraction * splits[cell]) >> 31) + beyond
 
 
-@_compiled
+@compiled
 def locate(buckets: BucketMap, x: Array, out: Array) -> None:
     tile = np.empty(_TILE, np.uint64)
     for start in range(0, x.size, _TILE):
@@ -55,19 +47,32 @@ def locate(buckets: BucketMap, x: Array, out: Array) -> None:
             target[i] = tile[i]
 
 
-@_compiled
+@compiled
 def count_rows(bucket: Array, y: Array, fold: Array, table: Array) -> None:
-    """Count 0/1 labels into ``table[bucket, fold, label]``."""
+    """Count 0/1 labels into ``table[bucket, fold, label]``.
+
+    Rows land all over the table, so they are counted in single bytes, four times as many of which
+    stay in the cache. Only a byte that overflows touches the table itself.
+    """
     flat, stride = table.reshape(-1), 2 * table.shape[1]
-    if fold.size:
-        for i in range(bucket.size):
-            flat[np.uint64(bucket[i] * stride + 2 * fold[i] + y[i])] += 1
-    else:
-        for i in range(bucket.size):
-            flat[np.uint64(bucket[i] * stride + y[i])] += 1
+    low, cells = np.zeros(flat.size, np.uint8), np.empty(_TILE, np.uint64)
+    for start in range(0, bucket.size, _TILE):
+        buckets, labels = bucket[start : start + _TILE], y[start : start + _TILE]
+        folds = fold[start : start + _TILE]
+        for i in range(buckets.size):
+            cells[i] = buckets[i] * stride + labels[i]
+        for i in range(folds.size):
+            cells[i] += np.uint64(2 * folds[i])
+        for i in range(buckets.size):
+            count = np.uint8(low[cells[i]] + 1)
+            low[cells[i]] = count
+            if count == 0:
+                flat[cells[i]] += 256
+    for i in range(flat.size):
+        flat[i] += low[i]
 
 
-@_compiled
+@compiled
 def add_counts(table: Array, weight: Array, total: Array) -> None:
     """Add a table of counts to totals shaped (fold, bucket)."""
     for fold in range(table.shape[1]):
@@ -76,7 +81,7 @@ def add_counts(table: Array, weight: Array, total: Array) -> None:
             total[fold, bucket] += table[bucket, fold, 1]
 
 
-@_compiled
+@compiled
 def total_rows(
     bucket: Array, x: Array, y: Array, w: Array, fold: Array, scale: float, table: Array
 ) -> None:
@@ -90,17 +95,21 @@ def total_rows(
             table[row, column, 2] += weight * (np.float64(x[i]) * scale)
 
 
-@_compiled
+@compiled
 def filter_rows(bucket: Array, keep: Array, offset: int, out: Array) -> int:
-    """Write the positions of kept rows to ``out``, which has room for all, and count them."""
+    """Write the positions of kept rows to ``out``, which has room for all, and count them.
+
+    ``keep`` has one bit a bucket, so that it stays in the cache.
+    """
     found = np.uint64(0)
     for i in range(bucket.size):
         out[found] = offset + i
-        found += np.uint64(keep[np.uint64(bucket[i])])
+        at = np.uint64(bucket[i])
+        found += np.uint64(keep[at >> np.uint64(3)] >> (at & np.uint64(7))) & np.uint64(1)
     return int(found)
 
 
-@_compiled
+@compiled
 def jump_table(buckets: BucketMap, knot_x: Array, edges: Array) -> Array:
     """For each bucket and curve, find the last knot in an earlier bucket, or else the first."""
     where = np.empty(knot_x.size, np.int32)
@@ -115,7 +124,7 @@ def jump_table(buckets: BucketMap, knot_x: Array, edges: Array) -> Array:
     return jump
 
 
-@_compiled
+@compiled
 def evaluate_rows(
     buckets: BucketMap, jump: Array, pieces: Array, x: Array, curve: Array, out: Array
 ) -> None:
@@ -140,7 +149,7 @@ def evaluate_rows(
             out[row] = min(max(result, min(y0, y1)), max(y0, y1))
 
 
-@_compiled
+@compiled
 def segment_sum(values: Array, starts: Array, out: Array) -> None:
     for row in range(values.shape[0]):
         for segment in range(starts.size):
@@ -155,7 +164,7 @@ def segment_sum(values: Array, starts: Array, out: Array) -> None:
             out[row, segment] = total
 
 
-@_compiled
+@compiled
 def pool(weight: Array, total: Array, ends: Array, sums: Array) -> int:
     """Pool rows of points onto a stack: first and last position, then weight, total and mean."""
     top = 0
@@ -181,7 +190,7 @@ def pool(weight: Array, total: Array, ends: Array, sums: Array) -> int:
     return top
 
 
-@_compiled
+@compiled
 def taut_string(weight: Array, total: Array, lam: float, step: Array) -> None:
     """Write the sign of the fit's step after each point but the last, by dynamic programming.
 
@@ -218,7 +227,7 @@ def taut_string(weight: Array, total: Array, lam: float, step: Array) -> None:
         value = min(max(value, bounds[i, 0]), bounds[i, 1])
 
 
-@_compiled
+@compiled
 def _uniform(key: Any, counter: int) -> float:
     z = key + np.uint64(counter) * np.uint64(GAMMA)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(MIX_1)
@@ -226,7 +235,7 @@ def _uniform(key: Any, counter: int) -> float:
     return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
-@_compiled
+@compiled
 def resample(key: Any, first_set: int, replace: bool, chance: Array, sums: Array) -> None:
     """Fill ``sums[0]`` with how often each unit is drawn, and any ``sums[1]`` with its events."""
     size = sums.shape[2]

@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _pooling, _tube
+from . import _likelihoods, _pooling, _tube
 from ._buckets import BucketMap, locate
+from ._likelihoods import Features
 from ._random import uniform
-from ._types import Array, Blocks, Knots, Totals
+from ._types import Array, Blocks, Floats, Knots, RowSummary, Totals, add_all
 
 T = TypeVar("T")
 
@@ -47,6 +48,12 @@ class Backend:
     """Elements that a pass over rows handles at once."""
     batch_size = 1 << 22
     """Cells, summed over training sets or resamples, that are solved at once."""
+    host_rows = 0
+    """Work of many small steps on this many rows or fewer is quicker on the host."""
+    table_bytes: float = math.inf
+    """A table of bucket totals that is larger than this is filled in two rounds."""
+    caveat: str | None = None
+    """What to warn the caller of, where this is not the backend that the array called for."""
 
     def __init__(self, xp: Any, device: Any, export: Callable[[Array], Any] | None = None) -> None:
         self.xp = xp
@@ -252,6 +259,64 @@ class Backend:
 
         return sum(self.reduce_rows(piece, p, y, w))
 
+    def logistic_sums(
+        self,
+        features: Features,
+        theta: tuple[float, float, float],
+        targets: tuple[float, float],
+        x: Array,
+        y: Array,
+        w: Array | None,
+    ) -> Floats:
+        """Return :func:`_likelihoods.logistic_sums`, on the host."""
+
+        def piece(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+            columns = be.widen(x), be.widen(y), w
+            return be.to_host(_likelihoods.logistic_sums(be.xp, features, theta, targets, *columns))
+
+        return add_all(self.reduce_rows(piece, x, y, w))
+
+    def softmax_sums(
+        self, logits: bool, smoothing: float, beta: float, x: Array, y: Array, w: Array | None
+    ) -> Floats:
+        """Return :func:`_likelihoods.softmax_sums` of a matrix, on the host."""
+
+        def piece(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+            sums = _likelihoods.softmax_sums(be.xp, logits, smoothing, beta, be.widen(x), y, w)
+            return be.to_host(sums)
+
+        return add_all(self.reduce_rows(piece, x, y, w))
+
+    def binned_sums(self, edges: Floats, x: Array, y: Array, w: Array | None) -> Floats:
+        """Total the rows between inner edges that are about even on [0, 1], closed on the left.
+
+        Returns (4, bins), on the host: weight, weighted target, weighted score, rows with weight.
+        """
+
+        def piece(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+            x = be.widen(x)
+            weight = be.full(x.shape[0], 1.0) if w is None else w
+            columns = be.xp.stack([weight, weight * be.widen(y), weight * x, be.widen(weight > 0)])
+            if not edges.size:
+                return be.to_host(be.row_totals(columns))[:, None]
+            index = be.xp.searchsorted(be.from_host(edges), x, side="right")
+            return be.to_host(be.bin_sum(index, columns, edges.size + 1))
+
+        return add_all(self.reduce_rows(piece, x, y, w))
+
+    def row_summary(self, x: Array) -> RowSummary:
+        """Return each row's float64 sum and greatest value, and the column of that."""
+        xp = self.xp
+        total = xp.sum(x, axis=1, dtype=xp.float64)
+        return RowSummary(total, self.widen(xp.max(x, axis=1)), xp.argmax(x, axis=1))
+
+    def row_totals(self, values: Array) -> Array:
+        """Sum each of a few long rows of floats."""
+        return self.xp.sum(values, axis=1)
+
+    def count_nonzero(self, values: Array) -> int:
+        return int(self.xp.count_nonzero(values))
+
     def weighted_sum(self, values: Array, w: Array | None) -> float:
         """Return the sum of ``w * values``, leaving out rows without weight."""
         xp = self.xp
@@ -334,13 +399,17 @@ class Backend:
         Returns how often each unit was drawn, and how many of its draws were events of its
         ``chance``, shaped (sets, size). The result depends on the key and the set's number alone.
         """
-        xp = self.xp
-        draw = self.arange(len(batch) * size)
-        counter = xp.astype(2 * (draw + batch.start * size), xp.uint64)
-        unit = xp.astype(uniform(xp, key, counter) * size, xp.int64) if replace else draw % size
-        columns = [self.full(draw.shape[0], 1.0)]
-        if chance is not None:
-            columns.append(self.widen(uniform(xp, key, counter + 1) < xp.take(chance, unit)))
-        sums = self.bin_sum(draw // size * size + unit, xp.stack(columns), draw.shape[0])
-        sums = xp.reshape(sums, (-1, len(batch), size))
-        return sums[0, ...], None if chance is None else sums[1, ...]
+        # On the host, because few libraries have the unsigned 64-bit products that the draws need.
+        draw = np.arange(len(batch) * size)
+        counter = (2 * (draw + batch.start * size)).astype(np.uint64)
+        unit = (uniform(np, key, counter) * size).astype(np.int64) if replace else draw % size
+        cell = draw // size * size + unit
+
+        def counted(cells: np.ndarray) -> Array:
+            counts = np.bincount(cells, minlength=draw.size).astype(np.float64)
+            return self.from_host(counts.reshape(len(batch), size))
+
+        if chance is None:
+            return counted(cell), None
+        happened = uniform(np, key, counter + 1) < self.to_host(chance)[unit]
+        return counted(cell), counted(cell[happened])

@@ -31,6 +31,15 @@ class Blocks(NamedTuple):
     total: Array
 
 
+class RowSummary(NamedTuple):
+    """One value for each row of a matrix."""
+
+    total: Array
+    greatest: Array
+    column: Array
+    """The first that holds the greatest value."""
+
+
 class Knots(NamedTuple):
     """Piecewise-linear curves on the host, end to end; curve c is ``edges[c]:edges[c + 1]``.
 

@@ -14,6 +14,7 @@ typedef unsigned long long u64;
 #define BLOCK 256
 #define FAN 16
 #define ALL_LANES 0xffffffffu
+#define NO_CELL 0xffffffffu  // cells are 32-bit, which a warp matches in one instruction
 #define LANE (threadIdx.x & 31)
 #define FIRST_ITEM ((i64)blockIdx.x * BLOCK + threadIdx.x)
 #define EACH(i, n) for (i64 i = FIRST_ITEM; i < (n); i += (i64)gridDim.x * BLOCK)
@@ -125,9 +126,9 @@ __global__ void locate(const T* x, i64 n, double turn, i64 low, i64 high, i32 sh
 // Count 0/1 labels into table[label, fold, bucket], which has `cells` entries a label.
 template <class F>
 __global__ void count_rows(const i32* bucket, const u8* y, OPTIONAL const F* fold, i64 n,
-                           i64 n_buckets, i64 cells, u32* table) {
+                           i32 n_buckets, i32 cells, u32* table) {
   EACH_BY_WARP(i, n) {
-    const i64 cell = i < n ? y[i] * cells + (fold ? fold[i] * n_buckets : 0) + bucket[i] : -1;
+    const u32 cell = i < n ? y[i] * (u32)cells + (fold ? fold[i] * n_buckets : 0) + bucket[i] : NO_CELL;
     const u32 peers = __match_any_sync(ALL_LANES, cell);
     if (i < n && leads(peers)) atomicAdd(table + cell, (u32)__popc(peers));
   }
@@ -139,18 +140,18 @@ __global__ void count_rows(const i32* bucket, const u8* y, OPTIONAL const F* fol
 // orders, a bucket of events alone could come out with a mean just short of 1.
 template <class T, class Y, class F>
 __global__ void total_rows(const i32* bucket, OPTIONAL const T* x, const Y* y,
-                           OPTIONAL const double* w, OPTIONAL const F* fold, i64 n, i64 n_buckets,
+                           OPTIONAL const double* w, OPTIONAL const F* fold, i64 n, u32 n_buckets,
                            double scale, double* table) {
   EACH_BY_WARP(i, n) {
     const bool real = i < n;
-    const i64 cell = real ? (fold ? fold[i] * n_buckets : 0) + bucket[i] : -1;
+    const u32 cell = real ? (fold ? fold[i] * n_buckets : 0) + bucket[i] : NO_CELL;
     const u32 peers = __match_any_sync(ALL_LANES, cell);
     const double own = real ? (w ? w[i] : 1.0) : 0.0, target = real ? wide(y[i]) : 0.0;
     const double weight = across_peers(peers, sizeof(Y) == 1 ? own * (1.0 - target) : own);
     const double total = across_peers(peers, own * target);
     const double moment = x ? across_peers(peers, real ? own * (wide(x[i]) * scale) : 0.0) : 0.0;
     if (real && leads(peers)) {
-      double* sums = table + cell * (x ? 3 : 2);
+      double* sums = table + (i64)cell * (x ? 3 : 2);
       if (weight != 0.0) atomicAdd(sums, weight);
       if (total != 0.0) atomicAdd(sums + 1, total);
       if (x) atomicAdd(sums + 2, moment);
@@ -262,13 +263,13 @@ __global__ void sum_segments(const T* values, const T* pyramid, i64 n_sets, i64 
   }
 }
 
-// Add each of n_sets rows of n values into its row of `size` bins.
+// Add each of n_sets rows of n values into its row of `size` bins; there are under 2^32 in all.
 template <class I>
 __global__ void sum_bins(const I* index, const double* values, i64 n_sets, i64 n, i64 size,
                          double* out) {
   EACH_BY_WARP(i, n_sets * n) {
     const bool real = i < n_sets * n;
-    const i64 cell = real ? i / n * size + index[i % n] : -1;
+    const u32 cell = real ? (u32)(i / n * size + index[i % n]) : NO_CELL;
     const u32 peers = __match_any_sync(ALL_LANES, cell);
     const double sum = across_peers(peers, real ? values[i] : 0.0);
     if (real && leads(peers)) atomicAdd(out + cell, sum);

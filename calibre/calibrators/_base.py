@@ -109,8 +109,9 @@ class BaseCalibrator(BaseEstimator):
         """Fit, then transform the same rows. For honest values use ``cross_val_calibrate``."""
         if sample_weight is not None:
             fit_params["sample_weight"] = sample_weight
-        self.fit(X, y, **fit_params)
-        return self.transform(X)
+        with once_each():
+            self.fit(X, y, **fit_params)
+            return self.transform(X)
 
     def predict(self, X: Any) -> Any:
         """Return the same values as :meth:`transform`."""
@@ -292,6 +293,7 @@ class Searching(ClippedOutput):
                 scoring=self.scoring,
                 max_cv_samples=self.max_cv_samples,
                 random_state=self.random_state,
+                movable=True,
             )
         except TooFewRowsError as error:
             warn(

@@ -1,21 +1,16 @@
 """Calibrators that are a logistic function of the score."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._rows import Rows
-from .._solvers.logistic import fit_logistic, log_floor, log_odds, log_sides, sigmoid
+from .._solvers.logistic import features_for, fit_logistic, log_floor, sigmoid
 from .._solvers.points import TrainingSets
 from .._validation import check_unit_targets
-from ..backends._api import Array, Backend
+from ..backends._api import LOG_ODDS, LOG_SIDES, Array, Backend, feature_columns
 from ._base import BaseCalibrator, Fitted, TakesInput
-
-
-def _log_odds(floor: float | None, backend: Backend, x: Array) -> Array:
-    return x if floor is None else log_odds(floor, backend, x)
 
 
 class Platt(NamedTuple):
@@ -26,8 +21,9 @@ class Platt(NamedTuple):
 
     def apply(self, backend: Backend, x: Array) -> Array:
         def piece(be: Backend, x: Array) -> Array:
+            (log_odds,) = feature_columns(be.xp, features_for(LOG_ODDS, self.floor), be.widen(x))
             with np.errstate(over="ignore"):
-                z = self.slope * _log_odds(self.floor, be, be.widen(x)) + self.intercept
+                z = self.slope * log_odds + self.intercept
             return sigmoid(be, z)
 
         return backend.map_rows(piece, x)
@@ -41,7 +37,7 @@ class Beta(NamedTuple):
 
     def apply(self, backend: Backend, x: Array) -> Array:
         def piece(be: Backend, x: Array) -> Array:
-            lower, upper = log_sides(self.floor, be, be.widen(x))
+            lower, upper = feature_columns(be.xp, features_for(LOG_SIDES, self.floor), be.widen(x))
             return sigmoid(be, self.a * lower + self.b * upper + self.c)
 
         return backend.map_rows(piece, x)
@@ -89,10 +85,7 @@ class PlattCalibrator(TakesInput):
         floor = log_floor(rows) if self.input == "probability" else None
         if floor is None:  # an outlier that is held out or weightless must not set the scale
             rows = rows.tightened()
-
-        def features(be: Backend, x: Array) -> list[Array]:
-            return [_log_odds(floor, be, x)]
-
+        features = features_for(LOG_ODDS, floor)
         intercept, slope = fit_logistic(rows, features, np.full(2, -np.inf), True).tolist()
         return _published(Platt(slope, intercept, floor))
 
@@ -128,7 +121,7 @@ class BetaCalibrator(BaseCalibrator):
 
     def _fit_one(self, rows: Rows) -> Fitted:
         floor, lower = log_floor(rows), np.array([-np.inf, 0.0, 0.0])
-        c, a, b = fit_logistic(rows, partial(log_sides, floor), lower, False).tolist()
+        c, a, b = fit_logistic(rows, features_for(LOG_SIDES, floor), lower, False).tolist()
         return _published(Beta(a, b, c, floor))
 
     def _solve(self, sets: TrainingSets) -> Sequence[Fitted]:

@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._crossfit import check_calibrator, fit_clone, fit_sets
+from .._crossfit import check_calibrator, fit_clone, fit_sets, is_built_in
 from .._curve import Model
+from .._folds import moved
 from .._messages import warn
 from .._rows import Rows
 from .._solvers.points import TrainingSets
 from .._solvers.temperature import fit_temperature, softmax
 from .._validation import Range, check_number
-from ..backends._api import Array, Backend
+from ..backends._api import HOST, Array, Backend
 from ._base import BaseCalibrator, Fitted, TakesInput
+
+_HOST_ROWS = 1 << 13
+"""The host applies a model to a column this long in the time of the launches that it takes."""
 
 
 class Temperature(NamedTuple):
@@ -24,8 +28,12 @@ class Temperature(NamedTuple):
 
 class OneVsRest(NamedTuple):
     models: Sequence[Model]
+    movable: bool = False
+    """Whether the models work on any backend, so that a few rows may go to the host."""
 
     def apply(self, backend: Backend, x: Array) -> Array:
+        if self.movable and 0 < x.shape[0] <= min(backend.host_rows, _HOST_ROWS):
+            return backend.from_host(self.apply(HOST, backend.to_host(x)))
         xp = backend.xp
         columns = (m.apply(backend, backend.compact(x[:, k])) for k, m in enumerate(self.models))
         values = xp.stack([backend.clamp(column, 0.0, 1.0) for column in columns], axis=1)
@@ -133,9 +141,12 @@ class OneVsRestCalibrator(BaseCalibrator):
             self.calibrator._check_scores(backend, x[:, 0], extent)
 
     def _solve(self, sets: TrainingSets) -> Sequence[Fitted]:
-        columns = map(sets.rows.column, range(sets.rows.n_classes))
-        if sets.folds is None:
+        movable = is_built_in(self.calibrator)
+        rows = sets.rows.for_small_steps() if movable else sets.rows
+        folds = moved(sets.folds, sets.rows.backend, rows.backend)
+        columns = map(rows.column, range(rows.n_classes))
+        if folds is None:
             clones, models = zip(*(fit_clone(self.calibrator, c) for c in columns), strict=True)
-            return [Fitted(OneVsRest(models), {"calibrators_": list(clones)})]
-        by_class = [fit_sets(self.calibrator, TrainingSets(c, sets.folds)) for c in columns]
-        return [Fitted(OneVsRest(models)) for models in zip(*by_class, strict=True)]
+            return [Fitted(OneVsRest(models, movable), {"calibrators_": list(clones)})]
+        by_class = [fit_sets(self.calibrator, TrainingSets(c, folds)) for c in columns]
+        return [Fitted(OneVsRest(models, movable)) for models in zip(*by_class, strict=True)]

@@ -188,7 +188,7 @@ def calibration_test(
         def miscalibration(weight: Array, total: Array) -> list[float]:
             # The squared outcomes cancel from the difference of the two Brier scores.
             explained = [(s.total * s.value).sum() for s in refits.fit(weight, total)]
-            products = be.to_host(be.xp.sum(total * x, axis=1))
+            products = be.to_host(be.row_totals(total * x))
             return list(np.maximum((constant - 2 * products + explained) / mass, 0.0))
 
         def simulate(batch: range) -> list[float]:

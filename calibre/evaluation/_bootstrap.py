@@ -20,16 +20,33 @@ Statistic = Callable[[Array], Floats]
 """From (resamples, units) counts to a value for each resample."""
 
 
-def _mean_score(kind: str, resampler: Resampler) -> Statistic:
+class _MeanScore:
     """A mean of per-row losses needs no copies of the rows, only their counts."""
-    rows, be = resampler.rows, resampler.backend
-    loss = resampler.per_unit(each_loss(kind, rows, rows.x))
-    weight = resampler.per_unit(be.full(len(rows), 1.0))
 
-    def statistic(counts: Array) -> Floats:
-        return be.to_host(be.xp.sum(counts * loss, axis=1) / be.xp.sum(counts * weight, axis=1))
+    def __init__(self, kind: str, resampler: Resampler) -> None:
+        rows, self.resampler = resampler.rows, resampler
+        self.loss = resampler.per_unit(each_loss(kind, rows, rows.x))
+        self.weight = resampler.per_unit(rows.backend.full(len(rows), 1.0))
 
-    return statistic
+    def __call__(self, counts: Array) -> Floats:
+        be = self.resampler.backend
+        return be.to_host(be.row_totals(counts * self.loss) / be.row_totals(counts * self.weight))
+
+    def without_each(self, blocks: Array, n_blocks: int) -> Floats:
+        """Return the score with each block of units left out, from one pass."""
+        be = self.resampler.backend
+        index = be.xp.astype(blocks, be.xp.int32)
+        sums = be.to_host(be.bin_sum(index, be.xp.stack([self.loss, self.weight]), n_blocks))
+        # Added up afresh: taking a heavy block from the whole would leave rounding error.
+        loss, weight = sums @ (1 - np.eye(n_blocks))
+        return loss / weight
+
+
+def _jackknife(statistic: Statistic, resampler: Resampler) -> Floats:
+    if isinstance(statistic, _MeanScore) and resampler.repeats is None:
+        return statistic.without_each(*resampler.jackknife_blocks())
+    xp = resampler.backend.xp
+    return np.array([statistic(xp.reshape(c, (1, -1)))[0] for c in resampler.jackknife()])
 
 
 def _call(metric: Callable[..., Any], rows: Rows, index: Array, w: Array | None) -> float:
@@ -93,8 +110,9 @@ def interval(
     be, rows = rows.backend, rows.weighted_only()
     resampler = Resampler(rows, random_state)
     kind = next((name for name, known in _MEAN_SCORES.items() if metric is known), None)
+    statistic: Statistic
     if kind is not None:
-        estimate, statistic = mean_loss(kind, rows, rows.x), _mean_score(kind, resampler)
+        estimate, statistic = mean_loss(kind, rows, rows.x), _MeanScore(kind, resampler)
     else:
         w = resampler.carried
         if resampler.repeats is not None:
@@ -114,7 +132,7 @@ def interval(
     if np.abs(draws - estimate).max() > 1e-13 * abs(estimate):
         shares = np.array([1 - level, 1 + level]) / 2
         if method == "bca":
-            left_out = [statistic(be.xp.reshape(c, (1, -1)))[0] for c in resampler.jackknife()]
+            left_out = _jackknife(statistic, resampler)
             shares = _bca_shares(shares, estimate, draws, _finite(left_out, "jackknife samples"))
         lower, upper = np.quantile(draws, shares).tolist()
         if method == "basic":

@@ -17,7 +17,7 @@ _JACKKNIFE_BLOCKS = 200
 _CELLS_IN_FLIGHT = 1 << 23
 """Bounds the memory of all threads together."""
 _SMALL_JOB, _SMALL_BATCH = 1 << 21, 1 << 16
-"""A small job goes in batches too small to wait for a compiler."""
+"""On the CPU, a small job goes in batches too small to wait for a compiler."""
 
 
 def check_level(level: Any, name: str = "level") -> float:
@@ -96,7 +96,7 @@ class Resampler:
         """Join ``function(batch)`` over all resamples, each of which takes ``width`` cells."""
         be, width = self.backend, width or len(self.rows)
         cells = be.batch_size
-        if n_resamples * width <= _SMALL_JOB:
+        if n_resamples * width <= _SMALL_JOB and not be.host_rows:
             cells = min(cells, _SMALL_BATCH)
         step = max(1, cells // width)
         batches = [range(at, min(at + step, n_resamples)) for at in range(0, n_resamples, step)]
@@ -107,13 +107,17 @@ class Resampler:
                 results.extend(found)
         return results
 
+    def jackknife_blocks(self) -> tuple[Array, int]:
+        """Deal the units into random blocks; return each unit's block, and how many there are."""
+        rng, n_blocks = np.random.default_rng([self.seed, 0]), min(self.size, _JACKKNIFE_BLOCKS)
+        dealt = rng.permutation(np.resize(np.arange(n_blocks, dtype=np.uint8), self.size))
+        return self.backend.from_host(dealt), n_blocks
+
     def jackknife(self) -> Iterator[Array]:
         """Yield the units' counts with each of a bounded number of random blocks left out."""
         be, rng = self.backend, np.random.default_rng([self.seed, 0])
         if self.repeats is None:
-            n_blocks = min(self.size, _JACKKNIFE_BLOCKS)
-            dealt = rng.permutation(np.resize(np.arange(n_blocks, dtype=np.uint8), self.size))
-            blocks = be.from_host(dealt)
+            blocks, n_blocks = self.jackknife_blocks()
             yield from (be.widen(blocks != number) for number in range(n_blocks))
             return
         remaining = self.repeats.copy()

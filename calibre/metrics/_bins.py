@@ -10,9 +10,10 @@ from .._cached import cached_property
 from .._rows import Rows
 from .._solvers.points import Points
 from .._validation import check_integer
-from ..backends._api import HOST, Array, Backend, Floats, NotDistributedError
+from ..backends._api import HOST, Array, Backend, Floats, NotDistributedError, add_all
 
 _LEAST_EXPONENT = {8: -125, 11: -13, 24: -125}
+_MOST_TABLED_BINS = 1 << 12
 
 
 def check_bins(n_bins: Any) -> int:
@@ -59,13 +60,11 @@ def bin_edges(n_bins: int, bits: int) -> Floats:
 
 
 def _piece_sums(edges: Floats, be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+    """Total a piece by the bins that it reaches, where there are too many for a table of all."""
     xp, x = be.xp, be.widen(x)
-    index = xp.searchsorted(be.from_host(edges), x, side="right")
-    names = be.arange(min(edges.size, x.shape[0]) + 1)
-    if edges.size > x.shape[0]:
-        names, index = xp.unique_inverse(index)
+    names, index = xp.unique_inverse(xp.searchsorted(be.from_host(edges), x, side="right"))
     weight = be.full(x.shape[0], 1.0) if w is None else w
-    columns = [weight, weight * be.widen(y), weight * x, weight if w is None else be.widen(w > 0)]
+    columns = [weight, weight * be.widen(y), weight * x, be.widen(weight > 0)]
     sums = [be.bin_sum(index, column, names.shape[0]) for column in columns]
     return be.to_host(xp.stack([be.widen(names), *sums]))
 
@@ -77,8 +76,11 @@ def _join_sums(pieces: list[Floats]) -> Floats:
 
 
 def equal_width(rows: Rows, edges: Floats) -> Bins:
-    piece = partial(_piece_sums, edges)
-    sums = rows.backend.merge_rows(_join_sums, piece, rows.x, rows.y, rows.w)[1:]
+    columns = rows.x, rows.y, rows.w
+    if edges.size < _MOST_TABLED_BINS:
+        sums = rows.backend.merge_parts(add_all, lambda be, *c: be.binned_sums(edges, *c), *columns)
+    else:
+        sums = rows.backend.merge_rows(_join_sums, partial(_piece_sums, edges), *columns)[1:]
     weight, events, forecast, count = sums[:, sums[0] > 0]
     unit = rows.count_unit
     return Bins(weight, events, forecast, count if unit is None else weight * unit)
