@@ -3,19 +3,19 @@
 from contextlib import contextmanager
 from unittest import mock
 
-from calibre.backends._devices import cuda_problem, describe_devices
 from calibre.backends._dispatch import backend_for, untuned
+from calibre.backends._probe import cuda_problem, describe_devices
 
 __all__ = ["cuda_problem", "describe_devices", "sort_free_from", "sort_free_rows", "untuned"]
 
 
 def sort_free_rows(array):
     """Return the size at which this array's backend stops sorting."""
-    return backend_for(array).sort_free_rows
+    return backend_for(array).tuning.sort_free_rows
 
 
 @contextmanager
 def sort_free_from(array, rows):
     """Make this array's backend stop sorting at another size."""
-    with mock.patch.object(type(backend_for(array)), "sort_free_rows", rows):
+    with mock.patch.object(backend_for(array).tuning, "sort_free_rows", rows):
         yield

@@ -7,6 +7,8 @@ wait for scikit-learn.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import calibrators
+
 if TYPE_CHECKING:
     from .backends import *  # noqa: F403
     from .calibrators import *  # noqa: F403
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from .comparison import *  # noqa: F403
     from .diagnostics import *  # noqa: F403
     from .evaluation import *  # noqa: F403
+    from .exceptions import *  # noqa: F403
     from .metrics import *  # noqa: F403
     from .multiclass import *  # noqa: F403
     from .persistence import *  # noqa: F403
@@ -24,14 +27,13 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "backends": "available_devices to_device",
-    "calibrators": """BaseCalibrator BetaCalibrator CenteredIsotonicCalibrator IsotonicCalibrator
-        NearlyIsotonicCalibrator OneVsRestCalibrator PlattCalibrator RelaxedPAVACalibrator
-        SplineCalibrator TemperatureScaler VennAbersCalibrator""",
+    "calibrators": " ".join(vars(calibrators)["__all__"]),
     "classifier": "CalibratedClassifier",
     "comparison": "CalibratorComparison compare_calibrators",
     "diagnostics": "detect_plateaus run_plateau_diagnostics",
     "evaluation": """CalibrationReport ReliabilityDiagram bootstrap_ci calibration_report
         calibration_test confidence_bands consistency_bands corp_reliability score_decomposition""",
+    "exceptions": "CalibrationWarning NotDistributedError",
     "metrics": """brier_score calibration_curve correlation_metrics debiased_calibration_error
         expected_calibration_error log_loss maximum_calibration_error mean_calibration_error
         plugin_calibration_error root_mean_squared_calibration_error smooth_calibration_error

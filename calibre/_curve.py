@@ -1,69 +1,83 @@
-"""Fitted maps from scores to probabilities."""
+"""Piecewise-linear curves. Released pickles name this module."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import overload
 
 import numpy as np
 
-from ._validation import check_query
-from .backends._api import Array, Backend, Floats, Knots, entered, is_dask, lazily
-
-
-class Model(Protocol):
-    """A fitted map. It holds NumPy arrays only, and applies on any backend."""
-
-    def apply(self, backend: Backend, x: Array) -> Array: ...
-
-
-def deliver(backend: Backend, values: Array, scalar: bool) -> Any:
-    return float(values[0]) if scalar else backend.export(values)
+from ._data.columns import check_query
+from ._data.source import opened, source_in_parts
+from ._types import Array, ArrayLike
+from .backends._api import Backend, Floats, Knots
 
 
 class Curve:
-    """A piecewise-linear function with knots ``x`` and ``y``, constant beyond its ends.
+    """A piecewise-linear function, constant beyond its ends.
 
-    Call it on an array on any device, or on a scalar.
+    Fitted calibrators expose one as ``calibration_curve_``. Call it on a scalar, or on an array on
+    any device.
+
+    Parameters
+    ----------
+    x : ndarray of float64
+        The knots' scores, strictly rising.
+    y : ndarray of float64
+        The value at each.
+
+    Examples
+    --------
+    >>> curve = Curve(np.array([0.0, 1.0]), np.array([0.2, 0.6]))
+    >>> curve(0.5), curve([-1.0, 2.0])
+    (0.4, array([0.2, 0.6]))
     """
 
     def __init__(self, x: Floats, y: Floats) -> None:
         self.x = x
         self.y = y
 
-    def __call__(self, scores: Any) -> Any:
-        if is_dask(scores):
-            return lazily(self, scores)
-        with entered(scores) as be:
-            x, _, scalar = check_query(be, "scores", scores)
-            return deliver(be, self.apply(be, x), scalar)
+    @overload
+    def __call__(self, scores: float) -> float: ...
+    @overload
+    def __call__(self, scores: ArrayLike) -> Array: ...
+    def __call__(self, scores: ArrayLike | float) -> Array | float:
+        """Read the curve.
+
+        Parameters
+        ----------
+        scores : array-like or float
+            Finite numbers.
+
+        Returns
+        -------
+        array of float64, or float
+            On the device of the scores.
+        """
+        if parts := source_in_parts(scores):
+            return parts.transform(self, scores, False)
+        with opened(scores) as source:
+            x, _, scalar = check_query(source, "scores", scores)
+            values = self.apply(source.backend, x)
+            return float(values[0]) if scalar else source.export(values)
 
     def __repr__(self) -> str:
         return f"Curve({self.x.size} knots from {self.x[0]:.6g} to {self.x[-1]:.6g})"
 
     def apply(self, backend: Backend, x: Array) -> Array:
+        """Evaluate checked scores; calibrators use this, and callers use the curve itself.
+
+        Parameters
+        ----------
+        backend : Backend
+            The one that holds the scores.
+        x : array
+            Finite float32 or float64 scores.
+
+        Returns
+        -------
+        array of float64
+            One value a score.
+        """
         return backend.evaluate(pack([self]), x)
-
-
-def through(x: Floats, y: Floats) -> Curve:
-    """Return the curve through points, less those that repeat or lie inside a flat stretch."""
-    distinct = np.concatenate([[True], x[1:] > x[:-1]])
-    x, y = x[distinct], y[distinct]
-    needed = np.ones(x.size, bool)
-    needed[1:-1] = (y[1:-1] != y[:-2]) | (y[1:-1] != y[2:])
-    return Curve(x[needed] + 0.0, y[needed] + 0.0)  # adding zero turns -0.0 into 0.0
-
-
-def clipped(curve: Curve) -> Curve:
-    """Return the curve cut off at 0 and 1, with a knot wherever it crosses either."""
-    x, y = curve.x, curve.y
-    if y.min() >= 0 and y.max() <= 1:
-        return curve
-    for level in (0.0, 1.0):
-        at = np.flatnonzero(np.sign(y[:-1] - level) * np.sign(y[1:] - level) < 0)
-        share = (level - y[at]) / (y[at + 1] - y[at])
-        crossing = x[at] * (1 - share) + x[at + 1] * share
-        room = (crossing > x[at]) & (crossing < x[at + 1])
-        x, y = np.insert(x, at[room] + 1, crossing[room]), np.insert(y, at[room] + 1, level)
-    return through(x, np.clip(y, 0.0, 1.0))
 
 
 def _without_overflow(curve: Curve) -> tuple[Floats, Floats]:
@@ -80,20 +94,3 @@ def _without_overflow(curve: Curve) -> tuple[Floats, Floats]:
 def pack(curves: Sequence[Curve]) -> Knots:
     xs, ys = zip(*map(_without_overflow, curves), strict=True)
     return Knots(np.concatenate(xs), np.concatenate(ys), np.cumsum([0, *(x.size for x in xs)]))
-
-
-def apply_each(models: Sequence[Model], backend: Backend, x: Array, which: Array) -> Array:
-    """Apply to each row the model that ``which`` names; curves share one pass."""
-    if not x.shape[0]:
-        return backend.widen(x)
-    curves = [model for model in models if isinstance(model, Curve)]
-    if len(curves) == len(models):
-        return backend.evaluate(pack(curves), x, which)
-    xp = backend.xp
-    places, values = [], []
-    for number, model in enumerate(models):
-        index = xp.nonzero(which == number)[0]
-        if index.shape[0]:
-            places.append(index)
-            values.append(model.apply(backend, backend.take(x, index)))
-    return backend.scatter(xp.concat(places), xp.concat(values), x.shape[0])

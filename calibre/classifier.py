@@ -11,12 +11,17 @@ from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
-from ._crossfit import check_calibrator, fit_clone
-from ._folds import build_folds
-from ._messages import warn
-from ._validation import Seed, check_indexes, check_rows
-from .backends._api import HOST, Floats, NotDistributedError, is_dask, on_host
-from .calibrators import BaseCalibrator, OneVsRestCalibrator, PlattCalibrator
+from ._crossfit.contract import check_calibrator, tags_of
+from ._crossfit.fitting import fit_clone
+from ._crossfit.splitting import build_folds
+from ._data.checks import check_rows
+from ._data.columns import check_indexes
+from ._data.source import ON_HOST
+from ._types import Seed
+from ._utils.messages import warn
+from .backends._api import HOST, Floats, is_lazy, on_host
+from .calibrators import OneVsRestCalibrator, PlattCalibrator
+from .exceptions import NotDistributedError
 
 __all__ = ["CalibratedClassifier"]
 
@@ -107,7 +112,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             has_probabilities = hasattr(self.estimator, "predict_proba")
             calibrator = PlattCalibrator(input="probability" if has_probabilities else "logit")
         check_calibrator(calibrator)
-        if n_classes > 2 and not getattr(calibrator, "_takes_matrix", False):
+        if n_classes > 2 and tags_of(calibrator).matrix is False:
             return OneVsRestCalibrator(calibrator)
         return calibrator
 
@@ -115,9 +120,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def _input(
         calibrator: Any, estimator: Any, X: Any, classes: np.ndarray, fitting: bool = True
     ) -> Floats:
-        kind = calibrator._score_kind() if isinstance(calibrator, BaseCalibrator) else None
-        scores = _scores(estimator, X, classes, kind, fitting)
-        return scores if getattr(calibrator, "_takes_matrix", False) else scores[:, 1].copy()
+        tags = tags_of(calibrator)
+        scores = _scores(estimator, X, classes, tags.score_kind, fitting)
+        return scores if tags.matrix or classes.size > 2 else scores[:, 1].copy()
 
     def _fitted_estimator(self, X: Any, y: np.ndarray, weights: Floats | None) -> Any:
         keyword = None if weights is None else _weight_keyword(self.estimator)
@@ -143,7 +148,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """
         for name in ("estimator_", "calibrator_", "classes_"):
             self.__dict__.pop(name, None)
-        if any(map(is_dask, (X, y, sample_weight, groups))):
+        if any(map(is_lazy, (X, y, sample_weight, groups))):
             raise NotDistributedError("CalibratedClassifier")
         if not any(hasattr(self.estimator, m) for m in ("predict_proba", "decision_function")):
             raise ValueError(
@@ -154,7 +159,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         X, y = indexable(X, y)
         codes = np.argsort(classes)[np.searchsorted(np.sort(classes), y)]
         blank = np.broadcast_to(np.float32(0), (y.size, classes.size))
-        labelled = check_rows(HOST, blank, codes, sample_weight, groups, matrix=True)
+        labelled = check_rows(ON_HOST, blank, codes, sample_weight, groups, matrix=True)
         weights = None if sample_weight is None else on_host("sample_weight", sample_weight).ravel()
         calibrator = self._calibrator(classes.size)
         if isinstance(self.estimator, FrozenEstimator):
@@ -173,7 +178,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             ]
             scores = np.concatenate(parts)
         columns = (None if c is None else c[held] for c in (codes, weights, labelled.groups))
-        self.calibrator_, _ = fit_clone(calibrator, check_rows(HOST, scores, *columns, matrix=None))
+        self.calibrator_ = fit_clone(calibrator, check_rows(ON_HOST, scores, *columns, matrix=None))
         self.estimator_, self.classes_ = estimator, classes
         return self
 
@@ -196,7 +201,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> Floats:
         """Return calibrated probabilities, with a column for each of ``classes_``."""
         check_is_fitted(self, "calibrator_")
-        if is_dask(X):
+        if is_lazy(X):
             raise NotDistributedError("CalibratedClassifier")
         scores = self._input(self.calibrator_, self.estimator_, X, self.classes_, fitting=False)
         p = np.clip(self.calibrator_.transform(scores), 0.0, 1.0)

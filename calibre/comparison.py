@@ -8,14 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ._crossfit import CrossFit, check_calibrator, fit_clone, is_better
-from ._folds import build_folds
-from ._messages import once_each, tracked, warn
-from ._rows import Rows
-from ._scoring import certain_errors, check_scoring, each_loss, mean_loss
-from ._validation import Seed, check_rows, fixed_seed
-from .backends._api import Array, entered
-from .calibrators._catalogue import score_kind, suited_to
+from ._crossfit.contract import check_calibrator
+from ._crossfit.fitting import fit_clone
+from ._crossfit.out_of_fold import CrossFit
+from ._crossfit.search import is_better
+from ._crossfit.splitting import build_folds
+from ._data.checks import check_rows
+from ._data.kind import score_kind
+from ._data.losses import certain_errors, check_scoring, each_loss, mean_loss
+from ._data.options import fixed_seed
+from ._data.rows import Rows
+from ._data.source import opened
+from ._types import Array, Seed
+from ._utils.messages import tracked, warn
+from .calibrators._core import Task
+from .calibrators._lineup import lineup
 from .calibrators._uncalibrated import Uncalibrated
 from .metrics._ties import count_distinct
 
@@ -240,13 +247,13 @@ def compare_calibrators(
     """
     entrants = None if calibrators is None else _check_calibrators(calibrators)
     seed = fixed_seed(random_state)
-    with entered(X) as be, once_each():
-        rows = check_rows(be, X, y, sample_weight, groups, matrix=None)
+    with opened(X) as source:
+        rows = check_rows(source, X, y, sample_weight, groups, matrix=None)
         kind, scores = check_scoring(scoring, rows), score_kind(rows)
         baseline, notes = _baseline(rows, scores)
         entrants = {
             _BASELINE: baseline,
-            **(entrants or suited_to(scores, rows.n_classes, cv, seed)),
+            **(entrants or lineup(Task(scores, rows.n_classes, cv, seed, in_each_fold=True))),
         }
         trial = CrossFit(
             rows, build_folds(rows, cv, seed if random_state is None else random_state)
@@ -256,5 +263,5 @@ def compare_calibrators(
         key, best = _COLUMN[kind], _BASELINE
         for name, row in table.items():
             best = name if is_better(row[key], table[best][key]) else best
-        winner, _ = fit_clone(entrants[best], rows)
+        winner = fit_clone(entrants[best], rows)
     return CalibratorComparison(kind, table, best, winner, tuple(notes))

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from ._plateaus import gathered, plateau_report, plateaus
-from ._validation import check_columns, check_integer
-from .backends._api import entered
+from ._data.columns import check_columns
+from ._data.options import check_integer
+from ._data.source import opened
+from ._solvers.plateaus import gathered, plateau_report, plateaus
 
 __all__ = ["detect_plateaus", "run_plateau_diagnostics"]
 
@@ -24,8 +25,9 @@ def detect_plateaus(
     [(1, 3, 0.4)]
     """
     min_width = check_integer("min_width", min_width, 1)
-    with entered(calibrated_predictions) as be:
-        (values,) = check_columns(be, {"calibrated_predictions": calibrated_predictions})
+    with opened(calibrated_predictions) as source:
+        be = source.backend
+        (values,) = check_columns(source, {"calibrated_predictions": calibrated_predictions})
         first, last = plateaus(be, values, min_width)
         return gathered(be, first, last, be.take(values, first))
 
@@ -46,5 +48,6 @@ def run_plateau_diagnostics(input_scores: Any, calibrated_predictions: Any) -> d
     ['Plateau 0, at scores 0.2 to 0.3, rests on only 2 observations.']
     """
     named = {"input_scores": input_scores, "calibrated_predictions": calibrated_predictions}
-    with entered(input_scores) as be:
-        return plateau_report(be, *check_columns(be, named))
+    with opened(input_scores) as source:
+        be = source.backend
+        return plateau_report(be, *check_columns(source, named))

@@ -6,14 +6,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._rows import Rows
-from ._scoring import EPS, check_eps
+from ._data.checks import check_forecasts
+from ._data.losses import EPS, check_eps
+from ._data.options import check_option
+from ._data.rows import Rows
+from ._data.source import opened
 from ._solvers.isotonic import isotonic_steps
-from ._solvers.points import TrainingSets
-from ._validation import check_forecasts, check_option
-from .backends._api import entered
+from ._solvers.training_sets import TrainingSets
 from .evaluation._corp import ReliabilityDiagram, Score, check_score, decompose, diagram_of
-from .metrics._bins import Ordered, check_bins
+from .metrics._binning import Ordered, check_bins
 from .metrics._sweep import sweep
 
 __all__ = [
@@ -32,8 +33,8 @@ _EVEN_SPREAD = 0.25
 def _each_class(
     function: Callable[[Rows], T], y_true: Any, y_pred: Any, sample_weight: Any
 ) -> list[T]:
-    with entered(y_pred) as be:
-        rows = check_forecasts(be, y_true, y_pred, sample_weight, matrix=True)
+    with opened(y_pred) as source:
+        rows = check_forecasts(source, y_true, y_pred, sample_weight, matrix=True)
         return [function(rows.column(number)) for number in range(rows.n_classes)]
 
 
@@ -111,8 +112,9 @@ def top_label_ece(
     0.25
     """
     error = _binned_error(n_bins, estimator)
-    with entered(y_pred) as be:
-        xp, rows = be.xp, check_forecasts(be, y_true, y_pred, sample_weight, matrix=True)
+    with opened(y_pred) as source:
+        be = source.backend
+        xp, rows = be.xp, check_forecasts(source, y_true, y_pred, sample_weight, matrix=True)
         top = be.row_summary(rows.x)
         right = xp.astype(top.column == rows.y, xp.uint8)
         return error(replace(rows, x=top.greatest, y=right, y_range=(0.0, 1.0)))
@@ -148,7 +150,8 @@ def miscalibration_profile(
             f"Miscalibration is uneven, and greatest in class {worst[0]}, so a calibrator for each "
             "class may do better than one temperature. Compare them out of fold."
         )
-    with entered(y_pred) as be:
+    with opened(y_pred) as source:
+        be = source.backend
         return {
             "classwise_miscalibration": be.export(be.from_host(each)),
             "relative_miscalibration_spread": spread,

@@ -6,19 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from ._chunked_folds import chunked_folds
-from ._crossfit import CrossFit, check_calibrator, check_distributed, search
-from ._folds import Folds, Partition, build_folds
-from ._rows import Rows
-from ._scoring import check_scoring_name
-from ._validation import Seed, check_number, check_option, check_rows, is_auto
-from .backends._api import Integers, entered, is_dask
+from ._crossfit.by_parts import folds_by_part
+from ._crossfit.contract import check_calibrator, check_passes_only
+from ._crossfit.fitting import fit_models
+from ._crossfit.out_of_fold import CrossFit
+from ._crossfit.search import search
+from ._crossfit.splitting import build_folds
+from ._data.checks import check_rows
+from ._data.folds import Folds, Partition
+from ._data.losses import check_scoring_name
+from ._data.options import check_number, check_option, is_auto
+from ._data.rows import Rows
+from ._data.source import opened
+from ._types import Seed
+from .backends._api import Integers, is_lazy
 
 __all__ = ["assign_folds", "cross_val_calibrate", "make_folds", "resolve_auto", "select_by_cv"]
 
 
 def _folds(rows: Rows, cv: Any, random_state: Seed) -> Folds:
-    return (chunked_folds if rows.backend.distributed else build_folds)(rows, cv, random_state)
+    return (build_folds if rows.source.in_memory else folds_by_part)(rows, cv, random_state)
 
 
 def make_folds(
@@ -56,8 +63,9 @@ def make_folds(
     >>> [held.tolist() for _, held in make_folds(x, y, cv=TimeSeriesSplit(2))]
     [[2, 3], [4, 5]]
     """
-    with entered(X) as be:
-        rows = check_rows(be, X, y, groups=groups, matrix=None)
+    with opened(X) as source:
+        be = source.backend
+        rows = check_rows(source, X, y, groups=groups, matrix=None)
         return build_folds(rows, cv, random_state).pairs(be)
 
 
@@ -78,15 +86,16 @@ def assign_folds(X: Any, y: Any, *, cv: Any = 5, random_state: Seed = 0, groups:
     >>> assign_folds([0.1, 0.2, 0.3, 0.4], [0, 1, 0, 1], groups=["a", "a", "b", "b"])
     array([1, 1, 0, 0], dtype=int8)
     """
-    with entered(X, distributed=True) as be:
-        folds = _folds(check_rows(be, X, y, groups=groups, matrix=None), cv, random_state)
+    with opened(X, in_parts=True) as source:
+        be = source.backend
+        folds = _folds(check_rows(source, X, y, groups=groups, matrix=None), cv, random_state)
         if not isinstance(folds, Partition):
             raise ValueError(
                 "cv must hold each row out once and train on all the others to have fold numbers. "
                 "Pass it directly, or use make_folds."
             )
-        return be.export(
-            folds.numbers if be.distributed else be.xp.asarray(folds.numbers, copy=True)
+        return source.export(
+            be.xp.asarray(folds.numbers, copy=True) if source.in_memory else folds.numbers
         )
 
 
@@ -150,14 +159,15 @@ def cross_val_calibrate(
     """
     check_calibrator(calibrator)
     check_option("uncovered", uncovered, ("raise", "nan"))
-    if is_dask(X):
-        check_distributed(calibrator)
-    with entered(X, distributed=True) as be:
-        rows = check_rows(be, X, y, sample_weight, groups, matrix=None)
+    if is_lazy(X):
+        check_passes_only(calibrator)
+    with opened(X, in_parts=True) as source:
+        be = source.backend
+        rows = check_rows(source, X, y, sample_weight, groups, matrix=None)
         trial = CrossFit(rows, _folds(rows, cv, random_state))
         positions = trial.held_positions
         if positions is None:
-            return be.export(trial.predict(calibrator, progress))
+            return source.export(trial.predict(calibrator, progress))
         _check_coverage(positions, len(rows), uncovered)
         values = trial.predict(calibrator, progress)
         return be.export(be.scatter(be.from_host(positions), values, len(rows)))
@@ -226,11 +236,11 @@ def select_by_cv(
         )
     check_scoring_name(scoring)
     candidates = _combinations(param_grid)
-    with entered(X, distributed=True) as be:
+    with opened(X, in_parts=True) as source:
         return search(
-            calibrator_factory,
+            lambda sets, candidate: fit_models(calibrator_factory(**candidate), sets),
             candidates,
-            check_rows(be, X, y, sample_weight, groups, matrix=None),
+            check_rows(source, X, y, sample_weight, groups, matrix=None),
             cv=cv,
             scoring=scoring,
             max_cv_samples=max_cv_samples,

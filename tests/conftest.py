@@ -10,12 +10,12 @@ import pytest
 
 import calibre
 from calibre._solvers import pruning
-from calibre.backends import _cpu, _dispatch, _portable
+from calibre.backends import _dispatch, _tuning
 
 from . import gpu
 
 BACKENDS = ["numpy", "numba", "portable", "strict"] + ["torch"] * bool(find_spec("torch"))
-NEED_DASK = ["calibre/backends/_dask.py", "calibre/backends/_graphs.py"]
+NEED_DASK = ["calibre/_distributed"]
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
@@ -82,7 +82,7 @@ class Library:
 def on(request, monkeypatch):
     name, convert, context = request.param, np.asarray, contextlib.nullcontext()
     if name == "numba":
-        monkeypatch.setattr(_cpu, "COMPILED_SIZE", 1)
+        monkeypatch.setattr(_tuning, "COMPILED_SIZE", 1)
     elif name == "portable":
         context = _dispatch.untuned()
     elif name == "cupy":
@@ -105,25 +105,24 @@ def on(request, monkeypatch):
         yield Library(name, convert)
 
 
-def backend_classes(base=_portable.Backend):
-    return [base, *(kind for child in base.__subclasses__() for kind in backend_classes(child))]
+TUNINGS = _tuning.PORTABLE, _tuning.CPU, _tuning.CUDA
 
 
 @pytest.fixture
 def sort_free(monkeypatch):
     """Force bucket, bound and refine at any size, with buckets that hold many rows."""
-    for backend in backend_classes():
-        monkeypatch.setattr(backend, "sort_free_rows", 0)
+    for tuning in TUNINGS:
+        monkeypatch.setattr(tuning, "sort_free_rows", 0)
     monkeypatch.setattr(pruning, "bucket_count", lambda n_rows: 2 + n_rows // 6)
-    monkeypatch.setattr(pruning, "_WORTHWHILE", 2.0)
+    monkeypatch.setattr(_tuning, "MOST_SURVIVING_SHARE", 2.0)
 
 
 @pytest.fixture
 def small_batches(monkeypatch):
     """Force many chunks and batches at small sizes."""
-    for backend in backend_classes():
-        monkeypatch.setattr(backend, "chunk_size", 97)
-        monkeypatch.setattr(backend, "batch_size", 500)
+    for tuning in TUNINGS:
+        monkeypatch.setattr(tuning, "piece_size", 97)
+        monkeypatch.setattr(tuning, "batch_size", 500)
 
 
 @pytest.fixture

@@ -33,15 +33,13 @@ def start(require_gpu=False, memory_pool=True):
         raise pytest.UsageError("--require-gpu rules out the simulator, which HOSTGPU=1 asks for.")
     if simulated() or not (require_gpu or has_card()):
         hostgpu.install()
-    from calibre.backends._devices import cuda_problem
+    from calibre.backends._probe import cuda_problem
 
     if problem := cuda_problem():
         if not simulated():
             problem += " The simulator does not stand in for a card unless HOSTGPU=1 is set."
         raise pytest.UsageError(problem)
     import cupy
-
-    import calibre.backends._cuda  # noqa: F401 - fixtures adjust every backend that is loaded
 
     if not memory_pool:
         cupy.cuda.set_allocator(None)

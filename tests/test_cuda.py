@@ -8,6 +8,7 @@ import pytest
 
 import calibre
 from calibre import IsotonicCalibrator, assign_folds, cross_val_calibrate, to_device
+from calibre.backends import _tuning
 
 from . import gpu, hostgpu
 from . import test_fused_sums as fused
@@ -37,7 +38,14 @@ def test_every_instantiation_compiles(arch):
     from cupy._core.core import assemble_cupy_compiler_options
     from cupy.cuda.compiler import _NVRTCProgram
 
-    from calibre.backends._launcher import BIN_CELLS, BLOCK, FAN, OPTIONS, SOURCE, instantiations
+    from calibre.backends._cuda.launcher import (
+        BIN_CELLS,
+        BLOCK,
+        FAN,
+        OPTIONS,
+        SOURCE,
+        instantiations,
+    )
 
     names = instantiations()
     flags = assemble_cupy_compiler_options(OPTIONS)
@@ -52,7 +60,7 @@ def test_every_instantiation_compiles(arch):
 
 
 def test_the_launcher_refuses_what_a_kernel_would_misread(cupy):
-    from calibre.backends._launcher import launch
+    from calibre.backends._cuda.launcher import launch
 
     x, out = cupy.ones(8, np.float32), cupy.empty(8)
     for arguments, message in [
@@ -74,7 +82,8 @@ def test_the_launcher_refuses_what_a_kernel_would_misread(cupy):
 @pytest.mark.parametrize("n", [1, 31, 33, 257, 8193])
 def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
     """Give each kernel copies of its arrays between guards, which are poison to read."""
-    from calibre.backends import _cuda, _launcher
+    from calibre.backends._cuda import backend as _cuda
+    from calibre.backends._cuda import launcher as _launcher
 
     guard, launched = 512, set()
 
@@ -128,9 +137,8 @@ def cost(counters, call):
 
 
 def test_what_a_million_rows_cost(cupy, counters, monkeypatch):
-    from calibre.backends._cuda import Cuda
 
-    monkeypatch.setattr(Cuda, "sort_free_rows", 0)
+    monkeypatch.setattr(_tuning.CUDA, "sort_free_rows", 0)
     model, fits = IsotonicCalibrator(), {}
     for n in (10**4, 10**6):
         x, y = map(cupy.asarray, overconfident(n))
@@ -170,11 +178,9 @@ def test_small_work_takes_few_launches(cupy, counters, call, rows, most_launches
     ids=["nearly isotonic", "spline"],
 )
 def test_fits_too_large_for_the_host_stay_on_the_device(cupy, monkeypatch, model):
-    from calibre._solvers import spline
-    from calibre.backends import _cuda
 
-    monkeypatch.setattr(_cuda, "_HOST_STRING_POINTS", 0)
-    monkeypatch.setattr(spline, "_HOST_POINTS", 0)
+    monkeypatch.setattr(_tuning, "HOST_STRING_POINTS", 0)
+    monkeypatch.setattr(_tuning, "HOST_SPLINE_POINTS", 0)
     x, y = overconfident(300)
     close(model.fit(cupy.asarray(x), y).transform(x), model.fit(x, y).transform(x), 1e-7)
 
@@ -192,7 +198,8 @@ def test_the_main_calls_use_no_reduction_that_is_slow_to_compile(cupy, counters)
 
 
 def test_work_runs_on_the_inputs_device_and_the_callers_stream(cupy, monkeypatch):
-    from calibre.backends import _cuda, _launcher
+    from calibre.backends._cuda import backend as _cuda
+    from calibre.backends._cuda import launcher as _launcher
 
     seen, last = set(), cupy.cuda.runtime.getDeviceCount() - 1
 
@@ -211,7 +218,7 @@ def test_work_runs_on_the_inputs_device_and_the_callers_stream(cupy, monkeypatch
 
 
 def test_devices_and_uploads(cupy, monkeypatch):
-    from calibre.backends import _cuda
+    from calibre.backends._cuda import backend as _cuda
 
     assert calibre.available_devices()[:2] == ["cpu", "cuda:0"]
     monkeypatch.setattr(_cuda, "_UPLOAD_BYTES", 100)
@@ -233,9 +240,8 @@ def test_strided_and_narrow_inputs(cupy):
 
 @pytest.mark.parametrize("patience", [1, 2, 5])
 def test_pooling_that_runs_out_of_patience_is_finished_by_array_rounds(on, monkeypatch, patience):
-    from calibre.backends import _cuda
 
-    monkeypatch.setattr(_cuda, "_PATIENCE", patience)
+    monkeypatch.setattr(_tuning, "POOLING_PATIENCE", patience)
     primitives.test_pool_keeps_sets_apart_and_skips_weightless_points(on, 300)
 
 

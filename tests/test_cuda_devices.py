@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import calibre
-from calibre.backends import _devices
+from calibre.backends import _probe
 
 from . import gpu
 from .oracles import X4, Y4, close
@@ -24,7 +24,7 @@ def cupy():
 def unprobed(monkeypatch):
     if not gpu.simulated():
         pytest.skip("needs the simulator's two devices")
-    monkeypatch.setattr(_devices, "_working", set())
+    monkeypatch.setattr(_probe, "_working", set())
 
 
 @pytest.mark.usefixtures("unprobed")
@@ -43,7 +43,7 @@ def test_a_full_gpu_disables_no_other_and_is_tried_again(cupy):
 @pytest.mark.usefixtures("unprobed")
 @pytest.mark.parametrize(("architecture", "reason"), [(61, "the kernels"), (70, "CUDA 13")])
 def test_an_old_card_is_named_and_passed_by(cupy, monkeypatch, architecture, reason):
-    monkeypatch.setattr(_devices, "_card", lambda n: ("Old", 80 if n else architecture, 8.0))
+    monkeypatch.setattr(_probe, "_card", lambda n: ("Old", 80 if n else architecture, 8.0))
     assert calibre.to_device(X4, "auto").device.id == 1
     message = rf"cuda:0 \(Old, sm_{architecture}\) is too old for {reason}"
     with pytest.raises(RuntimeError, match=message):

@@ -8,6 +8,7 @@ import pytest
 
 import calibre
 from calibre import IsotonicCalibrator
+from calibre._data.source import opened
 from calibre.backends import _adapters
 
 from . import gpu, hostgpu
@@ -57,7 +58,7 @@ def test_cuda_tensors_take_the_kernels_and_come_back(cupy, counters, monkeypatch
     assert isinstance(result, torch.Tensor)
     assert counters.kernels["evaluate<double, i8>"] == 1
     close(result.array.get(), [0, 0.5, 0.5, 1])
-    with calibre.backends._api.entered(x):
+    with opened(x):
         assert cupy.cuda.get_current_stream().ptr == stream.ptr
 
 
@@ -90,7 +91,7 @@ def test_cuda_tensors_without_cupy_compute_on_the_cpu_with_one_warning(monkeypat
 
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, from_numpy=Tensor))
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr("calibre.backends._devices._working", set())
+    monkeypatch.setattr("calibre.backends._probe._working", set())
     x, y = overconfident(100)
     with pytest.warns(UserWarning, match=r"runs on the CPU.*calibre-xp\[cuda13\]") as caught:
         bands = calibre.confidence_bands(Tensor(y, "cuda"), Tensor(x, "cuda"), n_resamples=20)

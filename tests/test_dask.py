@@ -43,7 +43,7 @@ def name(model):
 
 
 def rows_for(model):
-    x, y, _ = classes(N, 3) if model._takes_matrix else sample("logistic", N)
+    x, y, _ = classes(N, 3) if model.calibrator_tags().matrix else sample("logistic", N)
     return x, y, np.arange(N) % 3 * 0.7
 
 
@@ -354,3 +354,49 @@ def test_on_a_cluster_of_two_processes_one_of_which_is_killed(tmp_path):
             close(held, cross_val_calibrate(model, x, y, cv=fold))
         with pytest.raises(ValueError, match="NaN or infinity; found 1 such"):
             IsotonicCalibrator().fit(da.where(scores == x[50_000], np.inf, scores), labels)
+
+
+@pytest.mark.parametrize("method", ["disk", "tasks"])
+def test_a_joined_frame_is_right_or_refused(method):
+    x, y = overconfident(N)
+    left = dd.from_pandas(pd.DataFrame({"id": np.arange(N), "x": x}), 8)
+    right = pd.DataFrame({"id": np.arange(N), "y": y}).sample(frac=1, random_state=0)
+    with dask.config.set({"scheduler": "threads", "dataframe.shuffle.method": method}):
+        frame = left.merge(dd.from_pandas(right.reset_index(drop=True), 8), on="id")
+        if method == "disk":
+            for call in (
+                lambda: calibre.brier_score(frame.y, frame.x),
+                lambda: calibre.brier_score(frame.y.to_dask_array(), frame.x.to_dask_array()),
+                lambda: IsotonicCalibrator().fit(x, y).transform(frame.x),
+            ):
+                with pytest.raises(ValueError, match="Persist it first"):
+                    call()
+            frame = frame.persist()
+        close(calibre.brier_score(frame.y, frame.x), calibre.brier_score(y, x))
+
+
+def test_large_integer_ids_are_separate_groups():
+    x, y = overconfident(2000)
+    ids = np.arange(2000) % 60
+    folds = [
+        calibre.assign_folds(chunked(x, 700), y, groups=groups).compute()
+        for groups in (10**18 + ids, (10**18 + ids).astype(object))
+    ]
+    np.testing.assert_array_equal(*folds)
+    assert np.bincount(folds[0]).min() > 200
+
+
+def test_tight_clusters_of_scores_are_refined():
+    rng = np.random.default_rng(0)
+    level = rng.integers(1, 11, 300_000) / 11
+    x, y = level + 1e-8 * rng.random(level.size), rng.random(level.size) < level
+    with dask.config.set({"calibre.client-rows": 20_000}):
+        assert_same_fit(IsotonicCalibrator(), (chunked(x, 100_000), y), x, y)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_xarray(lazy):
+    xarray = pytest.importorskip("xarray")
+    x, y = overconfident(N)
+    columns = (xarray.DataArray(chunked(c, 1000) if lazy else c) for c in (y, x))
+    close(calibre.brier_score(*columns), calibre.brier_score(y, x))

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 from scipy.special import expit, log_expit, log_softmax, softmax
 
-from calibre.backends._likelihoods import AS_GIVEN, LOG_ODDS, LOG_SIDES, Features, SoftmaxSums
+from calibre.backends._reference.likelihoods import (
+    AS_GIVEN,
+    LOG_ODDS,
+    LOG_SIDES,
+    Features,
+    SoftmaxSums,
+)
 
 from .oracles import classes, close, sample
 from .test_primitives import SIZES, both

@@ -13,7 +13,7 @@ from calibre import (
     make_folds,
 )
 from calibre._solvers import points, pruning
-from calibre.backends import _pooling
+from calibre.backends._reference import pooling as _pooling
 
 from . import oracles
 from .oracles import KINDS, X4, Y4, close, sample

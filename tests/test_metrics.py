@@ -217,3 +217,10 @@ def test_plateaus(on):
 def test_bad_options(error, options, message):
     with pytest.raises(ValueError, match=message):
         error(Y4, X4, **options)
+
+
+def test_a_columns_name_does_not_set_its_precision():
+    import pandas as pd
+
+    frame = pd.DataFrame({"p_bfloat16": [0.3, 0.35]})
+    close(calibre.expected_calibration_error([1, 0], frame), 0.175)

@@ -7,7 +7,8 @@ import pytest
 
 from calibre import IsotonicCalibrator, NearlyIsotonicCalibrator, cross_val_calibrate, make_folds
 from calibre._solvers import points
-from calibre.backends import _dispatch, _tube
+from calibre.backends import _dispatch
+from calibre.backends._reference import taut_string as _tube
 
 from .oracles import KINDS, assert_nearly_optimal, close, overconfident, pooled, sample
 

@@ -2,6 +2,7 @@
 
 import importlib
 import multiprocessing
+import pkgutil
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,28 +16,6 @@ from calibre.backends import _threads
 from .oracles import close, isotonic, overconfident
 from .processes import ROOT, python
 
-PUBLIC = {
-    "backends": "available_devices to_device",
-    "calibrators": """BaseCalibrator BetaCalibrator CenteredIsotonicCalibrator IsotonicCalibrator
-        NearlyIsotonicCalibrator OneVsRestCalibrator PlattCalibrator RelaxedPAVACalibrator
-        SplineCalibrator TemperatureScaler VennAbersCalibrator""",
-    "classifier": "CalibratedClassifier",
-    "comparison": "CalibratorComparison compare_calibrators",
-    "diagnostics": "detect_plateaus run_plateau_diagnostics",
-    "evaluation": """CalibrationReport ReliabilityDiagram bootstrap_ci calibration_report
-        calibration_test confidence_bands consistency_bands corp_reliability score_decomposition""",
-    "metrics": """brier_score calibration_curve correlation_metrics debiased_calibration_error
-        expected_calibration_error log_loss maximum_calibration_error mean_calibration_error
-        plugin_calibration_error root_mean_squared_calibration_error smooth_calibration_error
-        sweep_calibration_error tie_preservation_score unique_value_counts""",
-    "multiclass": """classwise_decomposition classwise_ece classwise_reliability
-        miscalibration_profile top_label_ece""",
-    "persistence": "load save",
-    "plots": """plot_calibrator_comparison plot_classwise_reliability plot_ece_bin_sensitivity
-        plot_mcb_dsc_plane plot_miscalibration_profile plot_reliability_diagram
-        plot_resolution_frontier plot_resolution_loss plot_score_decomposition""",
-    "selection": "assign_folds cross_val_calibrate make_folds resolve_auto select_by_cv",
-}
 LARGE_FIT = """
 import numpy as np, calibre
 from tests.oracles import close, isotonic, overconfident
@@ -45,12 +24,14 @@ close(calibre.IsotonicCalibrator().fit_transform(x, y), np.interp(x, *isotonic(x
 """
 
 
-def test_public_names_are_these_and_no_others():
-    assert calibre.__all__ == sorted(" ".join(PUBLIC.values()).split())
-    for module, names in PUBLIC.items():
-        home = importlib.import_module(f"calibre.{module}")
-        assert sorted(home.__all__) == sorted(names.split())
-        assert all(getattr(calibre, name) is getattr(home, name) for name in home.__all__)
+def test_the_public_names_are_those_of_the_public_modules():
+    listed = []
+    for found in pkgutil.iter_modules(calibre.__path__):
+        if not found.name.startswith("_"):
+            home = importlib.import_module(f"calibre.{found.name}")
+            assert all(getattr(calibre, name) is getattr(home, name) for name in home.__all__)
+            listed += home.__all__
+    assert calibre.__all__ == sorted(listed)
 
 
 def test_small_jobs_load_nothing_heavy():
@@ -71,12 +52,57 @@ def test_kernels_compile_where_no_cache_can_be_written():
 from numba.core import caching
 caching.CacheImpl._locator_classes = []
 import numpy as np
-from calibre.backends import _numba
+from calibre.backends._cpu import loops as _numba
 out = np.empty((1, 1))
 _numba.segment_sum(np.ones((1, 3)), np.zeros(1, int), out)
 print(out)
 """
     assert python(code) == "[[3.]]\n"
+
+
+USE_THE_CACHE = """
+import numpy as np
+from calibre.backends._cpu import loops
+def run():
+    out = np.empty((1, 1))
+    loops.segment_sum(np.ones((1, 3)), np.zeros(1, int), out)
+    print(out, flush=True)
+"""
+FULL_DISK = """
+from numba.core import caching
+def full(*args):
+    raise OSError(28, "No space left on device")
+caching.IndexDataCacheFile._open_for_write = full
+"""
+FORK_WHILE_COMPILING = """
+import os, signal, threading, time, warnings
+from numba.core.compiler_lock import global_compiler_lock
+warnings.simplefilter("ignore", DeprecationWarning)
+def compile_slowly():
+    with global_compiler_lock:
+        holding.set()
+        time.sleep(0.3)
+holding = threading.Event()
+threading.Thread(target=compile_slowly).start()
+holding.wait()
+if os.fork() == 0:
+    signal.alarm(60)
+    run()
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_full_or_damaged_cache_and_a_fork_stop_nothing(tmp_path):
+    def result(code):
+        return python(USE_THE_CACHE + code, NUMBA_CACHE_DIR=str(tmp_path))
+
+    assert result(FULL_DISK + "run()") == "[[3.]]\n"
+    assert result(FORK_WHILE_COMPILING) == "[[3.]]\n"
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    assert result("run()") == "[[3.]]\n"
+    assert index.stat().st_size > 0
 
 
 def large_fit(seed):

@@ -36,7 +36,7 @@ def name(model):
 
 
 def rows_for(model, n=40, seed=0):
-    return classes(n, 3, seed)[:2] if model._takes_matrix else overconfident(n, seed)
+    return classes(n, 3, seed)[:2] if model.calibrator_tags().matrix else overconfident(n, seed)
 
 
 @pytest.mark.parametrize("model", EVERY, ids=name)
@@ -53,14 +53,26 @@ def test_a_round_trip_is_exact(on, model, tmp_path):
     assert (tmp_path / "first.json").read_text() == (tmp_path / "second.json").read_text()
 
 
-@pytest.mark.parametrize(
-    "kind", sorted({*calibre.calibrators.__all__, "Uncalibrated"} - {"BaseCalibrator"})
-)
+@pytest.mark.parametrize("kind", sorted(p.stem for p in SAVED.glob("v1/[A-Z]*.json")))
 def test_files_of_version_1_open(kind):
     expected = json.loads((SAVED / "v1" / "expected.json").read_text())[kind]
     model = load(SAVED / "v1" / f"{kind}.json")
     assert name(model) == kind
     close(model.transform(expected["scores"]), expected["values"], 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("model", "change"),
+    [
+        (IsotonicCalibrator(), {"out_of_bounds": "nan"}),
+        (calibre.PlattCalibrator(), {"input": "logit"}),
+        (calibre.PlattCalibrator(input="logit"), {"input": "probability"}),
+    ],
+)
+def test_parameters_set_after_a_fit_mean_the_same_once_loaded(model, change, tmp_path):
+    model = clone(model).fit(X4, Y4).set_params(**change)
+    save(model, tmp_path / "model.json")
+    np.testing.assert_array_equal(load(tmp_path / "model.json").predict(0.9), model.predict(0.9))
 
 
 def damaged(change):

@@ -5,7 +5,7 @@ import pytest
 
 from calibre._curve import Curve, pack
 from calibre.backends._buckets import build_map, host_locate
-from calibre.backends._portable import Backend
+from calibre.backends._reference.backend import Backend
 
 from .oracles import close, pava, sample
 
@@ -181,3 +181,12 @@ def test_any_byte_but_zero_is_true(on):
     else:
         labels = np.array([False, True, True])
     assert both(on, "narrow", labels)[0].tolist() == [0, 1, 1]
+
+
+def test_portable_resampling_needs_no_unsigned_products():
+    torch = pytest.importorskip("torch")
+    import array_api_compat.torch as xp
+
+    chance = np.linspace(0, 1, 9)
+    found = Backend(xp, "cpu").resample(2**64 - 5, range(2), 9, torch.from_numpy(chance))
+    np.testing.assert_array_equal(found, PORTABLE.resample(2**64 - 5, range(2), 9, chance))

@@ -18,8 +18,8 @@ from calibre import (
     confidence_bands,
     consistency_bands,
 )
-from calibre._validation import check_forecasts
-from calibre.backends._api import HOST
+from calibre._data.checks import check_forecasts
+from calibre._data.source import ON_HOST
 from calibre.evaluation._resampling import Resampler
 
 from .oracles import X4, Y4, close, isotonic, overconfident, sample
@@ -65,7 +65,7 @@ def test_one_seed_gives_one_answer_on_every_backend_and_in_any_batches(on, reque
 def test_bands_are_quantiles_of_plain_refits():
     y, p = calibrated(80, 0)
     p = np.sort(p.round(1))
-    counts, events = Resampler(check_forecasts(HOST, y, p), 5).draw(range(20), p)
+    counts, events = Resampler(check_forecasts(ON_HOST, y, p), 5).draw(range(20), p)
     refits = [
         np.interp(np.unique(p), *isotonic(p, e / np.maximum(c, 1), c))
         for c, e in zip(counts, events, strict=True)

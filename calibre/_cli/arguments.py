@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import __version__
+from ..calibrators._registry import BY_METHOD
 
-METHODS = (
-    *("auto", "isotonic", "centered", "nearly_isotonic", "spline"),
-    *("platt", "beta", "venn_abers", "temperature"),
-)
+METHODS = ("auto", *BY_METHOD)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -13,12 +13,16 @@ import numpy as np
 
 import calibre
 
-from .._files import replacing
-from .._messages import warn
-from .._saved_file import write_entry
-from .._validation import check_row_sums, is_probability_range
+from .._data.checks import check_rows
+from .._data.kind import check_row_sums, is_probability_range
+from .._data.source import ON_HOST, opened
+from .._utils.files import replacing
+from .._utils.messages import warn
 from ..backends._api import HOST
-from . import direct, say
+from ..calibrators._registry import BY_METHOD, load_class
+from ..persistence._file import write_entry
+from ..persistence._format import encode
+from . import say
 from .dataset import Dataset, Reader, complete, read_dataset, tell_dropped
 from .table import Batch
 
@@ -84,7 +88,7 @@ def report(arguments: Namespace) -> None:
             "Pass --percent if they are percentages; for logits, use compare or fit."
         )
     if scores.ndim == 2:
-        check_row_sums(HOST, "--score", scores)
+        check_row_sums(ON_HOST, "--score", scores)
         say("note", "With several score columns, the report is on each row's most likely class.")
         labels, scores = scores.argmax(axis=1) == labels, scores.max(axis=1)
     scores = calibre.to_device(scores, arguments.device)
@@ -125,16 +129,16 @@ def compare(arguments: Namespace) -> None:
 
 
 def _chosen(method: str, kind: str, data: Dataset, options: dict[str, Any]) -> Any:
-    from ..calibrators._catalogue import for_one_column
+    from ..calibrators._core import Task
+    from ..calibrators._lineup import for_method
 
-    if method == "temperature":
-        if data.scores.ndim == 1:
-            raise ValueError("--method temperature needs a score column for each class.")
-        return calibre.TemperatureScaler(input=kind)
-    single = for_one_column(kind, options["cv"], options["random_state"]).get(method)
-    if single is None:
+    n_classes = data.scores.shape[1] if data.scores.ndim == 2 else 0
+    model = for_method(method, Task(kind, n_classes, options["cv"], options["random_state"]))
+    if model is None and BY_METHOD[method].load()._tags.matrix:
+        raise ValueError(f"--method {method} needs a score column for each class.")
+    if model is None:
         raise ValueError(f"--method {method} needs probabilities, but scores lie outside [0, 1].")
-    return single if data.scores.ndim == 1 else calibre.OneVsRestCalibrator(single)
+    return model
 
 
 def _write_out_of_fold(arguments: Namespace, data: Dataset, held: np.ndarray, file: Any) -> None:
@@ -195,8 +199,13 @@ def fit(arguments: Namespace) -> None:
     kind = _score_kind(data)
     scores = calibre.to_device(data.scores, arguments.device)
     name = arguments.method
-    if name in direct.METHODS and data.scores.ndim == 1 and not arguments.out_of_fold:
-        write_entry(direct.fitted_entry(name, scores, data.labels, data.weights), arguments.output)
+    quick = BY_METHOD[name].without_sklearn if name in BY_METHOD else None
+    if quick and data.scores.ndim == 1 and not arguments.out_of_fold:
+        with opened(scores) as source:
+            model = load_class(quick)()._fit_rows(
+                check_rows(source, scores, data.labels, data.weights)
+            )
+        write_entry(encode(model), arguments.output)
     else:
         name = _fit_and_save(arguments, data, scores, kind)
     print(f"Fitted {name} on {len(data.labels):,} rows, and saved it to {arguments.output}.")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from .._messages import warn
+from .._utils.messages import warn
 from .records import LONGEST_LINE, Text
 from .table import Batch, Table, simplified
 

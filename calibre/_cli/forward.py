@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._folds import TooFewRowsError
+from .._data.folds import TooFewRowsError
 
 
 class ForwardFolds:

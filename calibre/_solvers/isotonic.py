@@ -1,16 +1,27 @@
-"""Isotonic regression, and its centered form, for all training sets at once."""
+"""Isotonic regression, and its centered and relaxed forms, for all training sets at once.
+
+For points with rising scores, weights w and mean targets y, the fit b minimises
+``sum w * (y - b)**2`` subject to ``b[i] <= b[i + 1]``. It is constant on blocks, each at its
+weighted mean, and pooling adjacent violators finds them (Ayer, Brunk, Ewing, Reid and Silverman
+1955). Totals are shaped (sets, points), and each set's blocks come back as :class:`Steps`.
+
+The centered fit (Oron and Flournoy 2017) moves each block to its weighted mean score. The relaxed
+fit, with ``b[i + 1] - b[i] >= d``, is the isotonic fit of ``y[i] - d * i``, plus ``d * i``.
+"""
 
 import math
 from itertools import chain
 
 import numpy as np
 
-from .._curve import Curve, through
-from .._rows import Rows
-from ..backends._api import Array
-from .points import Steps, TrainingSets, batches, download
+from .._curve import Curve
+from .._data.rows import Rows
+from .._types import Array
+from .curves import curve_through
 from .pruning import prune
 from .refining import refine
+from .steps import Steps, download
+from .training_sets import TrainingSets, batches
 
 _SAME_VALUE = 1e-13
 """Neighbouring means of float sums this close, relatively, differ by rounding alone."""
@@ -25,7 +36,7 @@ def _moment_scale(rows: Rows) -> float:
 
 def _solve(sets: TrainingSets, sign: float, scale: float | None) -> list[Steps]:
     be, xp = sets.rows.backend, sets.rows.backend.xp
-    pruned = (refine if be.distributed else prune)(sets, sign, scale)
+    pruned = (prune if sets.rows.source.in_memory else refine)(sets, sign, scale)
     x = (sets if pruned is None else pruned).points.x
 
     def solve(batch: range) -> list[Steps]:
@@ -51,12 +62,6 @@ def isotonic_steps(sets: TrainingSets, increasing: bool = True) -> list[Steps]:
     return steps
 
 
-def step_curve(steps: Steps, low: float = -math.inf, high: float = math.inf) -> Curve:
-    """Return the curve that is flat across each block and linear between blocks."""
-    knots = np.column_stack([steps.low, steps.high]).ravel()
-    return through(knots, np.repeat(np.clip(steps.value, low, high), 2))
-
-
 def _centered_curve(steps: Steps, scale: float, rows: Rows) -> Curve:
     assert steps.moment is not None
     value = steps.value
@@ -70,7 +75,7 @@ def _centered_curve(steps: Steps, scale: float, rows: Rows) -> Curve:
     with np.errstate(over="ignore"):
         knots = np.clip(moment / weight / scale, low, high)
     knots[-1], knots[0] = low[-1], high[0]
-    return through(knots, np.clip(np.maximum.accumulate(total / weight), *rows.y_range))
+    return curve_through(knots, np.clip(np.maximum.accumulate(total / weight), *rows.y_range))
 
 
 def centered_curves(sets: TrainingSets) -> list[Curve]:
@@ -91,4 +96,4 @@ def relaxed_curve(rows: Rows, x: Array, weight: Array, total: Array, increment: 
     rise = increment * be.widen(be.arange(x.shape[0]) - xp.repeat(blocks.first, lengths))
     base = be.segment_sum(total - weight * rise, blocks.first) / blocks.weight
     values = be.to_host(xp.repeat(base, lengths) + rise)
-    return through(be.to_host(x), np.maximum.accumulate(values) if increment >= 0 else values)
+    return curve_through(be.to_host(x), np.maximum.accumulate(values) if increment >= 0 else values)

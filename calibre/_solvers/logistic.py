@@ -1,14 +1,20 @@
-"""Logistic regression on one or two functions of the score."""
+"""Logistic regression on one or two functions of the score.
+
+With columns u and v as :class:`Features` defines them, and ``z = c + a * u + b * v``, it minimises
+the weighted mean of ``log(1 + exp(z)) - t * z``. The target t is the label, or for Platt (1999) the
+label drawn towards one half. The loss is convex, and each Newton step is one pass over the (n,)
+rows. Beta calibration (Kull, Silva Filho and Flach 2017) bounds a and b at zero.
+"""
 
 import math
 
 import numpy as np
 
-from .._rows import Rows
-from .._subsample import pilot
-from ..backends._api import AS_GIVEN, Array, Backend, Features, Floats, add_all, feature_columns
-from .newton import Local, minimise
-from .points import empty_training_set
+from .._data.rows import Rows
+from .._types import Array
+from ..backends._api import AS_GIVEN, Backend, Features, Floats, add_all, feature_columns
+from .newton import Local, minimise, pilot
+from .training_sets import empty_training_set
 
 _EPS = 2.0**-52
 _HESSIAN = np.array([[4, 5, 6], [5, 7, 8], [6, 8, 9]])
@@ -30,7 +36,7 @@ def log_floor(rows: Rows) -> float:
         counts = x > 0 if w is None else (x > 0) & (w > 0)
         return float(be.xp.min(be.xp.where(counts, x, be.xp.ones_like(x)))) if x.shape[0] else 1.0
 
-    return min(_EPS, rows.backend.merge_rows(min, least, rows.x, rows.w))
+    return min(_EPS, rows.source.reduce(min, least, rows.x, rows.w))
 
 
 def features_for(form: int, floor: float | None) -> Features:
@@ -43,7 +49,7 @@ def event_rate(rows: Rows) -> float:
         with np.errstate(over="ignore", invalid="ignore"):  # in the sum of the scores, unused
             return float(be.binned_sums(np.empty(0), x, y, w)[1, 0])
 
-    total = rows.backend.merge_parts(sum, events, rows.y, rows.x, rows.w)
+    total = rows.source.reduce(sum, events, rows.y, rows.x, rows.w, whole=True)
     return min(1.0, total / rows.total_weight)
 
 
@@ -83,7 +89,8 @@ def _solve(
         def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
             return be.logistic_sums(features, padded, targets, x, y, w)
 
-        sums = rows.backend.merge_parts(add_all, part, rows.x, rows.y, rows.w) / rows.total_weight
+        sums = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
+        sums = sums / rows.total_weight
         return Local(sums[0], sums[1 : 1 + size], sums[_HESSIAN[:size, :size]])
 
     return minimise(objective, start, lower)

@@ -1,4 +1,10 @@
-"""Nearly-isotonic regression along rising penalties, for all training sets at once."""
+"""Nearly-isotonic regression along rising penalties, for all training sets at once.
+
+The fit b minimises ``1/2 sum w * (y - b)**2 + lam * sum max(0, b[i] - b[i + 1])`` (Tibshirani,
+Höfling and Tibshirani 2011). It is optimal when ``u = cumsum(w * (y - b))`` stays in [0, lam], ends
+at 0, and equals ``lam`` where b falls and 0 where it rises. So the least ``lam`` that gives the
+isotonic fit is that fit's largest u. Totals are shaped (sets, points).
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -6,11 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends._api import Array, Backend, Blocks, Floats, Totals, segment_ends
-from .points import Steps, TrainingSets, batches, download
+from .._types import Array
+from ..backends._api import Backend, Blocks, Floats, Totals, segment_ends
+from .steps import Steps, download
+from .training_sets import TrainingSets, batches
 
 
-class Fit(NamedTuple):
+class PenalisedSteps(NamedTuple):
     steps: Steps
     lam: float
     """In the units of the checked weights."""
@@ -53,7 +61,7 @@ def _unpenalised(be: Backend, totals: Totals) -> Blocks:
 
 def _path(
     sets: TrainingSets, batch: range, penalties: Callable[[Floats], Sequence[Floats]]
-) -> list[tuple[Fit, ...]]:
+) -> list[tuple[PenalisedSteps, ...]]:
     be, xp, x = sets.rows.backend, sets.rows.backend.xp, sets.points.x
     totals = sets.totals(batch)
     blocks = be.pool(totals.weight, totals.total)
@@ -76,14 +84,17 @@ def _path(
                 total = runs.total + (xp.concat([xp.zeros_like(moved[:1]), moved[:-1]]) - moved)
             steps = download(be, x, runs.first, runs.last, [runs.weight, total], len(batch))
         path.append(
-            [Fit((steps if v < threshold[i] else isotonic)[i], float(v)) for i, v in enumerate(lam)]
+            [
+                PenalisedSteps((steps if v < threshold[i] else isotonic)[i], float(v))
+                for i, v in enumerate(lam)
+            ]
         )
     return list(zip(*path, strict=True))
 
 
 def nearly_isotonic_path(
     sets: TrainingSets, penalties: Callable[[Floats], Sequence[Floats]]
-) -> list[tuple[Fit, ...]]:
+) -> list[tuple[PenalisedSteps, ...]]:
     """Return, for each set, its fit at each penalty.
 
     ``penalties`` maps some sets' isotonic thresholds to a rising sequence of penalties for them.

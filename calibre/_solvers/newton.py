@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._messages import warn
-from ..backends._api import Floats
+from .._data.rows import Rows
+from .._utils.messages import warn
+from ..backends._api import Floats, tuning
 
 _MOST_STEPS = 300
 _RELATIVE, _ABSOLUTE = 1e-11, 1e-15
@@ -93,3 +94,14 @@ def minimise(
         point, at = trial, there
     warn("The Newton solver stopped short of the minimum, so the fit may not be the best one.")
     return point
+
+
+def pilot(rows: Rows) -> Rows | None:
+    """Return a sample from which to start an iterative fit, if passes over the rows are dear."""
+    size = max(1000, (1 << 15) // max(1, rows.n_classes), min(len(rows) >> 5, tuning.PILOT_ROWS))
+    if not rows.source.in_memory:
+        size = tuning.PILOT_ROWS
+    elif len(rows) < 8 * size:
+        return None
+    sample = rows.sample(size)
+    return sample if len(sample) >= 100 and sample.total_weight > 0 else None

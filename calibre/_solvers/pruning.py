@@ -9,15 +9,14 @@ from collections.abc import Callable
 from functools import partial, reduce
 from itertools import accumulate
 from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._folds import Partition, Splits
-from .._rows import Rows
-from .._subsample import spread_positions
+from .._data.folds import Partition, Splits
+from .._data.rows import Rows
+from .._types import Array
 from ..backends._api import (
-    Array,
     Backend,
     BucketMap,
     Floats,
@@ -25,26 +24,24 @@ from ..backends._api import (
     build_map,
     host_locate,
     segment_ends,
+    tuning,
     with_first,
 )
-from .points import Points, TrainingSets, batches, empty_training_set, other_folds
+from .points import Points
+from .training_sets import TrainingSets, batches, empty_training_set, other_folds
 
 _TOLERANCE = 1e-12
 """Far above the rounding in the bound, as a share of the largest sum. It only keeps more rows."""
-_WORTHWHILE = 0.6
-"""If more than this share of the weight survives, sorting everything is quicker."""
 
 
 def bucket_count(n_rows: int) -> int:
     """Return enough buckets to leave a few percent of noisy rows, since blocks grow as n^(2/3)."""
-    return int(7 * n_rows ** (2 / 3))
+    return int(tuning.BUCKET_FACTOR * n_rows ** (2 / 3))
 
 
 def _sample(rows: Rows) -> Floats:
-    be = rows.backend
-    size = min(len(rows), max(1 << 12, min(len(rows) >> 6, 1 << 15)))
-    positions = spread_positions(len(rows), size, np.random.default_rng(0))
-    return be.to_host(be.widen(be.take(rows.x, be.from_host(positions))))
+    size = max(1 << 12, min(len(rows) >> 6, 1 << 15))
+    return rows.backend.to_host(rows.backend.widen(rows.source.sample(size, rows.x)[0]))
 
 
 def training_totals(be: Backend, by_fold: Totals, weighted: bool) -> Totals:
@@ -63,8 +60,14 @@ def training_totals(be: Backend, by_fold: Totals, weighted: bool) -> Totals:
     return Totals(*(others(table) for table in by_fold if table is not None))
 
 
-def _may_break(be: Backend, rows: Rows, weight: Array, total: Array, sign: float) -> Array:
-    """Flag the buckets that could hold a breakpoint or an end of a block, in any of these sets."""
+def _may_hold_a_break(be: Backend, rows: Rows, weight: Array, total: Array, sign: float) -> Array:
+    """Flag the buckets that could hold a breakpoint or an end of a block, in any of these sets.
+
+    ``weight`` and ``total`` are (sets, buckets). For a bucket of weight W and total S, with targets
+    in [a, b], under a hull of slope m that the path ends H above, no point inside lies lower than
+    ``H - (b - m) * (S - a * W) / (b - a)``. A bucket is ruled out if that is positive; the argument
+    is in docs/design.md.
+    """
     xp = be.xp
     low, high = sorted(sign * end for end in rows.y_range)
     total = total if sign > 0 else -total
@@ -80,11 +83,11 @@ def _may_break(be: Backend, rows: Rows, weight: Array, total: Array, sign: float
     # The path dips lowest if it takes all of a bucket's lowest targets first, and then climbs
     # to the bucket's right edge at the steepest slope there is.
     height = xp.cumulative_sum(total - slope * weight, axis=1)
-    highest = total if (low, high) == (0, 1) else (total - low * weight) / ((high - low) or 1.0)
-    reaches = height - (high - slope) * highest <= _TOLERANCE * max(-low, high) * mass
+    top_weight = total if (low, high) == (0, 1) else (total - low * weight) / ((high - low) or 1.0)
+    reaches = height - (high - slope) * top_weight <= _TOLERANCE * max(-low, high) * mass
     if rows.binary and rows.weight_range[0] > 1e-15 * rows.weight_range[1] * len(rows):
         # Equal targets share one value. With light enough rows, rounding could feign that case.
-        reaches = reaches & (highest > 0) & (highest != weight)
+        reaches = reaches & (top_weight > 0) & (top_weight != weight)
     else:
         reaches = reaches & (weight > 0)
     ends = xp.concat([blocks.first, blocks.last]) % weight.shape[1]
@@ -92,12 +95,12 @@ def _may_break(be: Backend, rows: Rows, weight: Array, total: Array, sign: float
     return reduce(or_, xp.unstack(reaches), is_end)
 
 
-def kept_buckets(be: Backend, rows: Rows, totals: Totals, sign: float) -> Array:
+def kept_buckets(be: Backend, rows: Rows, totals: Totals, sign: float) -> Any:
     """Flag the buckets that any training set needs to see in detail."""
 
     def bound(batch: range) -> Array:
         part = slice(batch.start, batch.stop)
-        return _may_break(be, rows, totals.weight[part, :], totals.total[part, :], sign)
+        return _may_hold_a_break(be, rows, totals.weight[part, :], totals.total[part, :], sign)
 
     return reduce(or_, be.each(bound, batches(be, *totals.weight.shape)))
 
@@ -114,7 +117,7 @@ class Pruned(NamedTuple):
         be, points = self.points.backend, self.points
         return points.totals(None if self.fold is None else other_folds(be, self.fold, batch))
 
-    def extra(self, table: Array, batch: range) -> Array:
+    def extra(self, table: Any, batch: range) -> Array:
         part = table[batch.start : batch.stop, :]
         return self.points.backend.bin_sum(self.carriers, part, len(self.points))
 
@@ -146,7 +149,7 @@ def assemble(
     points = Points(be, x, y, w)
     kept = xp.nonzero(keep)[0]
     carriers = xp.searchsorted(locate(points.x), xp.astype(kept, xp.int32), side="right") - 1
-    coarse = xp.astype(~refined, xp.float64)
+    coarse = xp.astype(xp.logical_not(refined), xp.float64)
     carried = [be.segment_sum(table * coarse, kept) for table in totals if table is not None]
     return Pruned(points, be.take(fold, points.order), carriers, Totals(*carried))
 
@@ -173,7 +176,7 @@ def _with_closed(
 ) -> Totals:
     """Put the totals of each coarse bucket that was ruled out into the first of its fine ones."""
     xp = be.xp
-    stands_in = be.widen(with_first(xp, parent[1:] != parent[:-1]) & ~is_open)
+    stands_in = be.widen(with_first(xp, parent[1:] != parent[:-1]) & xp.logical_not(is_open))
     pairs = (pair for pair in zip(fine, coarse, strict=True) if pair[0] is not None)
     return Totals(*(own + xp.take(whole, parent, axis=1) * stands_in for own, whole in pairs))
 
@@ -181,7 +184,8 @@ def _with_closed(
 def prune(sets: TrainingSets, sign: float, moment_scale: float | None) -> Pruned | None:
     """Reduce the rows to a few that give the same fits, or return ``None`` if that cannot pay."""
     rows, be = sets.rows, sets.rows.backend
-    if len(rows) < be.sort_free_rows or isinstance(sets.folds, Splits) or len(sets) > 32:
+    share_a_table = not isinstance(sets.folds, Splits) and len(sets) <= tuning.MOST_SHARED_FOLDS
+    if len(rows) < be.tuning.sort_free_rows or not share_a_table:
         return None
     xp = be.xp
     fold = sets.folds.numbers if isinstance(sets.folds, Partition) else None
@@ -189,7 +193,7 @@ def prune(sets: TrainingSets, sign: float, moment_scale: float | None) -> Pruned
     bucket = be.locate(buckets, rows.x)
     columns = [rows.x, rows.y, rows.w, fold]
 
-    def total(bucket: Array, size: int, columns: list[Array]) -> Totals:
+    def total(bucket: Array, size: int, columns: list[Any]) -> Totals:
         x, y, w, fold = columns
         totals = be.histogram(bucket, (len(sets), size), x, y, w, fold, moment_scale)
         return totals if fold is None else training_totals(be, totals, w is not None)
@@ -213,7 +217,10 @@ def prune(sets: TrainingSets, sign: float, moment_scale: float | None) -> Pruned
         refined = keep & (be.bin_sum(homes_there, be.full(homes.size, 1.0), buckets.size) == 0)
         pivots = pivots[be.to_host(xp.take(keep, homes_there))]
     weight = totals.weight[0, :]
-    if float(xp.sum(weight * xp.astype(refined, xp.float64)) / xp.sum(weight)) > _WORTHWHILE:
+    if (
+        float(xp.sum(weight * xp.astype(refined, xp.float64)) / xp.sum(weight))
+        > tuning.MOST_SURVIVING_SHARE
+    ):
         return None
     index = be.survivors(bucket, refined)
     del bucket

@@ -1,19 +1,20 @@
-"""Bucket, bound and refine for rows in Dask chunks, which never shuffles or gathers them all.
+"""Bucket, bound and refine for rows that come in parts, which never shuffles or gathers them all.
 
 The first round is that of ``pruning``, with totals merged in a tree. While too many rows survive
-for the client, a sample of them cuts their buckets finer, and the bound is taken again. A stretch
+to gather, a sample of them cuts their buckets finer, and the bound is taken again. A stretch
 of scores that one round has ruled out stays ruled out, and keeps only its totals.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from .._folds import Partition
+from .._data.folds import Partition
+from .._data.parts import SAMPLE_VALUES, Parts
+from .._types import Array
 from ..backends._api import (
     HOST,
-    Array,
     Backend,
     BucketMap,
     Floats,
@@ -22,8 +23,8 @@ from ..backends._api import (
     join_columns,
     least_scores,
 )
-from .points import TrainingSets
 from .pruning import Pruned, assemble, bucket_count, kept_buckets, pivots_of, training_totals
+from .training_sets import TrainingSets
 
 _FINER = 8
 _STALLED = 0.9
@@ -43,6 +44,10 @@ class _Cells(NamedTuple):
     @property
     def open(self) -> np.ndarray:
         return self.keep & ~self.single
+
+    @property
+    def n_open_rows(self) -> int:
+        return int(self.sizes[self.open].sum())
 
     def starts(self) -> np.ndarray:
         """Return the first of each run of cells that can stand as one."""
@@ -109,7 +114,7 @@ def _survivors(
     be: Backend,
     *pieces: Any,
 ) -> tuple[Any, ...]:
-    """Filter input by the first round's buckets, and any chunk by a later round's cells."""
+    """Filter input by the first round's buckets, and any part by a later round's cells."""
     rows = pieces[0] if first is None else pieces
     if first is not None and rows[0].shape[0]:
         rows = _among(be, rows, be.locate(first[0], rows[0]), first[1])
@@ -125,10 +130,9 @@ class _Refiner:
     def __init__(self, sets: TrainingSets, sign: float, scale: float | None) -> None:
         self.sets, self.sign, self.scale = sets, sign, scale
         self.rows = rows = sets.rows
-        be: Any = rows.backend
-        self.be = be
+        self.source = cast(Parts, rows.source)
         self.fold = sets.folds.numbers if isinstance(sets.folds, Partition) else None
-        self.most_cells = max(16, be.table_cells // len(sets))
+        self.most_cells = max(16, self.source.table_cells // len(sets))
         self.columns: tuple[Any, ...] = rows.x, rows.y, rows.w, self.fold
         self.first: tuple[BucketMap, np.ndarray] | None = None
         self.later: tuple[Floats, np.ndarray] | None = None
@@ -144,13 +148,13 @@ class _Refiner:
 
     def _over_survivors(self, combine: Any, function: Any) -> Any:
         select = partial(_survivors, self.first, self.later)
-        return self.be.merge_parts(
-            combine, lambda be, *a: function(be, select(be, *a)), *self.columns
+        return self.source.reduce(
+            combine, lambda be, *a: function(be, select(be, *a)), *self.columns, whole=True
         )
 
     def first_round(self) -> tuple[_Cells, int]:
         """Return the cells, and how many were open before neighbours were joined."""
-        sample = np.append(self.rows.x.sample, self.rows.x_range)
+        sample = np.append(self.source.sample(SAMPLE_VALUES, self.rows.x)[0], self.rows.x_range)
         buckets = build_map(sample, min(self.most_cells, bucket_count(len(self.rows))))
         shape, scale = (len(self.sets), buckets.size), self.scale
 
@@ -159,7 +163,9 @@ class _Refiner:
                 _tables(be.locate(buckets, rows[0]), shape, scale, be, rows) if len(rows[0]) else []
             )
 
-        totals, sizes = self._totals(self.be.merge_parts(_add_tables, total, *self.columns))
+        totals, sizes = self._totals(
+            self.source.reduce(_add_tables, total, *self.columns, whole=True)
+        )
         single = np.zeros(buckets.size, np.bool_)
         single[pivots_of(buckets)[1]] = True
         cells = _Cells(
@@ -169,12 +175,14 @@ class _Refiner:
         return cells.joined(starts, least_scores(buckets, starts[1:])), int(cells.open.sum())
 
     def hold(self) -> None:
-        """Keep the survivors on the workers, so that later rounds need not read the input."""
-        self.columns = (self.be.hold(partial(_survivors, self.first, self.later), *self.columns),)
+        """Keep the survivors where they are, so that later rounds need not read the input."""
+        self.columns = (
+            self.source.hold(partial(_survivors, self.first, self.later), *self.columns),
+        )
         self.first = self.later = None
 
     def next_round(self, cells: _Cells, n_cells: int) -> tuple[_Cells, int]:
-        stride = max(1, int(cells.sizes[cells.open].sum()) // n_cells)
+        stride = max(1, cells.n_open_rows // n_cells)
 
         def draw(be: Backend, rows: tuple[Any, ...]) -> Floats:
             return be.to_host(be.widen(rows[0][::stride])).copy()
@@ -222,20 +230,21 @@ class _Refiner:
 
 
 def refine(sets: TrainingSets, sign: float, moment_scale: float | None) -> Pruned:
-    """Reduce the rows to a bounded few on the client that give the same fits, or refuse."""
+    """Reduce the rows to a bounded few in memory that give the same fits, or refuse."""
     refiner = _Refiner(sets, sign, moment_scale)
-    be, before = refiner.be, np.inf
+    source, stalled = refiner.source, False
     cells, n_open = refiner.first_round()
-    while (size := int(cells.sizes[cells.open].sum())) > be.client_rows:
-        if size > _STALLED * before:
+    while (size := cells.n_open_rows) > source.client_rows:
+        if stalled:
             raise MemoryError(
-                f"An exact fit needs {size:,} of the {len(sets.rows):,} rows on the client, which "
-                f"is over the bound of {be.client_rows:,}. Smooth targets, with little noise, do "
-                "this. If memory allows, raise 'calibre.client-rows' or 'calibre.table-cells' in "
-                "dask.config; or use PlattCalibrator or BetaCalibrator."
+                f"An exact fit needs {size:,} of the {len(sets.rows):,} rows in memory at once, "
+                f"which is over the bound of {source.client_rows:,}. Smooth targets, with little "
+                f"noise, do this. {source.advice}"
             )
-        if refiner.first is not None and size <= be.worker_rows():
+        if refiner.first is not None and size <= source.holdable_rows():
             refiner.hold()
-        cells, n_open = refiner.next_round(cells, min(refiner.most_cells, _FINER * n_open))
-        before = size
+        # Few open cells may hide many rows, where scores cluster more tightly than the first map.
+        n_cells = min(refiner.most_cells, max(_FINER * n_open, bucket_count(size)))
+        cells, n_open = refiner.next_round(cells, n_cells)
+        stalled = cells.n_open_rows > _STALLED * size
     return refiner.collect(cells)

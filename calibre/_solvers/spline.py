@@ -1,5 +1,9 @@
 """Monotone penalised B-splines (Pya and Wood 2015).
 
+With basis functions B and rising coefficients c, the fit ``z = B(x) @ c`` minimises the mean loss
+plus ``alpha * sum (c[j + 1] - 2 * c[j] + c[j - 1])**2``. The loss is Bernoulli's at log-odds z, or
+squared error. The unknowns are the first coefficient and the rises, which are bounded at zero.
+
 Between two knots the spline is a polynomial in t, the share of the way across. So the gradient and
 Hessian need only sums of powers of t over each interval, and no matrix with a row for each score.
 """
@@ -8,16 +12,16 @@ from functools import partial
 
 import numpy as np
 
-from .._curve import Curve, through
-from .._rows import Rows
-from ..backends._api import HOST, Array, Backend, Floats, add_all, bernoulli
+from .._curve import Curve
+from .._data.rows import Rows
+from .._types import Array
+from ..backends._api import HOST, Backend, Floats, add_all, bernoulli, each_piece, tuning
+from .curves import curve_through
 from .logistic import sigmoid
 from .newton import Local, minimise
 
 _TABLE_ERROR = 1e-7
 """How far the tabulated curve may be from the spline, as a share of the targets' range."""
-_HOST_POINTS = 1 << 14
-"""The host takes a Newton step over this many points in the time of a step's hundred launches."""
 
 
 def _padded(knots: Floats, degree: int) -> Floats:
@@ -68,7 +72,9 @@ def _sums(
             terms.append(terms[-1] * t)
     starts = be.run_starts(interval)
     sums = np.zeros((len(terms), n_intervals))
-    if be.host_rows:  # where launches are dear, one copy costs less than a sum for each term
+    if (
+        be.tuning.host_values
+    ):  # where launches are dear, one copy costs less than a sum for each term
         found = be.segment_sum(be.xp.stack(terms), starts)
     else:
         found = be.xp.stack([be.segment_sum(term, starts) for term in terms])
@@ -90,7 +96,7 @@ class Spline:
     ) -> None:
         """``points`` are at least two rising scores, with positive weights and weighted targets."""
         be, (x, weight, total) = rows.backend, points
-        if x.shape[0] <= min(be.host_rows, _HOST_POINTS):
+        if x.shape[0] <= min(be.tuning.host_values, tuning.HOST_SPLINE_POINTS):
             be, (x, weight, total) = HOST, map(be.to_host, points)
         self.backend, xp = be, be.xp
         self.logit, self.degree = logit, degree
@@ -121,7 +127,7 @@ class Spline:
         """Pass over the rows, unless the last pass, perhaps for another penalty, was here too."""
         if not (self._sums.size and np.array_equal(theta, self._theta)):
             piece = partial(_sums, self.logit, self._basis @ theta)
-            self._sums = self.backend.merge_rows(add_all, piece, *self._columns).T
+            self._sums = add_all(each_piece(self.backend, piece, *self._columns)).T
             self._theta = theta
         return self._sums
 
@@ -158,7 +164,7 @@ class Spline:
             interval = np.searchsorted(knots[1:-1], x, side="right")
             t = (x - knots[interval]) / np.diff(knots)[interval]
             z = _horner(HOST, polynomials, interval, t)
-            return sigmoid(HOST, z) if self.logit else z
+            return np.asarray(sigmoid(HOST, z) if self.logit else z)
 
         x = np.unique(np.append(np.linspace(knots[:-1], knots[1:], 32, endpoint=False), knots[-1]))
         y = value(x)
@@ -171,4 +177,4 @@ class Spline:
                 break
             x = np.union1d(x, (x[:-1] + np.diff(x) / 2)[errors > 0.8 * _TABLE_ERROR])
             y = value(x)
-        return through(x / self._shrink, self._offset + self._span * np.maximum.accumulate(y))
+        return curve_through(x / self._shrink, self._offset + self._span * np.maximum.accumulate(y))

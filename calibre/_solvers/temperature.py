@@ -1,4 +1,9 @@
-"""The one temperature that minimises the log loss of a softmax."""
+"""The one temperature that minimises the log loss of a softmax (Guo et al. 2017).
+
+For (n, k) logits z and ``beta = 1 / temperature``, the loss is the weighted mean of
+``logsumexp(beta * z) - beta * z[label]``. It is convex in beta, and its derivatives are the
+cumulants of z under the softmax, which one pass gives together.
+"""
 
 import math
 from functools import partial
@@ -6,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._rows import Rows
-from .._subsample import pilot
-from ..backends._api import Array, Backend, Floats, SoftmaxSums, add_all, shifted_logits
-from .newton import Local, minimise
+from .._data.rows import Rows
+from .._types import Array
+from ..backends._api import Backend, Floats, SoftmaxSums, add_all, shifted_logits
+from .newton import Local, minimise, pilot
 
 
 def softmax(backend: Backend, x: Array, logits: bool, temperature: float) -> Array:
@@ -55,7 +60,7 @@ def fit_temperature(rows: Rows, logits: bool, max_log: float) -> Tempered | None
         def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
             return be.softmax_sums(logits, 0.0, beta, x, y, w)
 
-        sums = SoftmaxSums(*rows.backend.merge_parts(add_all, part, rows.x, rows.y, rows.w))
+        sums = SoftmaxSums(*rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True))
         seen.append(sums)
         weight = sums.weight or 1.0
         slope, curvature = sums.slope / weight / beta, _curvature(sums) / weight / beta**2

@@ -8,8 +8,10 @@ that lie within one event of the hull. The bound for a non-event is the mirror i
 
 import numpy as np
 
-from .._curve import Curve, through
-from ..backends._api import HOST, Array, Backend, Floats
+from .._curve import Curve
+from .._types import Array
+from ..backends._api import HOST, Backend, Floats
+from .curves import curve_through
 
 _LARGEST = np.finfo(np.float64).max
 
@@ -44,7 +46,7 @@ def _with_an_event(be: Backend, x: Array, weight: Array, total: Array, unit: flo
     edges = np.append(edge[1:], float(x[-1]))
     # Each step is a line between neighbouring floats.
     knots = np.column_stack([edges, np.nextafter(edges, _LARGEST)]).ravel()
-    return through(knots, np.repeat(values, 2)[1:-1])
+    return curve_through(knots, np.repeat(values, 2)[1:-1])
 
 
 def venn_abers(
@@ -54,7 +56,7 @@ def venn_abers(
     flip = backend.xp.flip
     upper = _with_an_event(backend, x, weight, total, unit)
     mirror = _with_an_event(backend, -flip(x), flip(weight), flip(weight - total), unit)
-    lower = through(-mirror.x[::-1], 1 - mirror.y[::-1])
+    lower = curve_through(-mirror.x[::-1], 1 - mirror.y[::-1])
     knots = np.union1d(lower.x, upper.x)
     p0, p1 = lower.apply(HOST, knots), upper.apply(HOST, knots)
-    return lower, upper, through(knots, np.maximum.accumulate(p1 / (1 - p0 + p1)))
+    return lower, upper, curve_through(knots, np.maximum.accumulate(p1 / (1 - p0 + p1)))

@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from ._adapters import on_gpu
-from ._cpu import Cpu
-from ._devices import cuda_problem, first_working_gpu, gpu_count
+from ._cpu.backend import Cpu
 from ._ingest import native
-from ._portable import Backend
+from ._probe import cuda_problem, first_working_gpu, gpu_count
+from ._reference.backend import Backend
 
 __all__ = ["available_devices", "to_device"]
 

@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import array_api_compat as compat
 import numpy as np
 
-from ._cpu import Cpu
-from ._devices import cuda_problem, kernel_problem
-from ._portable import Backend
+from ._cpu.backend import Cpu
+from ._probe import cuda_problem, kernel_problem
+from ._reference.backend import Backend
 from ._types import Array
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -32,7 +32,7 @@ class Adapter(Protocol):
 
 
 def on_gpu(number: int | None, export: Export | None = None, stream: int | None = None) -> Backend:
-    from ._cuda import Cuda
+    from ._cuda.backend import Cuda
 
     return Cuda(number, export, stream)
 

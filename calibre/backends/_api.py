@@ -1,11 +1,15 @@
 """What the rest of the library may use of the backends."""
 
+from . import _tuning as tuning
 from ._buckets import BucketMap, build_map, host_locate, least_scores
-from ._cpu import Cpu
-from ._devices import describe_devices
-from ._dispatch import NotDistributedError, backend_for, entered, is_dask, is_device_array, lazily
-from ._ingest import ingest, on_host, significand_bits
-from ._likelihoods import (
+from ._cpu.backend import Cpu
+from ._dispatch import backend_for, is_device_array, is_lazy, lazy_source
+from ._ingest import ingest, native, on_host, significand_bits
+from ._pieces import each_piece, map_pieces
+from ._probe import describe_devices
+from ._random import stream_key, uniform
+from ._reference.backend import Backend, row_loss
+from ._reference.likelihoods import (
     AS_GIVEN,
     LOG_ODDS,
     LOG_SIDES,
@@ -15,10 +19,9 @@ from ._likelihoods import (
     feature_columns,
     shifted_logits,
 )
-from ._pooling import segment_ends, with_first
-from ._portable import Backend, row_loss
-from ._random import stream_key, uniform
-from ._types import Array, Blocks, Floats, Integers, Knots, Totals, add_all, join_columns
+from ._reference.pooling import segment_ends, with_first
+from ._threads import single_threaded
+from ._types import Blocks, Floats, Integers, Knots, Totals, add_all, join_columns
 
 HOST = Cpu()
 """For small summaries that have been brought to the host."""
@@ -28,7 +31,6 @@ __all__ = [
     "HOST",
     "LOG_ODDS",
     "LOG_SIDES",
-    "Array",
     "Backend",
     "Blocks",
     "BucketMap",
@@ -36,7 +38,6 @@ __all__ = [
     "Floats",
     "Integers",
     "Knots",
-    "NotDistributedError",
     "SoftmaxSums",
     "Totals",
     "add_all",
@@ -44,21 +45,25 @@ __all__ = [
     "bernoulli",
     "build_map",
     "describe_devices",
-    "entered",
+    "each_piece",
     "feature_columns",
     "host_locate",
     "ingest",
-    "is_dask",
     "is_device_array",
+    "is_lazy",
     "join_columns",
-    "lazily",
+    "lazy_source",
     "least_scores",
+    "map_pieces",
+    "native",
     "on_host",
     "row_loss",
     "segment_ends",
     "shifted_logits",
     "significand_bits",
+    "single_threaded",
     "stream_key",
+    "tuning",
     "uniform",
     "with_first",
 ]

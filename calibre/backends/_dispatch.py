@@ -1,17 +1,17 @@
-"""Choose the backend that an array calls for, and view the array as one of its own."""
+"""Choose the backend that an array calls for, or the source that reads it in parts."""
 
 import contextvars
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from .._messages import once_each, warn
+from ..exceptions import NotDistributedError
 from ._adapters import adapter_for
-from ._cpu import Cpu
-from ._portable import Backend
+from ._cpu.backend import Cpu
+from ._reference.backend import Backend
 from ._types import Array
 
 _untuned = contextvars.ContextVar("untuned", default=False)
@@ -27,28 +27,27 @@ def untuned() -> Iterator[None]:
         _untuned.reset(token)
 
 
-class NotDistributedError(NotImplementedError, ValueError):
-    """Raised in place of gathering the rows of a Dask array. Its argument names the work."""
+def lazy_source(value: Any) -> str | None:
+    """Name the module that reads a value in parts, or return ``None`` if it is in memory."""
+    graph = getattr(value, "__dask_graph__", None) if "dask" in sys.modules else None
+    # An xarray object has that method even when NumPy holds its values, and then has no graph.
+    if graph is not None and hasattr(value, "ndim"):
+        return None if hasattr(value, "dims") and graph() is None else "calibre._distributed.source"
+    return None
 
-    def __str__(self) -> str:
-        return (
-            f"{self.args[0]} has no distributed form, and will not gather a Dask array's rows. "
-            "If they fit in memory, call .compute() on them first."
-        )
 
-
-def is_dask(value: Any) -> bool:
-    return "dask" in sys.modules and hasattr(value, "__dask_graph__") and hasattr(value, "ndim")
+def is_lazy(value: Any) -> bool:
+    return lazy_source(value) is not None
 
 
 def is_device_array(value: Any) -> bool:
     """Say whether this is an array of some library other than NumPy."""
-    return is_dask(value) or adapter_for(value) is not None
+    return is_lazy(value) or adapter_for(value) is not None
 
 
 def backend_for(value: Any) -> Backend:
     """Return the backend for an array, or the CPU's for a list, a column or a scalar."""
-    if is_dask(value):
+    if is_lazy(value):
         raise NotDistributedError("This function, or this mix of Dask and in-memory arguments,")
     if (adapter := adapter_for(value)) is not None:
         return adapter.backend(value)
@@ -60,25 +59,3 @@ def unwrap(value: Any) -> tuple[Backend, Array]:
     backend, adapter = backend_for(value), adapter_for(value)
     assert adapter is not None
     return backend, adapter.unwrap(value, backend)
-
-
-@contextmanager
-def entered(value: Any, *, distributed: bool = False) -> Iterator[Backend]:
-    """Run a public call on the backend and device of its scores, which may be Dask's if allowed."""
-    if distributed and is_dask(value):
-        from ._dask import Distributed
-
-        backend: Backend = Distributed()
-    else:
-        backend = backend_for(value)
-    with backend.scope(), once_each():
-        if backend.caveat:
-            warn(backend.caveat)
-        yield backend
-
-
-def lazily(function: Callable[[Any], Any], scores: Any, matrix: bool = False) -> Any:
-    """Apply a public function of scores to each chunk of a Dask array, computing nothing now."""
-    from ._graphs import map_scores
-
-    return map_scores(function, scores, matrix)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ._cpu import Cpu
+from ._cpu.backend import Cpu
 from ._dispatch import is_device_array, unwrap
-from ._portable import Backend
+from ._reference.backend import Backend
 from ._types import Array
 
 
@@ -77,8 +77,6 @@ def on_host(name: str, value: Any) -> np.ndarray:
 
 def ingest(backend: Backend, name: str, value: Any) -> Array:
     """Return the values on the backend, as bools, integers, float32 or float64."""
-    if backend.distributed and hasattr(value, "numeric"):  # prepared already
-        return value
     source, array = native(name, value)
     xp = source.xp
     with source.scope():
@@ -91,10 +89,10 @@ def ingest(backend: Backend, name: str, value: Any) -> Array:
 
 
 def significand_bits(value: Any) -> int:
-    """Return the precision of the floats that the caller passed."""
-    dtypes = getattr(value, "dtypes", None)
-    dtype = str(getattr(value, "dtype", dtypes) if not isinstance(dtypes, list) else dtypes).lower()
+    """Return the precision of the floats that the caller passed; for a frame, its coarsest."""
+    dtypes = [value.dtype] if hasattr(type(value), "dtype") else getattr(value, "dtypes", None)
+    names = " ".join(map(str, [getattr(value, "dtype", "")] if dtypes is None else dtypes)).lower()
     for word, bits in (("bfloat16", 8), ("float16", 11), ("float32", 24)):
-        if word in dtype:
+        if word in names:
             return bits
     return 53

@@ -1,16 +1,23 @@
 """Calibrators that are a logistic function of the score."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from .._rows import Rows
+from .._crossfit.contract import CalibratorTags
+from .._crossfit.models import Model
+from .._data.checks import check_unit_targets
+from .._data.losses import EPS
+from .._data.options import check_number
+from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor, sigmoid
-from .._solvers.points import TrainingSets
-from .._validation import check_unit_targets
-from ..backends._api import LOG_ODDS, LOG_SIDES, Array, Backend, feature_columns
-from ._base import BaseCalibrator, Fitted, TakesInput
+from .._solvers.training_sets import TrainingSets
+from .._types import Array, ScoreKind
+from ..backends._api import LOG_ODDS, LOG_SIDES, Backend, feature_columns, map_pieces
+from ._base import BaseCalibrator
+from ._core import Learned, TakesInput
+from ._learned import optional, read_floor, read_non_negative
 
 
 class Platt(NamedTuple):
@@ -26,7 +33,7 @@ class Platt(NamedTuple):
                 z = self.slope * log_odds + self.intercept
             return sigmoid(be, z)
 
-        return backend.map_rows(piece, x)
+        return map_pieces(backend, piece, x)
 
 
 class Beta(NamedTuple):
@@ -40,14 +47,10 @@ class Beta(NamedTuple):
             lower, upper = feature_columns(be.xp, features_for(LOG_SIDES, self.floor), be.widen(x))
             return sigmoid(be, self.a * lower + self.b * upper + self.c)
 
-        return backend.map_rows(piece, x)
+        return map_pieces(backend, piece, x)
 
 
-def _published(model: Platt | Beta) -> Fitted:
-    return Fitted(model, {f"{name}_": value for name, value in model._asdict().items()})
-
-
-class PlattCalibrator(TakesInput):
+class PlattCalibrator(TakesInput, BaseCalibrator):
     """Logistic regression on the score's log-odds, with Platt's (1999) smoothed targets.
 
     Labels become ``1 / (non-events + 2)`` and ``(events + 1) / (events + 2)``, which keeps the fit
@@ -72,24 +75,38 @@ class PlattCalibrator(TakesInput):
     array([0.25, 0.25, 0.75, 0.75])
     """
 
-    _distributes = True
+    _learned_rules: ClassVar = {
+        "slope_": check_number,
+        "intercept_": check_number,
+        "floor_": optional(read_floor),
+    }
+    _tags = CalibratorTags(passes_only=True)
+    slope_: float
+    intercept_: float
+    floor_: float | None
 
-    def __init__(self, *, input: str = "probability", enable_diagnostics: bool = False) -> None:
+    def __init__(
+        self, *, input: ScoreKind = "probability", enable_diagnostics: bool = False
+    ) -> None:
         self.input = input
         self.enable_diagnostics = enable_diagnostics
 
     def _check_targets(self, rows: Rows) -> None:
         check_unit_targets(rows, "PlattCalibrator")
 
-    def _fit_one(self, rows: Rows) -> Fitted:
+    def _fit_one(self, rows: Rows) -> Learned:
         floor = log_floor(rows) if self.input == "probability" else None
         if floor is None:  # an outlier that is held out or weightless must not set the scale
             rows = rows.tightened()
         features = features_for(LOG_ODDS, floor)
         intercept, slope = fit_logistic(rows, features, np.full(2, -np.inf), True).tolist()
-        return _published(Platt(slope, intercept, floor))
+        return {"slope_": slope, "intercept_": intercept, "floor_": floor}
 
-    def _solve(self, sets: TrainingSets) -> Sequence[Fitted]:
+    def _build_model(self) -> Model:
+        floor = None if self.input == "logit" else self.floor_ or EPS
+        return Platt(self.slope_, self.intercept_, floor)
+
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         return sets.each_subset(self._fit_one)
 
 
@@ -111,18 +128,29 @@ class BetaCalibrator(BaseCalibrator):
     array([0.25, 0.25, 0.25, 0.25, 0.5 , 0.5 ])
     """
 
-    _distributes = True
-
-    def _score_kind(self) -> str:
-        return "probability"
+    _learned_rules: ClassVar = {
+        "a_": read_non_negative,
+        "b_": read_non_negative,
+        "c_": check_number,
+        "floor_": read_floor,
+    }
+    _tags = CalibratorTags(score_kind="probability", passes_only=True)
+    _task_kinds = ("probability",)
+    a_: float
+    b_: float
+    c_: float
+    floor_: float
 
     def _check_targets(self, rows: Rows) -> None:
         check_unit_targets(rows, "BetaCalibrator")
 
-    def _fit_one(self, rows: Rows) -> Fitted:
+    def _fit_one(self, rows: Rows) -> Learned:
         floor, lower = log_floor(rows), np.array([-np.inf, 0.0, 0.0])
         c, a, b = fit_logistic(rows, features_for(LOG_SIDES, floor), lower, False).tolist()
-        return _published(Beta(a, b, c, floor))
+        return {"a_": a, "b_": b, "c_": c, "floor_": floor}
 
-    def _solve(self, sets: TrainingSets) -> Sequence[Fitted]:
+    def _build_model(self) -> Model:
+        return Beta(self.a_, self.b_, self.c_, self.floor_)
+
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         return sets.each_subset(self._fit_one)

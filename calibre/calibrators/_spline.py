@@ -2,29 +2,28 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from .._curve import Curve
-from .._rows import Rows
-from .._solvers.points import TrainingSets
+from .._data.checks import check_unit_targets
+from .._data.options import check_integer, check_number, check_option, is_auto
+from .._data.rows import Rows
 from .._solvers.spline import Spline
-from .._validation import (
-    Seed,
-    check_integer,
-    check_number,
-    check_option,
-    check_unit_targets,
-    is_auto,
-)
-from ._base import Fitted, Searching
+from .._solvers.training_sets import TrainingSets
+from .._types import Seed
+from ..backends._api import Floats
+from ._base import BaseCalibrator
+from ._core import Learned, Task
+from ._learned import read_curve, read_floats, read_non_negative
+from ._searching import Searching
 
 _KNOT_COUNTS = (5, 10, 20)
 _ALPHAS = (1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 
 
-class SplineCalibrator(Searching):
+class SplineCalibrator(Searching, BaseCalibrator):
     """A smooth, monotone fit: a penalised B-spline with rising coefficients (Pya and Wood 2015).
 
     Minimises the mean loss plus ``alpha`` times the sum of squared second differences of the
@@ -62,6 +61,19 @@ class SplineCalibrator(Searching):
     array([0.2, 0.4, 0.6, 0.8])
     """
 
+    _learned_rules: ClassVar = {
+        "calibration_curve_": read_curve,
+        "n_knots_": partial(check_integer, low=2),
+        "alpha_": read_non_negative,
+        "knots_": read_floats,
+        "coef_": read_floats,
+    }
+    calibration_curve_: Curve
+    n_knots_: int
+    alpha_: float
+    knots_: Floats
+    coef_: Floats
+
     def __init__(
         self,
         *,
@@ -89,6 +101,13 @@ class SplineCalibrator(Searching):
         self.clip_output = clip_output
         self.enable_diagnostics = enable_diagnostics
 
+    @classmethod
+    def _for_task(cls, task: Task) -> Self | None:
+        calibrator = super()._for_task(task)
+        if calibrator is not None and task.kind == "value":
+            calibrator.link = "identity"
+        return calibrator
+
     def _candidates(self) -> list[dict[str, Any]]:
         counts: Sequence[int] = _KNOT_COUNTS
         alphas: Sequence[float] = _ALPHAS
@@ -113,7 +132,7 @@ class SplineCalibrator(Searching):
             check_unit_targets(rows, "link='logit'")
         super()._check_targets(rows)
 
-    def _fit_one(self, spline: Spline | Curve, n_knots: int, alpha: float, rough: bool) -> Fitted:
+    def _fit_one(self, spline: Spline | Curve, n_knots: int, alpha: float, rough: bool) -> Learned:
         if isinstance(spline, Curve):
             curve, knots, coefficients = spline, np.empty(0), np.empty(0)
         else:
@@ -121,7 +140,7 @@ class SplineCalibrator(Searching):
             curve, knots = spline.curve(theta, rough), spline.knots
             coefficients = spline.coefficients(theta)
         learned = {"n_knots_": n_knots, "alpha_": alpha, "knots_": knots, "coef_": coefficients}
-        return Fitted(self._limited(curve), learned)
+        return {"calibration_curve_": self._clipped(curve), **learned}
 
     def _spline(self, sets: TrainingSets, n_knots: int, number: int) -> Spline | Curve:
         x, weight, total = points = sets.present(number)
@@ -130,13 +149,13 @@ class SplineCalibrator(Searching):
         shape = int(self.degree), self.knots == "quantile", self.link == "logit"
         return Spline(sets.rows, points, n_knots, *shape)
 
-    def _try(self, sets: TrainingSets, n_knots: int, alpha: float) -> Sequence[Fitted]:
+    def _try(self, sets: TrainingSets, n_knots: int, alpha: float) -> Sequence[Learned]:
         """Fit a candidate, starting from the last one on the same knots."""
         build = partial(self._spline, sets, n_knots)
         splines = sets.shared(n_knots, lambda: list(map(build, range(len(sets)))))
         return [self._fit_one(spline, n_knots, alpha, rough=True) for spline in splines]
 
-    def _solve(self, sets: TrainingSets) -> Sequence[Fitted]:
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         candidates = self._candidates()
         if self.alpha == "auto":
             # A penalty lighter than one observation lets a few rows drive the fit to 0 or 1.

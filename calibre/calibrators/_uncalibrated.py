@@ -1,14 +1,18 @@
 """The baseline of a comparison, which is also what it returns when nothing beats it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from .._crossfit.contract import CalibratorTags
+from .._crossfit.models import Model
+from .._data.options import check_flag, check_option
 from .._solvers.logistic import sigmoid
-from .._solvers.points import TrainingSets
 from .._solvers.temperature import softmax
-from .._validation import check_flag, check_option
-from ..backends._api import Array, Backend
-from ._base import BaseCalibrator, Fitted
+from .._solvers.training_sets import TrainingSets
+from .._types import Array, ScoreKind
+from ..backends._api import Backend, map_pieces
+from ._base import BaseCalibrator
+from ._core import Learned
 
 
 class Unchanged(NamedTuple):
@@ -21,7 +25,7 @@ class Unchanged(NamedTuple):
             x = be.widen(x)
             return be.clamp(x, 0.0, 1.0) if self.input == "probability" else x + 0.0
 
-        return backend.map_rows(piece, x)
+        return map_pieces(backend, piece, x)
 
 
 class Uncalibrated(BaseCalibrator):
@@ -31,16 +35,16 @@ class Uncalibrated(BaseCalibrator):
         self.input = input
         self.matrix = matrix
 
-    @property
-    def _takes_matrix(self) -> bool:  # type: ignore[override]
-        return self.matrix
-
     def _check_parameters(self) -> None:
         check_option("input", self.input, ("probability", "logit", "value"))
         check_flag("matrix", self.matrix)
 
-    def _score_kind(self) -> str | None:
-        return None if self.input == "value" else self.input
+    def _current_tags(self) -> CalibratorTags:
+        kind = None if self.input == "value" else cast(ScoreKind, self.input)
+        return CalibratorTags(score_kind=kind, matrix=self.matrix)
 
-    def _solve(self, sets: TrainingSets) -> Sequence[Fitted]:
-        return [Fitted(Unchanged(self.input))] * len(sets)
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+        return [{}] * len(sets)
+
+    def _build_model(self) -> Model:
+        return Unchanged(self.input)

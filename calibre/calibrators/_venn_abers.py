@@ -1,14 +1,16 @@
 """Venn-Abers predictors."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from .._curve import Curve
-from .._rows import Rows
-from .._solvers.points import TrainingSets
+from .._data.checks import check_unit_targets
+from .._data.rows import Rows
+from .._solvers.training_sets import TrainingSets
 from .._solvers.venn_abers import venn_abers
-from .._validation import check_unit_targets
-from ._base import BaseCalibrator, Fitted
+from ._base import BaseCalibrator
+from ._core import Learned
+from ._learned import read_curve
 
 
 class VennAbersCalibrator(BaseCalibrator):
@@ -30,6 +32,11 @@ class VennAbersCalibrator(BaseCalibrator):
     ((0.33333333333333337, 1.0), 0.6000000000000001)
     """
 
+    _learned_rules: ClassVar = dict.fromkeys(
+        ("calibration_curve_", "lower_curve_", "upper_curve_"), read_curve
+    )
+    _task_kinds = ("probability", "logit")
+    calibration_curve_: Curve
     lower_curve_: Curve
     upper_curve_: Curve
 
@@ -41,11 +48,11 @@ class VennAbersCalibrator(BaseCalibrator):
     def _check_targets(self, rows: Rows) -> None:
         check_unit_targets(rows, "VennAbersCalibrator")
 
-    def _fit_one(self, sets: TrainingSets, number: int) -> Fitted:
+    def _fit_one(self, sets: TrainingSets, number: int) -> Learned:
         rows = sets.rows if sets.rows.w is None else sets.subset(number)
         unit = rows.total_weight / rows.observations()
         lower, upper, merged = venn_abers(rows.backend, *sets.present(number), unit)
-        return Fitted(merged, {"lower_curve_": lower, "upper_curve_": upper})
+        return {"calibration_curve_": merged, "lower_curve_": lower, "upper_curve_": upper}
 
-    def _solve(self, sets: TrainingSets) -> Sequence[Fitted]:
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         return [self._fit_one(sets, number) for number in range(len(sets))]

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from .._rows import Rows
-from .._solvers.isotonic import step_curve
-from .._solvers.points import Steps, pooled_steps
-from .._validation import Seed, check_forecasts, check_integer, check_predictions
-from ..backends._api import HOST, Array, Floats, entered
+from .._data.checks import check_forecasts, check_predictions
+from .._data.options import check_integer
+from .._data.rows import Rows
+from .._data.source import opened
+from .._solvers.steps import Steps, pooled_steps, step_curve
+from .._types import Array, Seed
+from ..backends._api import HOST
 from ._resampling import Resampler, check_level, check_resamples
 
 
@@ -71,7 +73,7 @@ def _bands(
     if kind == "confidence" and rows.groups is None:
         chance = step_curve(refits.fit(*refits.observed)[0], 0.0, 1.0).apply(be, refits.p)
 
-    def curves(batch: range) -> list[Floats]:
+    def curves(batch: range) -> list[Array]:
         fits = refits.fit(*refits.drawn(batch, chance))
         return [step_curve(steps, 0.0, 1.0).apply(HOST, grid) for steps in fits]
 
@@ -122,8 +124,8 @@ def consistency_bands(
     >>> bands["lower"].round(1), bands["upper"].round(1)
     (array([0.1, 0.7]), array([0.3, 0.9]))
     """
-    with entered(y_pred) as be:
-        rows = check_predictions(be, y_pred, sample_weight)
+    with opened(y_pred) as source:
+        rows = check_predictions(source, y_pred, sample_weight)
         return _bands("consistency", rows, level, n_resamples, random_state, max_points, progress)
 
 
@@ -150,8 +152,8 @@ def confidence_bands(
     >>> bands["lower"].round(1), bands["upper"].round(1)
     (array([0.4]), array([0.6]))
     """
-    with entered(y_pred) as be:
-        rows = check_forecasts(be, y_true, y_pred, sample_weight, groups)
+    with opened(y_pred) as source:
+        rows = check_forecasts(source, y_true, y_pred, sample_weight, groups)
         return _bands("confidence", rows, level, n_resamples, random_state, max_points, progress)
 
 
@@ -180,8 +182,9 @@ def calibration_test(
     0.01
     """
     n_resamples = check_resamples(n_resamples)
-    with entered(y_pred) as be:
-        refits = _Refits(check_forecasts(be, y_true, y_pred, sample_weight), random_state)
+    with opened(y_pred) as source:
+        be = source.backend
+        refits = _Refits(check_forecasts(source, y_true, y_pred, sample_weight), random_state)
         x, mass = refits.x, float(be.xp.sum(refits.observed[0]))
         constant = be.weighted_sum(refits.observed[0][0, :] * x**2, None)
 

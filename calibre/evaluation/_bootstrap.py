@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._messages import warn
-from .._rows import Rows
-from .._scoring import each_loss, mean_loss
-from .._validation import Seed, check_forecasts, check_option
-from ..backends._api import Array, Floats, entered
+from .._data.checks import check_forecasts
+from .._data.losses import each_loss, mean_loss
+from .._data.options import check_option
+from .._data.rows import Rows
+from .._data.source import opened
+from .._types import Array, Seed
+from .._utils.messages import warn
+from ..backends._api import Floats
 from ..metrics import brier_score, log_loss
 from ._resampling import Resampler, check_level, check_resamples
 
@@ -194,6 +197,6 @@ def bootstrap_ci(
         raise ValueError(f"metric must be a function f(y_true, y_pred), found {metric!r}.")
     level, n_resamples = check_level(level), check_resamples(n_resamples)
     check_option("method", method, METHODS)
-    with entered(y_pred) as be:
-        rows = check_forecasts(be, y_true, y_pred, sample_weight, groups, matrix=None)
+    with opened(y_pred) as source:
+        rows = check_forecasts(source, y_true, y_pred, sample_weight, groups, matrix=None)
         return interval(metric, rows, level, n_resamples, random_state, method, progress)

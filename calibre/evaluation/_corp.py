@@ -7,12 +7,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._curve import Curve
-from .._rows import Rows
-from .._scoring import EPS, check_eps, mean_loss
-from .._solvers.isotonic import isotonic_steps, step_curve
-from .._solvers.points import Steps, TrainingSets, download
-from .._validation import check_column, check_forecasts
-from ..backends._api import Array, Backend, entered
+from .._data.checks import check_forecasts
+from .._data.columns import check_column
+from .._data.losses import EPS, check_eps, mean_loss
+from .._data.rows import Rows
+from .._data.source import InMemory, opened
+from .._solvers.isotonic import isotonic_steps
+from .._solvers.steps import Steps, download, step_curve
+from .._solvers.training_sets import TrainingSets
+from .._types import Array
+from ..backends._api import Backend
 
 Score: TypeAlias = str | Callable[[Any, Any], Any]
 
@@ -84,8 +88,8 @@ def corp_reliability(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> 
     >>> diagram.event_probabilities, diagram(0.25)
     (array([0. , 0.5, 0.5, 1. ]), 0.5)
     """
-    with entered(y_pred) as be:
-        return diagram_of(check_forecasts(be, y_true, y_pred, sample_weight))
+    with opened(y_pred) as source:
+        return diagram_of(check_forecasts(source, y_true, y_pred, sample_weight))
 
 
 def check_score(score: Any) -> Score:
@@ -109,10 +113,10 @@ def _mean_score(score: Score, rows: Rows, eps: float) -> float:
         if not p.shape[0]:
             return 0.0
         copies = (be.export(be.xp.asarray(be.widen(column), copy=True)) for column in (y, p))
-        losses = check_column(be, "score(y, p)", score(*copies), "y", p.shape[0])
+        losses = check_column(InMemory(be), "score(y, p)", score(*copies), "y", p.shape[0])
         return be.weighted_sum(be.widen(losses), w)
 
-    return rows.backend.merge_parts(sum, total, rows.x, rows.y, rows.w) / rows.total_weight
+    return rows.source.reduce(sum, total, rows.x, rows.y, rows.w, whole=True) / rows.total_weight
 
 
 def _blocks_as_rows(rows: Rows, weight: Array, total: Array) -> Rows:
@@ -120,6 +124,7 @@ def _blocks_as_rows(rows: Rows, weight: Array, total: Array) -> Rows:
     be, total = rows.backend, np.minimum(total, weight)
     return replace(
         rows,
+        source=InMemory(be),
         x=be.from_host(np.tile(total / weight, 2)),
         y=be.from_host(np.repeat(np.array([1, 0], np.uint8), weight.size)),
         w=be.from_host(np.concatenate([total, weight - total])),
@@ -176,6 +181,6 @@ def score_decomposition(
     {'mean_score': 0.275, 'miscalibration': 0.15, 'discrimination': 0.125, 'uncertainty': 0.25}
     """
     score, eps = check_score(score), check_eps(eps)
-    with entered(y_pred, distributed=True) as be:
-        rows = check_forecasts(be, y_true, y_pred, sample_weight)
+    with opened(y_pred, in_parts=True) as source:
+        rows = check_forecasts(source, y_true, y_pred, sample_weight)
         return decompose(rows, isotonic_steps(TrainingSets(rows))[0], score, eps)

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .._scoring import certain_errors, mean_loss
-from .._solvers.points import pooled_steps
-from .._validation import Seed, check_flag, check_forecasts, check_option
-from ..backends._api import entered
+from .._data.checks import check_forecasts
+from .._data.losses import certain_errors, mean_loss
+from .._data.options import check_flag, check_option
+from .._data.source import opened
+from .._solvers.steps import pooled_steps
+from .._types import Seed
 from ..metrics import brier_score
-from ..metrics._bins import Ordered, check_bins
+from ..metrics._binning import Ordered, check_bins
 from ..metrics._smooth import smooth_error
 from ..metrics._sweep import sweep
 from ._bootstrap import METHODS, interval
@@ -129,8 +131,9 @@ def calibration_report(
     n_resamples = check_resamples(interval_n_resamples, "interval_n_resamples")
     method = check_option("interval_method", interval_method, METHODS)
     wanted = check_flag("include_brier_interval", include_brier_interval)
-    with entered(y_pred) as be:
-        ordered = Ordered(check_forecasts(be, y_true, y_pred, sample_weight, groups))
+    with opened(y_pred) as source:
+        be = source.backend
+        ordered = Ordered(check_forecasts(source, y_true, y_pred, sample_weight, groups))
         rows, n_observations = ordered.rows, ordered.rows.observations()
         totals = (be.xp.reshape(sums, (1, -1)) for sums in (ordered.weight, ordered.events))
         parts = decompose(rows, pooled_steps(be, ordered.points.x, *totals)[0], "brier")

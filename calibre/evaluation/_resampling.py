@@ -5,19 +5,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._cached import cached_property
-from .._messages import tracked
-from .._rows import Rows
-from .._validation import Seed, check_integer, check_number, fixed_seed
-from ..backends._api import Array, Integers, stream_key
+from .._data.options import check_integer, check_number, fixed_seed
+from .._data.rows import Rows
+from .._types import Array, Seed
+from .._utils.cached import cached_property
+from .._utils.messages import tracked
+from ..backends._api import Integers, stream_key, tuning
 
 T = TypeVar("T")
 
 _JACKKNIFE_BLOCKS = 200
 _CELLS_IN_FLIGHT = 1 << 23
 """Bounds the memory of all threads together."""
-_SMALL_JOB, _SMALL_BATCH = 1 << 21, 1 << 16
-"""On the CPU, a small job goes in batches too small to wait for a compiler."""
 
 
 def check_level(level: Any, name: str = "level") -> float:
@@ -65,7 +64,7 @@ class Resampler:
 
     def draw(
         self, batch: range, chance: Array | None = None, replace: bool = True
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Any]:
         """Return counts and events for some resamples, as the backend's ``resample`` does."""
         be, repeats = self.backend, self.repeats
         if repeats is None:
@@ -95,9 +94,9 @@ class Resampler:
     ) -> list[T]:
         """Join ``function(batch)`` over all resamples, each of which takes ``width`` cells."""
         be, width = self.backend, width or len(self.rows)
-        cells = be.batch_size
-        if n_resamples * width <= _SMALL_JOB and not be.host_rows:
-            cells = min(cells, _SMALL_BATCH)
+        cells = be.tuning.batch_size
+        if n_resamples * width <= tuning.SMALL_RESAMPLING_JOB and not be.tuning.host_values:
+            cells = min(cells, tuning.SMALL_RESAMPLING_BATCH)
         step = max(1, cells // width)
         batches = [range(at, min(at + step, n_resamples)) for at in range(0, n_resamples, step)]
         at_once = max(1, _CELLS_IN_FLIGHT // (step * width)) if threads else 1

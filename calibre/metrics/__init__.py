@@ -1,6 +1,6 @@
 """Proper scores and calibration errors. Each takes ``(y_true, y_pred)``."""
 
-from ._binned import (
+from ._binned_errors import (
     calibration_curve,
     debiased_calibration_error,
     expected_calibration_error,

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .._scoring import EPS, check_eps, mean_loss
-from .._validation import check_forecasts
-from ..backends._api import entered
+from .._data.checks import check_forecasts
+from .._data.losses import EPS, check_eps, mean_loss
+from .._data.source import opened
 
 
 def brier_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
@@ -24,8 +24,8 @@ def brier_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float
     >>> brier_score([0, 1], [0.25, 0.5])
     0.15625
     """
-    with entered(y_pred, distributed=True) as be:
-        rows = check_forecasts(be, y_true, y_pred, sample_weight, matrix=None, soft=True)
+    with opened(y_pred, in_parts=True) as source:
+        rows = check_forecasts(source, y_true, y_pred, sample_weight, matrix=None, soft=True)
         return mean_loss("brier", rows, rows.x)
 
 
@@ -46,6 +46,6 @@ def log_loss(y_true: Any, y_pred: Any, *, sample_weight: Any = None, eps: float 
     (18.368, inf)
     """
     eps = check_eps(eps)
-    with entered(y_pred, distributed=True) as be:
-        rows = check_forecasts(be, y_true, y_pred, sample_weight, matrix=None, soft=True)
+    with opened(y_pred, in_parts=True) as source:
+        rows = check_forecasts(source, y_true, y_pred, sample_weight, matrix=None, soft=True)
         return mean_loss("log_loss", rows, rows.x, eps) + 0.0

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .._rows import Rows
-from .._validation import check_flag, check_number
-from ..backends._api import HOST, Array, Backend, Floats, add_all
-from ._binned import checked
+from .._data.options import check_flag, check_number
+from .._data.rows import Rows
+from .._types import Array
+from ..backends._api import HOST, Backend, Floats, add_all
+from ._binned_errors import checked_forecasts
 
 _HALVINGS = 10
 
@@ -54,7 +55,7 @@ def _error(fine: Floats, bandwidth: float) -> float:
 
 def smooth_error(rows: Rows, bandwidth: float | None = None) -> tuple[float, float]:
     total = partial(_masses, _cell_count(bandwidth or 2.0**-_HALVINGS))
-    fine = rows.backend.merge_rows(add_all, total, rows.x, rows.y, rows.w) / rows.total_weight
+    fine = rows.source.reduce(add_all, total, rows.x, rows.y, rows.w) / rows.total_weight
     if bandwidth is None:
         bandwidth = 1.0
         for halving in range(1, _HALVINGS + 1):
@@ -92,6 +93,6 @@ def smooth_calibration_error(
     both = check_flag("return_bandwidth", return_bandwidth)
     if bandwidth is not None:
         bandwidth = check_number("bandwidth", bandwidth, 1e-5, 1e5)
-    with checked(y_true, y_pred, sample_weight, distributed=True) as rows:
+    with checked_forecasts(y_true, y_pred, sample_weight, in_parts=True) as rows:
         result = smooth_error(rows, bandwidth)
         return result if both else result[0]

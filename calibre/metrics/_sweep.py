@@ -6,9 +6,10 @@ bins are looked at. That keeps nearly separable data, which allows very many bin
 """
 
 import math
+from typing import Any
 
-from ..backends._api import Array
-from ._bins import Bins, Ordered
+from .._types import Array
+from ._binning import Bins, Ordered
 
 _TRIALS_AT_ONCE = 1 << 18
 
@@ -29,7 +30,7 @@ class _Sweep:
             ordered.edge(k + 1, n_bins), point + 1
         )
 
-    def _falls(self, first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
+    def _falls(self, first: tuple[Array, Array], second: tuple[Array, Array]) -> Any:
         def between(sums: Array, ends: tuple[Array, Array]) -> Array:
             return (self.xp.take(sums, ends[1]) - self.xp.take(sums, ends[0])) * self.scale
 

@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from .._solvers.points import Points, rank_correlation
-from .._validation import check_columns
-from ..backends._api import Array, Backend, entered, segment_ends
+from .._data.columns import check_columns
+from .._data.source import opened
+from .._solvers.points import Points
+from .._solvers.ranks import rank_correlation
+from .._types import Array
+from ..backends._api import Backend, segment_ends
 
 
 def _tie_starts(be: Backend, values: Array) -> Array:
@@ -31,8 +34,9 @@ def unique_value_counts(predictions: Any, *, original_predictions: Any = None) -
     {'n_unique_predictions': 2}
     """
     named = {"predictions": predictions, **_given(original_predictions=original_predictions)}
-    with entered(predictions) as be:
-        after, *before = (count_distinct(be, column) for column in check_columns(be, named))
+    with opened(predictions) as source:
+        be = source.backend
+        after, *before = (count_distinct(be, column) for column in check_columns(source, named))
     counts: dict[str, Any] = {"n_unique_predictions": after}
     if before:
         counts["n_unique_original_predictions"] = before[0]
@@ -54,9 +58,10 @@ def tie_preservation_score(original_predictions: Any, calibrated_predictions: An
         "original_predictions": original_predictions,
         "calibrated_predictions": calibrated_predictions,
     }
-    with entered(calibrated_predictions) as be:
+    with opened(calibrated_predictions) as source:
+        be = source.backend
         xp = be.xp
-        first, second = check_columns(be, named)
+        first, second = check_columns(source, named)
         size = first.shape[0]
 
         def tied_pairs(starts: Array) -> int:
@@ -88,8 +93,9 @@ def correlation_metrics(
     """
     others = _given(original_predictions=original_predictions, input_scores=input_scores)
     others = {"y_true": y_true, **others}
-    with entered(y_pred) as be:
-        values, *columns = check_columns(be, {"y_pred": y_pred, **others})
+    with opened(y_pred) as source:
+        be = source.backend
+        values, *columns = check_columns(source, {"y_pred": y_pred, **others})
         return {
             f"spearman_corr_to_{name}": rank_correlation(be, values, column, None)
             for name, column in zip(others, columns, strict=True)

@@ -1,10 +1,15 @@
 """Save calibrators as versioned JSON, and load them without running anything from the file."""
 
-import os
+from __future__ import annotations
 
-from .._saved_file import read_entry, write_entry
-from ..calibrators import BaseCalibrator
+import os
+from typing import TYPE_CHECKING
+
+from ._file import read_entry, write_entry
 from ._format import decode, encode
+
+if TYPE_CHECKING:
+    from ..calibrators import BaseCalibrator
 
 __all__ = ["load", "save"]
 

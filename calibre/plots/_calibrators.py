@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._validation import check_columns, check_integer, check_scores
-from ..backends._api import Array, Backend, Floats, entered, on_host
+from .._data.columns import check_columns, check_scores
+from .._data.options import check_integer
+from .._data.source import opened
+from .._types import Array
+from ..backends._api import Backend, Floats, on_host
 from ..metrics import unique_value_counts
 from ..metrics._ties import count_distinct
 from ._style import BLUE, GREY, axes_for, check_named, histogram, name_points, styles
@@ -41,11 +44,12 @@ def plot_calibrator_comparison(
     'isotonic (2 distinct)'
     """
     named, n_grid = check_named("calibrators", calibrators), check_integer("n_grid", n_grid, 2)
-    with entered(input_scores) as be:
-        low, high = check_scores(be, "input_scores", input_scores)[1]
+    with opened(input_scores) as source:
+        be = source.backend
+        low, high = check_scores(source, "input_scores", input_scores)[1]
         grid, ax = np.linspace(low, high, n_grid), axes_for(ax)
         if reference is not None:
-            columns = check_columns(be, {"input_scores": input_scores, "reference": reference})
+            columns = check_columns(source, {"input_scores": input_scores, "reference": reference})
             shown = be.order(columns[0])[:: 1 + columns[0].shape[0] // n_grid]
             points = (be.to_host(be.take(column, shown)) for column in columns)
             ax.plot(*points, color="#BBBBBB", linewidth=4, label="reference")
@@ -99,9 +103,10 @@ def plot_resolution_loss(
     strips = {}
     for name, given in check_named("calibrated_predictions", calibrated_predictions).items():
         along = {} if input_scores is None else {"input_scores": input_scores}
-        with entered(given) as be:
+        with opened(given) as source:
+            be = source.backend
             values, *scores = check_columns(
-                be, {f"calibrated_predictions[{name!r}]": given, **along}
+                source, {f"calibrated_predictions[{name!r}]": given, **along}
             )
             position = scores[0] if scores else values
             if precision is not None:

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._validation import check_columns, check_integer, check_option
-from ..backends._api import HOST, Floats, entered, on_host
+from .._data.columns import check_columns
+from .._data.options import check_integer, check_option
+from .._data.source import opened
+from ..backends._api import HOST, Floats, on_host
 from ..evaluation import ReliabilityDiagram
 from ._style import BLUE, GREY, ORANGE, SKY, axes_for, histogram, names_of_classes, panels
 
@@ -49,9 +51,10 @@ def _draw_bands(ax: Any, bands: Any, span: tuple[float, float]) -> None:
 
 
 def _draw_density(ax: Any, diagram: ReliabilityDiagram, edges: Floats, rug: bool) -> None:
-    with entered(diagram.prediction_values) as be:
+    with opened(diagram.prediction_values) as source:
+        be = source.backend
         named = {"values": diagram.prediction_values, "weights": diagram.prediction_weights}
-        values, weights = check_columns(be, named)
+        values, weights = check_columns(source, named)
         mass = histogram(be, values, weights, edges)
     heights = 0.03 * (mass > 0) if rug else 0.15 * mass / mass.max()
     on_floor = {"transform": ax.get_xaxis_transform(), "zorder": 0, "linewidth": 0}

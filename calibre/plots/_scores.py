@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._validation import check_integer, check_option
+from .._data.options import check_integer, check_option
 from ..backends._api import on_host
-from ..metrics._binned import check_norm, checked
-from ..metrics._bins import Ordered, check_bins
+from ..metrics._binned_errors import check_norm, checked_forecasts
+from ..metrics._binning import Ordered, check_bins
 from ..metrics._sweep import sweep
 from ._style import (
     BLUE,
@@ -134,7 +134,7 @@ def plot_ece_bin_sensitivity(
     names = [check_option("estimators", e, ("plugin", "debiased", "sweep")) for e in estimators]
     if check_norm(norm) != 2 and "debiased" in names:
         raise ValueError(f"The debiased error needs norm=2, found {norm}; drop it from estimators.")
-    with checked(y_true, y_pred, sample_weight) as rows:
+    with checked_forecasts(y_true, y_pred, sample_weight) as rows:
         ordered, ax = Ordered(rows), axes_for(ax)
         for name, style in zip(names, styles(), strict=False):
             if name == "sweep":

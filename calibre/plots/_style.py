@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backends._api import Array, Backend, Floats
+from .._types import Array
+from ..backends._api import Backend, Floats
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"

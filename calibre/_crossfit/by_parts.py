@@ -1,0 +1,204 @@
+"""Folds and subsamples for rows that come in parts, made part by part."""
+
+import hashlib
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from .._data.columns import check_column
+from .._data.folds import Partition, TooFewRowsError
+from .._data.groups import check_groups
+from .._data.options import fixed_seed
+from .._data.parts import Parts
+from .._data.rows import Rows
+from .._data.source import ON_HOST
+from .._types import Array, Seed
+from ..backends._api import (
+    Backend,
+    Floats,
+    Integers,
+    add_all,
+    is_device_array,
+    is_lazy,
+    join_columns,
+    on_host,
+    stream_key,
+    uniform,
+)
+from ..exceptions import NotDistributedError
+from .splitting import capped_by_classes, is_count, shuffled_numbers
+from .subsample import class_quotas, reweighted
+
+_MOST_FOLDS = 127
+_HASH_BINS = 1 << 16
+_EXACT = 2**53
+
+
+def _host_labels(groups: Any) -> np.ndarray:
+    return np.ravel(on_host("groups", groups) if is_device_array(groups) else groups)
+
+
+def _group_hashes(seed: int, groups: Any) -> Floats:
+    """Return a number in [0, 1) that depends on each row's label and the seed alone."""
+    labels = _host_labels(groups)
+    if not labels.size:
+        return np.empty(0)
+    codes = check_groups(labels, "X", labels.size)
+    assert codes is not None
+    distinct = np.empty(codes.max() + 1, labels.dtype)
+    distinct[codes] = labels
+
+    def bits(label: Any) -> int:
+        if isinstance(label, float | np.floating) and _EXACT <= abs(float(label)) < 2**64:
+            label = int(label)
+        if isinstance(label, int | np.integer) and abs(int(label)) >= _EXACT:
+            return int(label) % 2**64  # as floats, neighbouring ids would be one
+        if isinstance(label, int | float | np.number):  # 1 and 1.0 are one label
+            return int(np.float64(label + 0.0).view(np.uint64))
+        return int.from_bytes(hashlib.blake2b(str(label).encode(), digest_size=8).digest())
+
+    if labels.dtype.kind in "biuf":
+        counters = (distinct.astype(np.float64) + 0.0).view(np.uint64)
+        large = np.flatnonzero(np.abs(distinct.astype(np.float64)) >= _EXACT)
+        counters[large] = list(map(bits, distinct[large].tolist()))
+    else:
+        counters = np.array(list(map(bits, distinct.tolist())), np.uint64)
+    return uniform(np, stream_key(seed), counters ^ (counters >> 32))[codes]
+
+
+def _strata(stratified: bool, be: Backend, y: Array, w: Array | None) -> tuple[Integers, Integers]:
+    """Return the positions of a part's rows of positive weight, and their classes."""
+    positions = np.arange(y.shape[0]) if w is None else np.flatnonzero(be.to_host(w > 0))
+    return positions, be.to_host(y)[positions] if stratified else np.zeros(positions.size, np.uint8)
+
+
+def _class_sizes(rows: Rows) -> Integers:
+    stratified, size = rows.has_classes, max(2, rows.n_classes)
+
+    def count(be: Backend, y: Array, w: Array | None) -> Integers:
+        return np.bincount(_strata(stratified, be, y, w)[1], minlength=size)
+
+    return rows.source.reduce(add_all, count, rows.y, rows.w, whole=True)
+
+
+def _shuffled_part(
+    count: int,
+    seed: int,
+    stratified: bool,
+    be: Backend,
+    _: Array,
+    y: Array,
+    w: Array | None,
+    at: Integers,
+) -> Array:
+    rng = np.random.default_rng([seed, int(at[0])])
+    positions, strata = _strata(stratified, be, y, w)
+    numbers = np.resize(np.arange(count, dtype=np.int8), y.shape[0])
+    # Classes too small to reach every fold from this part are dealt at random.
+    sizes = np.bincount(strata)
+    plentiful = (sizes >= count)[strata]
+    if plentiful.any():
+        labels = strata[plentiful]
+        numbers[positions[plentiful]] = shuffled_numbers(labels.size, labels, None, count, rng)[0]
+    few = positions[~plentiful][np.argsort(strata[~plentiful], kind="stable")]
+    numbers[few] = np.resize(rng.permutation(count), few.size)
+    return be.from_host(numbers)
+
+
+def _given_numbers(rows: Rows, cv: Any) -> Partition:
+    source = cast(Parts, rows.source)
+    if not (is_lazy(cv) or len(getattr(cv, "shape", ())) == 1):
+        raise NotDistributedError("A cv that is not an integer or an array of fold numbers")
+    given = check_column(source, "cv", source.beside(rows.x, "cv", cv), "X", len(rows))
+    low, high = source.extent(given)
+    if given.dtype.kind not in "iu" or not 0 <= low < high < _MOST_FOLDS:
+        raise ValueError(
+            f"cv must hold at least two different integers from 0 to {_MOST_FOLDS - 1} for rows "
+            f"in parts, found {given.dtype} from {low:g} to {high:g}."
+        )
+    return Partition(
+        source.map(lambda b, a: a.astype(np.int8), given, dtype=np.int8), int(high) + 1
+    )
+
+
+def folds_by_part(rows: Rows, cv: Any, random_state: Seed) -> Partition:
+    source = cast(Parts, rows.source)
+    if not is_count(cv):
+        return _given_numbers(rows, cv)
+    if cv > _MOST_FOLDS:
+        raise ValueError(f"cv must be at most {_MOST_FOLDS} for rows in parts, found {cv}.")
+    seed, count = fixed_seed(random_state), int(cv)
+    if rows.groups is not None:
+
+        def by_hash(be: Backend, _: Array, groups: Any) -> Array:
+            return be.from_host((_group_hashes(seed, groups) * count).astype(np.int8))
+
+        return Partition(source.map(by_hash, rows.x, rows.groups, dtype=np.int8, ndim=1), count)
+    sizes = _class_sizes(rows)
+    if sizes.sum() < 2:
+        raise TooFewRowsError("Cross-validation needs at least two rows of positive weight.")
+    count = capped_by_classes(count, sizes)
+    deal = partial(_shuffled_part, count, seed, rows.has_classes)
+    return Partition(
+        source.map(
+            deal, rows.x, rows.y, rows.w, source.part_numbers(rows.x), dtype=np.int8, ndim=1
+        ),
+        count,
+    )
+
+
+def _hash_limit(rows: Rows, budget: int, seed: int) -> float:
+    """Return the hash under which lie about ``budget`` rows, and at least ten groups."""
+    source = cast(Parts, rows.source)
+
+    def count(_: Backend, x: Array, groups: Any) -> Integers:
+        return np.bincount(
+            (_group_hashes(seed, groups) * _HASH_BINS).astype(int), minlength=_HASH_BINS
+        )
+
+    sizes = source.reduce(add_all, count, rows.x, rows.groups, whole=True)
+    n_bins = max(
+        np.searchsorted(np.cumsum(sizes), budget, "right"), np.flatnonzero(sizes)[:10][-1] + 1
+    )
+    if sizes[:n_bins].sum() > source.client_rows:
+        raise NotDistributedError("A search on groups this large")
+    return float(n_bins / _HASH_BINS)
+
+
+def gathered_sample(rows: Rows, cv: Any, budget: int | None, seed: int) -> tuple[Rows, Any]:
+    """Bring about ``budget`` rows, in order, into memory, with the ``cv`` that goes with them."""
+    source = cast(Parts, rows.source)
+    if budget is None or min(budget, len(rows)) > source.client_rows:
+        raise NotDistributedError(
+            f"A search on more than {source.client_rows:,} rows (max_cv_samples)"
+        )
+    numbers = (
+        None if is_count(cv) or hasattr(cv, "get_n_splits") else _given_numbers(rows, cv).numbers
+    )
+    stratified, limit, rates = rows.has_classes, 1.0, np.ones(max(2, rows.n_classes))
+    if len(rows) > budget and rows.groups is not None:
+        limit = _hash_limit(rows, budget, seed)
+    elif len(rows) > budget:
+        sizes = _class_sizes(rows)
+        rates = class_quotas(sizes, budget)[1] / np.maximum(sizes, 1)
+
+    def draw(
+        be: Backend, x: Array, y: Array, w: Any, fold: Any, groups: Any, at: Integers
+    ) -> list[Any]:
+        positions, strata = _strata(stratified, be, y, w)
+        if groups is None:
+            chosen = np.random.default_rng([seed, int(at[0])]).random(strata.size) < rates[strata]
+        else:
+            chosen = _group_hashes(seed, groups)[positions] < limit
+        index = be.from_host(positions[chosen])
+        columns = [None if c is None else be.to_host(be.take(c, index)) for c in (x, y, w, fold)]
+        return [*columns, None if groups is None else _host_labels(groups)[positions[chosen]]]
+
+    columns = rows.x, rows.y, rows.w, numbers, rows.groups, source.part_numbers(rows.x)
+    x, y, w, fold, groups = source.reduce(join_columns, draw, *columns, whole=True)
+    codes = check_groups(groups, "X", len(x))
+    sample = replace(rows, source=ON_HOST, x=x, y=y, w=w, groups=codes, has_weightless=False)
+    thinned = stratified and len(rows) > budget
+    return reweighted(rows, sample) if thinned else sample, cv if fold is None else fold

@@ -1,0 +1,108 @@
+"""What the rest of the library may assume of a calibrator, whoever wrote it."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any, Self, cast
+
+from .._data.kind import SCORE_KINDS
+from .._data.rows import Rows
+from .._solvers.training_sets import TrainingSets
+from .._types import ScoreKind
+from ..exceptions import NotDistributedError
+from .models import Model
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibratorTags:
+    """What a calibrator declares about itself, by returning these from ``calibrator_tags()``.
+
+    Any class with ``fit`` and ``transform`` may define that method. For one that does not, the
+    score kind is its attribute ``input``, and it takes weights if ``fit`` names ``sample_weight``.
+
+    Parameters
+    ----------
+    score_kind : {"probability", "logit"} or None
+        What its scores must be. ``None`` takes any real scores.
+    matrix : bool or None
+        Whether it takes an (n, k) matrix in place of one column. ``None`` takes either.
+    weights : bool
+        Whether ``fit`` takes ``sample_weight``.
+    passes_only : bool
+        Whether it fits by passes over the rows, and so takes rows that come in parts, such as a
+        Dask array's. This has an effect only for the built-in calibrators.
+
+    Examples
+    --------
+    >>> from calibre import TemperatureScaler
+    >>> tags = TemperatureScaler(input="logit").calibrator_tags()
+    >>> tags.score_kind, tags.matrix
+    ('logit', True)
+    """
+
+    score_kind: ScoreKind | None = None
+    matrix: bool | None = False
+    weights: bool = True
+    passes_only: bool = False
+
+
+class FitsRows:
+    """A calibrator that takes checked rows, and can fit all training sets from shared passes.
+
+    Any other is cloned for each set, and driven through its own ``fit`` and ``transform``.
+    """
+
+    def _is_unmodified(self) -> bool:
+        """Say whether no subclass has overridden ``fit`` or ``transform``."""
+        raise NotImplementedError
+
+    def _check_parameters(self) -> None:
+        """Refuse bad constructor arguments."""
+
+    def _fit_rows(self, rows: Rows) -> Self:
+        """Fit in place."""
+        raise NotImplementedError
+
+    def _fit_sets(self, sets: TrainingSets, progress: bool = False) -> list[Self]:
+        """Return a fitted copy for each set."""
+        raise NotImplementedError
+
+    def _fitted_model(self) -> Model:
+        raise NotImplementedError
+
+
+def is_built_in(calibrator: Any) -> bool:
+    return isinstance(calibrator, FitsRows) and calibrator._is_unmodified()
+
+
+def inferred_tags(calibrator: Any) -> CalibratorTags:
+    kind = getattr(calibrator, "input", None)
+    return CalibratorTags(
+        score_kind=cast(ScoreKind, kind) if isinstance(kind, str) and kind in SCORE_KINDS else None,
+        weights="sample_weight" in inspect.signature(calibrator.fit).parameters,
+    )
+
+
+def tags_of(calibrator: Any) -> CalibratorTags:
+    if not hasattr(calibrator, "calibrator_tags"):
+        return inferred_tags(calibrator)
+    tags = calibrator.calibrator_tags()
+    if not isinstance(tags, CalibratorTags):
+        raise ValueError(f"calibrator_tags() must return CalibratorTags, found {tags!r}.")
+    return tags
+
+
+def check_calibrator(calibrator: Any) -> None:
+    methods = (getattr(calibrator, name, None) for name in ("fit", "transform"))
+    if isinstance(calibrator, type) or not all(map(callable, methods)):
+        raise ValueError(
+            f"calibrator must be an instance with fit and transform methods, found {calibrator!r}."
+        )
+
+
+def check_passes_only(calibrator: Any) -> None:
+    """Refuse, before any pass, a calibrator that cannot fit rows that come in parts."""
+    if not is_built_in(calibrator):
+        raise NotDistributedError(f"Fitting {type(calibrator).__name__}")
+    calibrator._check_parameters()
+    if not tags_of(calibrator).passes_only:
+        raise NotDistributedError(f"Fitting {calibrator!r}")

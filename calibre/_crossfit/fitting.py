@@ -1,0 +1,79 @@
+"""Fit any calibrator on checked rows, and apply it to checked scores."""
+
+import inspect
+from typing import Any, NamedTuple
+
+from .._data.rows import Rows
+from .._solvers.training_sets import TrainingSets
+from .._types import Array
+from .._utils.messages import tracked
+from ..backends._api import Backend, ingest
+from .contract import check_calibrator, is_built_in
+from .models import Model
+
+
+def _for_caller(be: Backend, x: Array, as_column: bool) -> Any:
+    return be.export(be.xp.reshape(x, (-1, 1)) if as_column else x)
+
+
+class Foreign(NamedTuple):
+    """Someone else's fitted calibrator, as a model."""
+
+    fitted: Any
+    as_column: bool
+    """Whether it was given its one column as (n, 1)."""
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        result = self.fitted.transform(_for_caller(backend, x, self.as_column))
+        values = backend.widen(ingest(backend, "The calibrator's output", result))
+        if tuple(values.shape) not in (tuple(x.shape), (*x.shape, 1)):
+            raise ValueError(
+                f"The calibrator's transform must return shape {tuple(x.shape)}, found "
+                f"{tuple(values.shape)}."
+            )
+        return backend.xp.reshape(values, x.shape)
+
+
+def _fit_foreign(calibrator: Any, rows: Rows) -> Any:
+    from sklearn.base import clone
+
+    be, fitted = rows.backend, clone(calibrator, safe=False)
+    extra: dict[str, Any] = {}
+    if rows.w is not None or rows.weight_unit != 1:
+        w = be.full(len(rows), 1.0) if rows.w is None else rows.w
+        extra["sample_weight"] = be.export(w * rows.weight_unit)
+    if rows.groups is not None and "groups" in inspect.signature(fitted.fit).parameters:
+        extra["groups"] = rows.groups
+    y = rows.y if rows.n_classes else be.widen(rows.y)
+    fitted.fit(_for_caller(be, rows.x, rows.was_column), be.export(y), **extra)
+    return fitted
+
+
+def fit_clone(calibrator: Any, rows: Rows) -> Any:
+    """Return a clone of the calibrator, fitted on all the rows."""
+    from sklearn.base import clone
+
+    if is_built_in(calibrator):
+        return clone(calibrator)._fit_rows(rows)
+    return _fit_foreign(calibrator, rows.weighted_only())
+
+
+def fit_sets(calibrator: Any, sets: TrainingSets, progress: bool = False) -> list[Any]:
+    """Return a fitted copy of the calibrator for each training set."""
+    if sets.folds is None:
+        return [fit_clone(calibrator, sets.rows)]
+    if is_built_in(calibrator):
+        return list(calibrator._fit_sets(sets, progress))
+    check_calibrator(calibrator)
+    numbers = tracked(range(len(sets)), progress, "folds")
+    return [_fit_foreign(calibrator, sets.subset(number)) for number in numbers]
+
+
+def model_of(fitted: Any, as_column: bool = False) -> Model:
+    return fitted._fitted_model() if is_built_in(fitted) else Foreign(fitted, as_column)
+
+
+def fit_models(calibrator: Any, sets: TrainingSets, progress: bool = False) -> list[Model]:
+    """Return the calibrator's model for each training set."""
+    fitted = fit_sets(calibrator, sets, progress)
+    return [model_of(each, sets.rows.was_column) for each in fitted]

@@ -1,0 +1,118 @@
+"""The bounded subsample that a parameter search runs on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._data.folds import Folds, Partition, Splits
+from .._data.rows import Rows
+from .._data.source import spread_positions
+from .._types import Array
+from ..backends._api import Backend, Floats, Integers, add_all
+from .splitting import host_strata, weighted_positions
+
+_RARE_SHARE = 0.25
+"""A class gets at least this share of an even split of the sample, if it has that many rows."""
+
+
+def class_quotas(sizes: Integers, budget: int) -> tuple[Integers, Integers]:
+    """Return the least that each class must have, and its share of the budget."""
+    floor = np.minimum(sizes, max(2, int(_RARE_SHARE * budget / np.count_nonzero(sizes))))
+    quota, rare = floor.copy(), np.zeros(sizes.size, np.bool_)
+    while not rare.all():
+        share = sizes * ((budget - floor[rare].sum()) / max(1, sizes[~rare].sum()))
+        short = ~rare & (share < floor)
+        if not short.any():
+            quota[~rare] = np.minimum(sizes, share.astype(np.int64))[~rare]
+            break
+        rare |= short
+    return floor, quota
+
+
+def _draw_rows(strata: Integers, budget: int, rng: np.random.Generator) -> Integers:
+    sizes = np.bincount(strata)
+    members = np.split(np.argsort(strata, kind="stable"), np.cumsum(sizes)[:-1])
+    drawn = [
+        rows[spread_positions(rows.size, quota, rng)]
+        for rows, quota in zip(members, class_quotas(sizes, budget)[1], strict=True)
+        if quota
+    ]
+    return np.sort(np.concatenate(drawn))
+
+
+def _draw_groups(
+    strata: Integers, groups: Integers, budget: int, n_folds: int, rng: np.random.Generator
+) -> Integers:
+    sizes = np.bincount(groups)
+    order = rng.permutation(np.flatnonzero(sizes))
+    chosen = np.zeros(sizes.size, np.bool_)
+    class_sizes = np.bincount(strata)
+    floor = class_quotas(class_sizes, budget)[0]
+    # Rare classes choose first, and from several groups, so that no fold is left without them.
+    for label in np.flatnonzero(class_sizes * budget < 2 * floor * strata.size):
+        held = np.bincount(groups[strata == label], minlength=sizes.size)
+        holders = order[held[order] > 0]
+        enough = np.searchsorted(np.cumsum(held[holders]), floor[label]) + 1
+        affordable = np.searchsorted(np.cumsum(sizes[holders]), budget // 2, side="right")
+        chosen[holders[: max(min(enough, affordable), n_folds)]] = True
+    rest = order[~chosen[order]]
+    affordable = np.searchsorted(np.cumsum(sizes[rest]), budget - sizes[chosen].sum(), side="right")
+    chosen[rest[: max(affordable, n_folds)]] = True
+    return np.flatnonzero(chosen[groups])
+
+
+def reweighted(rows: Rows, sample: Rows) -> Rows:
+    """Weight a sample so that each class has the share of weight that it has in all the rows."""
+    be, xp, size = sample.backend, sample.backend.xp, max(2, rows.n_classes)
+
+    def class_weights(be: Backend, y: Array, w: Array | None) -> Floats:
+        weight = be.full(y.shape[0], 1.0) if w is None else w
+        return be.to_host(be.bin_sum(be.xp.astype(y, be.xp.int64), weight, size))
+
+    wanted, found = (
+        part.source.reduce(add_all, class_weights, part.y, part.w, whole=True) / part.total_weight
+        for part in (rows, sample)
+    )
+    factor = np.divide(wanted, found, out=np.ones_like(found), where=found > 0)
+    w = xp.take(be.from_host(factor), xp.astype(sample.y, xp.int64))
+    low, high = sample.weight_range
+    return replace(
+        sample,
+        w=w if sample.w is None else w * sample.w,
+        weight_range=(low * factor.min(), high * factor.max()),
+    )
+
+
+def subsample(rows: Rows, budget: int, n_folds: int, seed: int) -> tuple[Rows, Integers | None]:
+    """Return about ``budget`` rows in order, and their positions if any were left out."""
+    if len(rows) <= budget:
+        return rows, None
+    weighted = weighted_positions(rows)
+    if weighted is not None and weighted.size <= budget:
+        return rows.weighted_only(), weighted
+    labels = host_strata(rows)
+    strata = np.zeros(len(rows), np.uint8) if labels is None else labels
+    among = slice(None) if weighted is None else weighted
+    rng = np.random.default_rng(seed)
+    if rows.groups is None:
+        drawn = _draw_rows(strata[among], budget, rng)
+    else:
+        drawn = _draw_groups(strata[among], rows.groups[among], budget, n_folds, rng)
+    positions = drawn if weighted is None else weighted[drawn]
+    sample = replace(rows.take(rows.backend.from_host(positions)), has_weightless=False)
+    return sample if labels is None else reweighted(rows, sample), positions
+
+
+def restrict(rows: Rows, folds: Folds, positions: Integers) -> Folds:
+    """Return the folds of the subsample at ``positions``."""
+    be = rows.backend
+    if isinstance(folds, Partition):
+        return Partition(be.take(folds.numbers, be.from_host(positions)), folds.count)
+    renumbered = np.full(len(rows), -1)
+    renumbered[positions] = np.arange(positions.size)
+    pairs = [(renumbered[train], renumbered[held]) for train, held in folds.indices]
+    pairs = [(train[train >= 0], held[held >= 0]) for train, held in pairs]
+    pairs = [(train, held) for train, held in pairs if train.size and held.size]
+    if not pairs:
+        raise ValueError("max_cv_samples is too small to leave rows on both sides of any split.")
+    return Splits(pairs)

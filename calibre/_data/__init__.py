@@ -1,0 +1,1 @@
+"""Checked rows, where they are, and every rule for input."""

@@ -1,0 +1,120 @@
+"""Scores with their targets. Public functions check here; inner code takes the result on trust."""
+
+from dataclasses import replace
+from typing import Any
+
+from .._types import Array
+from ..backends._api import significand_bits
+from .columns import Range, check_column, check_indexes, check_scores, finite_range, widened
+from .groups import check_groups
+from .kind import as_probabilities, check_row_sums
+from .rows import Rows, is_whole
+from .source import RowSource
+from .weights import with_weights
+
+# With the limit on weights, no sum of weight times squared target can overflow or vanish.
+_LARGEST_TARGET = 1e50
+
+
+def check_unit_targets(rows: Rows, user: str) -> None:
+    if not rows.unit_targets:
+        raise ValueError(
+            f"y must hold 0/1 labels or targets in [0, 1] for {user}, found values from "
+            f"{rows.y_range[0]:g} to {rows.y_range[1]:g}. Convert a coding such as -1/1 or 1/2 "
+            "with y == positive_label."
+        )
+
+
+def _check_targets(
+    source: RowSource, name: str, array: Array, n_classes: int
+) -> tuple[Array, Range]:
+    xp = source.backend.xp
+    if not n_classes and (labels := source.binary_labels(array)) is not None:
+        return labels, (0.0, 1.0)
+    if array.dtype == xp.bool:
+        array = widened(source, array)
+    low, high = finite_range(source, name, array)
+    if n_classes:
+        whole = xp.isdtype(array.dtype, "integral") or is_whole(source, array)
+        if not whole or low < 0 or high >= n_classes:
+            raise ValueError(
+                f"{name} must hold integer class labels from 0 to {n_classes - 1}, one for each "
+                f"column, found {'values' if whole else 'fractions'} from {low:g} to {high:g}."
+            )
+        labels = source.map(
+            lambda be, a: be.xp.astype(a, be.xp.int64, copy=False),
+            array,
+            dtype=xp.int64,
+            same_values=True,
+        )
+        return labels, (low, high)
+    if max(-low, high) > _LARGEST_TARGET:
+        raise ValueError(
+            f"{name} must be at most {_LARGEST_TARGET:g} in magnitude, found values from "
+            f"{low:g} to {high:g}. Rescale it."
+        )
+    return widened(source, array), (low, high)
+
+
+def check_rows(
+    source: RowSource,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    *,
+    matrix: bool | None = False,
+    names: tuple[str, str] = ("X", "y"),
+) -> Rows:
+    """Check scores, targets, weights and groups, and bring them to the scores' device."""
+    x_name, y_name = names
+    named = {x_name: X, y_name: y, "sample_weight": sample_weight, "groups": groups}
+    check_indexes(named)
+    X, y, sample_weight, groups = source.align(named)
+    x, x_range, was_column = check_scores(source, x_name, X, matrix=matrix)
+    length = x.shape[0]
+    targets = check_column(source, y_name, y, x_name, length)
+    targets, y_range = _check_targets(source, y_name, targets, x.shape[1] if x.ndim == 2 else 0)
+    if (
+        not source.in_memory and groups is not None
+    ):  # labels stay in their parts, and are hashed there
+        codes: Any = check_column(source, "groups", groups, x_name, length)
+    else:
+        codes = check_groups(groups, x_name, length)
+    rows = Rows(source, x, targets, x_range, y_range, groups=codes, was_column=was_column)
+    if sample_weight is None:
+        return rows
+    return with_weights(rows, check_column(source, "sample_weight", sample_weight, x_name, length))
+
+
+def check_predictions(source: RowSource, y_pred: Any, sample_weight: Any) -> Rows:
+    """Check probabilities that come without outcomes; the rows' targets are all zero."""
+    length = check_scores(source, "y_pred", y_pred)[0].shape[0]
+    be = source.backend
+    outcomes = be.xp.zeros(length, dtype=be.xp.uint8, device=be.device)
+    return check_forecasts(source, outcomes, y_pred, sample_weight)
+
+
+def check_forecasts(
+    source: RowSource,
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    *,
+    matrix: bool | None = False,
+    soft: bool = False,
+) -> Rows:
+    """Check probabilities and their outcomes, which are 0/1 or, if ``soft``, in [0, 1]."""
+    names = ("y_pred", "y_true")
+    rows = check_rows(source, y_pred, y_true, sample_weight, groups, matrix=matrix, names=names)
+    if not (rows.n_classes or rows.binary or (soft and rows.unit_targets)):
+        low, high = rows.y_range
+        raise ValueError(
+            f"y_true must hold 0/1 labels, found other values from {low:g} to {high:g}. Labels "
+            "come first; convert a coding such as -1/1 or 1/2 with y_true == positive_label."
+        )
+    x = as_probabilities(source, "y_pred", rows.x, rows.x_range)
+    if rows.n_classes:
+        check_row_sums(source, "y_pred", x, significand_bits(y_pred))
+    return replace(rows, x=x, x_range=(max(rows.x_range[0], 0.0), min(rows.x_range[1], 1.0)))

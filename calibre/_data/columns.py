@@ -1,0 +1,136 @@
+"""The rules for one array: its shape, its length and that it is finite."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._types import Array
+from ..backends._api import Backend
+from .source import RowSource
+
+Range: TypeAlias = tuple[float, float]
+
+
+def widened(source: RowSource, column: Array) -> Array:
+    """Return a column as float64, with all that is known of its values."""
+    return source.map(lambda be, part: be.widen(part), column, same_values=True)
+
+
+def refuse_values(
+    source: RowSource, name: str, rule: str, array: Array, test: Callable[..., Array]
+) -> None:
+    """Raise for the values that the test flags, saying how many there are and where."""
+
+    def find(be: Backend, part: Array) -> tuple[int, int, int, float]:
+        flat = be.xp.reshape(part, (-1,))
+        positions = be.xp.nonzero(test(be.xp, flat))[0]
+        first = int(positions[0]) if positions.shape[0] else 0
+        return flat.shape[0], positions.shape[0], first, float(flat[first]) if flat.shape[0] else 0
+
+    def join(parts: list[tuple[int, int, int, float]]) -> tuple[int, int, int, float]:
+        sizes, counts, firsts, values = zip(*parts, strict=True)
+        at = int(np.argmax(np.array(counts) > 0))
+        return sum(sizes), sum(counts), sum(sizes[:at]) + firsts[at], values[at]
+
+    _, count, first, value = source.reduce(join, find, array)
+    where = first if array.ndim == 1 else divmod(first, array.shape[1])
+    raise ValueError(
+        f"{name} {rule}; found {count} such value(s), the first ({value:g}) at position {where}."
+    )
+
+
+def finite_range(source: RowSource, name: str, array: Array) -> Range:
+    low, high = source.extent(array)
+    if not (math.isfinite(low) and math.isfinite(high)):
+        refuse_values(
+            source, name, "must not contain NaN or infinity", array, lambda xp, a: ~xp.isfinite(a)
+        )
+    return low, high
+
+
+def _shaped(source: RowSource, name: str, array: Array, matrix: bool | None = False) -> Array:
+    """Return a column as (n,). ``matrix`` forbids, requires or, as ``None``, allows (n, k)."""
+    shape = tuple(array.shape)
+    if len(shape) == 2 and shape[1] > 1 and matrix is not False:
+        return array
+    if matrix:
+        raise ValueError(f"{name} must have shape (n, k) for k >= 2 classes, found {shape}.")
+    if len(shape) == 2 and shape[1] == 1:
+        return source.backend.compact(array[:, 0])
+    if len(shape) != 1:
+        hint = f" For two classes, pass {name}[:, 1]." if shape[1:] == (2,) else ""
+        raise ValueError(f"{name} must have shape (n,) or (n, 1), found {shape}.{hint}")
+    return source.backend.compact(array) if source.in_memory else array
+
+
+def check_length(name: str, length: int, other: str, expected: int) -> None:
+    if length != expected:
+        raise ValueError(
+            f"{other} and {name} must have the same length, found {expected} and {length}."
+        )
+
+
+def check_column(source: RowSource, name: str, value: Any, other: str, length: int) -> Array:
+    """Return one value a row, on the backend, in the dtype that it came in."""
+    array = _shaped(source, name, source.column(name, value))
+    check_length(name, array.shape[0], other, length)
+    return array
+
+
+def _as_scores(source: RowSource, name: str, array: Array) -> tuple[Array, Range]:
+    if array.dtype != source.backend.xp.float32:
+        array = widened(source, array)
+    return array, finite_range(source, name, array) if array.shape[0] else (0.0, 0.0)
+
+
+def check_scores(
+    source: RowSource, name: str, value: Any, *, matrix: bool | None = False
+) -> tuple[Array, Range, bool]:
+    """Return finite scores of at least one row, their range, and whether they were (n, 1)."""
+    given = source.column(name, value)
+    array = _shaped(source, name, given, matrix)
+    if array.shape[0] == 0:
+        raise ValueError(f"{name} must have at least one row, found an empty array.")
+    return *_as_scores(source, name, array), array.ndim < given.ndim
+
+
+def check_query(
+    source: RowSource, name: str, value: Any, *, matrix: bool = False
+) -> tuple[Array, Range, bool]:
+    """Return finite scores to transform, their range, and whether they were one scalar."""
+    array = source.column(name, value)
+    scalar = array.ndim == 0
+    array = _shaped(
+        source, name, source.backend.xp.reshape(array, (1,)) if scalar else array, matrix
+    )
+    return *_as_scores(source, name, array), scalar
+
+
+def check_indexes(named: dict[str, Any]) -> None:
+    """Refuse pandas objects whose indexes disagree, since rows are paired by position."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None:
+        return
+    indexed = [
+        (k, v.index) for k, v in named.items() if isinstance(v, pandas.Series | pandas.DataFrame)
+    ]
+    for name, index in indexed[1:]:
+        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
+            raise ValueError(
+                f"{indexed[0][0]} and {name} must have the same pandas index, found indexes that "
+                f"differ. Align them with .reindex(), or pass .to_numpy() to pair by position."
+            )
+
+
+def check_columns(source: RowSource, named: dict[str, Any]) -> list[Array]:
+    """Check finite columns of equal length, and return them as float64."""
+    check_indexes(named)
+    columns = [
+        widened(source, check_scores(source, name, value)[0]) for name, value in named.items()
+    ]
+    for name, column in zip(named, columns, strict=True):
+        check_length(name, column.shape[0], next(iter(named)), columns[0].shape[0])
+    return columns

@@ -1,0 +1,59 @@
+"""What the scores are: probabilities, logits, or forecasts of real values."""
+
+from .._types import Array
+from .._utils.messages import warn
+from ..backends._api import Backend
+from .columns import Range, refuse_values
+from .rows import Rows
+from .source import RowSource
+
+SCORE_KINDS = ("probability", "logit")
+_PROBABILITY_SLACK = 1e-4
+
+
+def is_probability_range(extent: Range) -> bool:
+    # The allowance is for float32, which cannot hold 1 + 1e-4 itself.
+    return max(-extent[0], extent[1] - 1) <= _PROBABILITY_SLACK * 1.001
+
+
+def check_probability_range(name: str, extent: Range, hint: str = "") -> bool:
+    """Refuse values far outside [0, 1]; warn of, and say whether there are, any just outside."""
+    low, high = extent
+    found = f"found values from {low!r} to {high!r}"
+    if not is_probability_range(extent):
+        raise ValueError(f"{name} must hold probabilities in [0, 1], {found}.{hint}")
+    if low < 0 or high > 1:
+        warn(f"{name} is slightly outside [0, 1] and was clipped: {found}.")
+        return True
+    return False
+
+
+def check_row_sums(source: RowSource, name: str, matrix: Array, bits: int = 53) -> None:
+    # Rounding to bfloat16 moves a sum by up to 2**-8, and stays in values that were widened since.
+    tolerance = 2e-2 if bits <= 8 else 5e-3
+
+    def row_sums(be: Backend, piece: Array) -> Array:
+        return be.row_summary(piece).total
+
+    def worst(be: Backend, piece: Array) -> float:
+        return float(be.xp.max(be.xp.abs(row_sums(be, piece) - 1))) if piece.shape[0] else 0.0
+
+    if source.reduce(max, worst, matrix) > tolerance:
+        rule = f"must have rows that sum to 1 within {tolerance:g}, and no other sums"
+        sums = source.map(row_sums, matrix, ndim=1)
+        refuse_values(source, name, rule, sums, lambda xp, s: xp.abs(s - 1) > tolerance)
+
+
+def as_probabilities(source: RowSource, name: str, array: Array, extent: Range) -> Array:
+    if not check_probability_range(name, extent):
+        return array
+    return source.map(
+        lambda be, part: be.clamp(part, 0.0, 1.0), array, dtype=array.dtype, same_values=True
+    )
+
+
+def score_kind(rows: Rows) -> str:
+    """Say what the scores are: probabilities, logits, or forecasts of real values."""
+    if not rows.unit_targets:
+        return "value"
+    return "probability" if is_probability_range(rows.x_range) else "logit"

@@ -1,0 +1,144 @@
+"""Checked input, as inner code receives it."""
+
+import math
+from dataclasses import dataclass, replace
+
+from .._types import Array
+from .._utils.cached import cached_property
+from ..backends._api import Backend, Integers
+from .source import ON_HOST, InMemory, RowSource
+
+
+def is_whole(source: RowSource, values: Array) -> bool:
+    return source.reduce(
+        all, lambda be, part: not be.count_nonzero(be.xp.floor(part) != part), values
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Scores, targets and weights from one source. Ranges are bounds, so they hold for subsets."""
+
+    source: RowSource
+    x: Array
+    """Float32 or float64, shaped (n,), or (n, k) for k classes."""
+    y: Array
+    """Uint8 for 0/1 labels, int64 for classes, and otherwise float64."""
+    x_range: tuple[float, float]
+    y_range: tuple[float, float]
+    w: Array | None = None
+    """``None`` where all weights are equal."""
+    weight_unit: float = 1.0
+    """What a weight of 1 here was in the caller's units."""
+    weight_range: tuple[float, float] = (1.0, 1.0)
+    """Of the positive weights."""
+    has_weightless: bool = False
+    groups: Integers | None = None
+    """Group numbers on the host, in the labels' sorted order."""
+    was_column: bool = False
+
+    def __len__(self) -> int:
+        return int(self.x.shape[0])
+
+    @property
+    def backend(self) -> Backend:
+        return self.source.backend
+
+    @property
+    def binary(self) -> bool:
+        return bool(self.y.dtype == self.backend.xp.uint8)
+
+    @property
+    def n_classes(self) -> int:
+        """The number of columns of a matrix of scores, or else 0."""
+        return int(self.x.shape[1]) if self.x.ndim == 2 else 0
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the targets are labels, by which folds and samples can be stratified."""
+        return self.binary or self.n_classes > 0
+
+    @property
+    def unit_targets(self) -> bool:
+        """Whether log loss applies."""
+        return self.n_classes > 0 or (self.y_range[0] >= 0 and self.y_range[1] <= 1)
+
+    @cached_property
+    def total_weight(self) -> float:
+        if self.w is None:
+            return float(len(self))
+        return self.source.reduce(sum, lambda be, w: float(be.xp.sum(w)), self.w, whole=True)
+
+    @cached_property
+    def count_unit(self) -> float | None:
+        """How many observations a weight of 1 stands for, or ``None`` for importance weights.
+
+        Whole-number weights count observations. A fraction of an observation cannot be resampled,
+        so under any other weights each row is one observation, of more or less importance.
+        """
+        unit = self.weight_unit
+        countable = unit.is_integer() and self.total_weight * unit < 2**53
+        if self.w is None:
+            return unit if countable else 1.0
+        return unit if countable and is_whole(self.source, self.w) else None
+
+    def observations(self, flags: Array | None = None) -> int:
+        """Count the observations, or those in the flagged rows."""
+        be, w, unit = self.backend, self.w, self.count_unit
+        if flags is not None:
+            counts = be.widen(w > 0) if w is not None and unit is None else w
+            return round(be.weighted_sum(be.widen(flags), counts) * (unit or 1.0))
+        if unit is not None:
+            return round(self.total_weight * unit)
+        return self.source.reduce(sum, lambda be, w: be.count_nonzero(w), w, whole=True)
+
+    def tightened(self) -> "Rows":
+        """Return the rows with the range of just those scores that have weight."""
+
+        def ends(be: Backend, x: Array, w: Array | None) -> tuple[float, float]:
+            x = x if w is None else be.take(x, be.xp.nonzero(w)[0])
+            return be.extent(x) if x.shape[0] else (math.inf, -math.inf)
+
+        def widest(parts: list[tuple[float, float]]) -> tuple[float, float]:
+            return min(low for low, _ in parts), max(high for _, high in parts)
+
+        w = self.w if self.has_weightless else None
+        return replace(self, x_range=self.source.reduce(widest, ends, self.x, w))
+
+    def column(self, number: int) -> "Rows":
+        """Return one class of a matrix against the rest."""
+        be = self.backend
+        y = be.xp.astype(self.y == number, be.xp.uint8)
+        return replace(self, x=be.compact(self.x[:, number]), y=y, y_range=(0.0, 1.0))
+
+    def take(self, index: Array) -> "Rows":
+        """Return the rows at positions given on the device."""
+        be = self.backend
+        return replace(
+            self,
+            x=be.take(self.x, index),
+            y=be.take(self.y, index),
+            w=be.take(self.w, index),
+            groups=None if self.groups is None else self.groups[be.to_host(index)],
+        )
+
+    def sample(self, size: int) -> "Rows":
+        """Return about ``size`` rows, evenly spread, in memory."""
+        x, y, w = self.source.sample(size, self.x, self.y, self.w)
+        source = InMemory(self.backend)
+        weightless = self.has_weightless and w is not None
+        return replace(self, source=source, x=x, y=y, w=w, groups=None, has_weightless=weightless)
+
+    def for_small_steps(self) -> "Rows":
+        """Return the rows on the host, if that is where many small steps on them are quickest."""
+        be = self.backend
+        if math.prod(self.x.shape) > be.tuning.host_values:
+            return self
+        w = None if self.w is None else be.to_host(self.w)
+        return replace(self, source=ON_HOST, x=be.to_host(self.x), y=be.to_host(self.y), w=w)
+
+    def weighted_only(self) -> "Rows":
+        """Return the rows of positive weight."""
+        if not self.has_weightless or self.w is None:
+            return self
+        return replace(self.take(self.backend.xp.nonzero(self.w > 0)[0]), has_weightless=False)

@@ -1,0 +1,1 @@
+"""Rows in Dask chunks. Nothing else in the library imports Dask."""

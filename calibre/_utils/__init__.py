@@ -1,0 +1,1 @@
+"""Warnings, progress bars, atomic writes and a cached property."""

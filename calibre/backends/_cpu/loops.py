@@ -1,0 +1,256 @@
+"""The CPU's compiled loops. Each is single-threaded, releases the GIL and uses no fast-math.
+
+An empty weight or fold array stands for none, which keeps the number of compiled variants down.
+Indices are cast to unsigned in hot loops, which spares Numba its test for negative ones.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .._buckets import HALF_BITS, BucketMap
+from .._random import GAMMA, MIX_1, MIX_2
+from .._types import Array
+from .jit import compiled
+
+_TILE = 1024
+
+
+@compiled
+def _locate_tile(buckets: BucketMap, x: Array, out: Array) -> None:
+    turn, low, high, shift = buckets.turn, buckets.low, buckets.high, buckets.shift
+    first, splits, pivots = buckets.first, buckets.splits, buckets.pivot
+    mask = (1 << shift) - 1
+    # Kept apart from the table reads, this loop vectorises, which also rids it of branches.
+    for i in range(x.size):
+        value = np.float64(x[i])
+        upper = value > turn
+        distance = max(1.0 - value, 0.0) if upper else abs(value)
+        key: Any = np.float64(distance).view(np.int64) >> 1
+        key = HALF_BITS - key if upper else (-key if value < 0.0 else key)
+        offset = min(max(key, low), high) - low
+        out[i] = ((offset >> shift) << 32) | (((offset & mask) << (63 - shift)) >> 32)
+    for i in range(x.size):
+        cell, fraction = out[i] >> np.uint64(32), np.int64(np.uint32(out[i]))
+        value, pivot = np.float64(x[i]), pivots[cell]
+        beyond = np.int64(value >= pivot) + np.int64(value > pivot)
+        out[i] = first[cell] + ((fraction * splits[cell]) >> 31) + beyond
+
+
+@compiled
+def locate(buckets: BucketMap, x: Array, out: Array) -> None:
+    tile = np.empty(_TILE, np.uint64)
+    for start in range(0, x.size, _TILE):
+        _locate_tile(buckets, x[start : start + _TILE], tile)
+        target = out[start : start + _TILE]
+        for i in range(target.size):
+            target[i] = tile[i]
+
+
+@compiled
+def count_rows(bucket: Array, y: Array, fold: Array, table: Array) -> None:
+    """Count 0/1 labels into ``table[bucket, fold, label]``.
+
+    Rows land all over the table, so they are counted in single bytes, four times as many of which
+    stay in the cache. Only a byte that overflows touches the table itself.
+    """
+    flat, stride = table.reshape(-1), 2 * table.shape[1]
+    low, cells = np.zeros(flat.size, np.uint8), np.empty(_TILE, np.uint64)
+    for start in range(0, bucket.size, _TILE):
+        buckets, labels = bucket[start : start + _TILE], y[start : start + _TILE]
+        folds = fold[start : start + _TILE]
+        for i in range(buckets.size):
+            cells[i] = buckets[i] * stride + labels[i]
+        for i in range(folds.size):
+            cells[i] += np.uint64(2 * folds[i])
+        for i in range(buckets.size):
+            count = np.uint8(low[cells[i]] + 1)
+            low[cells[i]] = count
+            if count == 0:
+                flat[cells[i]] += 256
+    for i in range(flat.size):
+        flat[i] += low[i]
+
+
+@compiled
+def add_counts(table: Array, weight: Array, total: Array) -> None:
+    """Add a table of counts to totals shaped (fold, bucket)."""
+    for fold in range(table.shape[1]):
+        for bucket in range(table.shape[0]):
+            weight[fold, bucket] += table[bucket, fold, 0] + table[bucket, fold, 1]
+            total[fold, bucket] += table[bucket, fold, 1]
+
+
+@compiled
+def total_rows(
+    bucket: Array, x: Array, y: Array, w: Array, fold: Array, scale: float, table: Array
+) -> None:
+    """Add weight, weighted target and, given room, weighted score to ``table[bucket, fold]``."""
+    for i in range(bucket.size):
+        row, column = np.uint64(bucket[i]), np.uint64(fold[i] if fold.size else 0)
+        weight = w[i] if w.size else 1.0
+        table[row, column, 0] += weight
+        table[row, column, 1] += weight * y[i]
+        if table.shape[2] == 3:
+            table[row, column, 2] += weight * (np.float64(x[i]) * scale)
+
+
+@compiled
+def filter_rows(bucket: Array, keep: Array, offset: int, out: Array) -> int:
+    """Write the positions of kept rows to ``out``, which has room for all, and count them.
+
+    ``keep`` has one bit a bucket, so that it stays in the cache.
+    """
+    found = np.uint64(0)
+    for i in range(bucket.size):
+        out[found] = offset + i
+        at = np.uint64(bucket[i])
+        found += np.uint64(keep[at >> np.uint64(3)] >> (at & np.uint64(7))) & np.uint64(1)
+    return int(found)
+
+
+@compiled
+def jump_table(buckets: BucketMap, knot_x: Array, edges: Array) -> Array:
+    """For each bucket and curve, find the last knot in an earlier bucket, or else the first."""
+    where = np.empty(knot_x.size, np.int32)
+    locate(buckets, knot_x, where)
+    jump = np.empty((buckets.size + 1, edges.size - 1), np.uint32)
+    for curve in range(edges.size - 1):
+        knot = edges[curve]
+        for bucket in range(buckets.size + 1):
+            while knot + 1 < edges[curve + 1] and where[knot + 1] < bucket:
+                knot += 1
+            jump[bucket, curve] = knot
+    return jump
+
+
+@compiled
+def evaluate_rows(
+    buckets: BucketMap, jump: Array, pieces: Array, x: Array, curve: Array, out: Array
+) -> None:
+    """Interpolate; ``pieces[knot]`` holds x0, x1, y0 and y1, and a curve's last one is flat."""
+    tile = np.empty(_TILE, np.uint64)
+    one = np.uint64(1)
+    for start in range(0, x.size, _TILE):
+        _locate_tile(buckets, x[start : start + _TILE], tile)
+        for i in range(min(_TILE, x.size - start)):
+            row, bucket = np.uint64(start + i), np.uint64(tile[i])
+            column = np.uint64(curve[row] if curve.size else 0)
+            value = np.float64(x[row])
+            low, high = np.uint64(jump[bucket, column]), np.uint64(jump[bucket + one, column])
+            while low < high:
+                middle = (low + high + one) >> one
+                if pieces[middle, 0] <= value:
+                    low = middle
+                else:
+                    high = middle - one
+            x0, x1, y0, y1 = pieces[low, 0], pieces[low, 1], pieces[low, 2], pieces[low, 3]
+            result = y0 + (min(max(value, x0), x1) - x0) / max(x1 - x0, 5e-324) * (y1 - y0)
+            out[row] = min(max(result, min(y0, y1)), max(y0, y1))
+
+
+@compiled
+def segment_sum(values: Array, starts: Array, out: Array) -> None:
+    for row in range(values.shape[0]):
+        for segment in range(starts.size):
+            stop = starts[segment + 1] if segment + 1 < starts.size else values.shape[1]
+            # Compensated, since one segment may hold most of the rows.
+            total, lost = values[row, starts[segment]], 0.0
+            for i in range(starts[segment] + 1, stop):
+                step = values[row, np.uint64(i)] - lost
+                moved = total + step
+                lost = (moved - total) - step
+                total = moved
+            out[row, segment] = total
+
+
+@compiled
+def pool(weight: Array, total: Array, ends: Array, sums: Array) -> int:
+    """Pool rows of points onto a stack: first and last position, then weight, total and mean."""
+    top = 0
+    for row in range(weight.shape[0]):
+        floor = top
+        for i in range(weight.shape[1]):
+            w, s = weight[row, i], total[row, i]
+            if not w > 0.0:
+                continue
+            first = last = row * weight.shape[1] + i
+            mean = s / w
+            while top > floor and sums[np.uint64(top - 1), 2] >= mean:
+                top -= 1
+                below = np.uint64(top)
+                w += sums[below, 0]
+                s += sums[below, 1]
+                mean = s / w
+                first = ends[below, 0]
+            at = np.uint64(top)
+            ends[at, 0], ends[at, 1] = first, last
+            sums[at, 0], sums[at, 1], sums[at, 2] = w, s, mean
+            top += 1
+    return top
+
+
+@compiled
+def taut_string(weight: Array, total: Array, lam: float, step: Array) -> None:
+    """Write the sign of the fit's step after each point but the last, by dynamic programming.
+
+    The derivative of the best cost so far, as a function of the current value, is piecewise
+    linear and is clipped to [-lam, 0] at each point. Its breakpoints sit in a deque, each with the
+    weight and total that passing it adds; a point pushes two, so the whole pass is linear.
+    """
+    size = weight.size
+    deque = np.empty((2 * size + 1, 3))
+    bounds = np.empty((size, 2))
+    left, right = size + 1, size
+    for i in range(size):
+        floor = lam if i else 0.0
+        target = lam if i + 1 < size else 0.0
+        w, s = weight[i], total[i] + floor
+        while left <= right and w * deque[left, 0] - s < -target:
+            w += deque[left, 1]
+            s += deque[left, 2]
+            left += 1
+        bounds[i, 0] = (s - target) / w
+        upper_w, upper_s = weight[i], total[i]
+        while left <= right and upper_w * deque[right, 0] - upper_s > 0.0:
+            upper_w -= deque[right, 1]
+            upper_s -= deque[right, 2]
+            right -= 1
+        bounds[i, 1] = upper_s / upper_w
+        left -= 1
+        right += 1
+        deque[left, 0], deque[left, 1], deque[left, 2] = bounds[i, 0], w, s - lam
+        deque[right, 0], deque[right, 1], deque[right, 2] = bounds[i, 1], -upper_w, -upper_s
+    value = bounds[size - 1, 0]
+    for i in range(size - 2, -1, -1):
+        step[i] = -1 if value < bounds[i, 0] else (1 if value > bounds[i, 1] else 0)
+        value = min(max(value, bounds[i, 0]), bounds[i, 1])
+
+
+@compiled
+def _uniform(key: Any, counter: int) -> float:
+    z = key + np.uint64(counter) * np.uint64(GAMMA)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(MIX_1)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(MIX_2)
+    return np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@compiled
+def resample(key: Any, first_set: int, replace: bool, chance: Array, sums: Array) -> None:
+    """Fill ``sums[0]`` with how often each unit is drawn, and any ``sums[1]`` with its events."""
+    size = sums.shape[2]
+    table = np.empty((size, 2), np.uint32)  # compact, since the draws land all over it
+    units, luck = np.empty(_TILE, np.int64), np.empty(_TILE)
+    for row in range(sums.shape[1]):
+        table[:] = 0
+        for start in range(0, size, _TILE):
+            count, counter = min(_TILE, size - start), 2 * ((first_set + row) * size + start)
+            for i in range(count):
+                units[i] = int(_uniform(key, counter + 2 * i) * size) if replace else start + i
+                luck[i] = _uniform(key, counter + 2 * i + 1)
+            for i in range(count):
+                unit = np.uint64(units[i])
+                table[unit, np.uint64(chance.size > 0 and luck[i] < chance[unit])] += 1
+        for i in range(size):
+            sums[-1, row, i] = table[i, 1]
+            sums[0, row, i] = table[i, 0] + table[i, 1]

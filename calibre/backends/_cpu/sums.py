@@ -1,0 +1,243 @@
+"""The CPU's fused passes for the sums in ``likelihoods``, and for binned totals.
+
+Numba calls libm for ``exp`` and ``log``, one value at a time. The versions here are a range
+reduction and a polynomial, good to two units in the last place, which it can vectorise. Rows go in
+tiles that stay in the first cache, one short loop for each stage. Numba's cache does not notice a
+change in another file, so the functions that these loops inline stay in this one.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._reference.likelihoods import AS_GIVEN, LEAST_EXPONENT, LOG_ODDS, NEVER, Features
+from .._types import Array
+from .jit import compiled, fused, reordered
+
+_TILE = 512
+_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+_ROUNDER = 1.5 * 2.0**52
+"""Adding this rounds a small float to a whole number, which is then in the low bits."""
+_ROUNDER_BITS = 0x4338000000000000
+_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13))
+_ATANH_SERIES = tuple(2 / (2 * power + 3) for power in range(10))
+
+
+@fused
+def _exp(value: float) -> float:
+    """Return ``exp(value)`` for a value of at most 0, as ``2**k * exp(r)`` with ``|r| < 0.35``."""
+    x = max(value, LEAST_EXPONENT)
+    rounded = x * 1.4426950408889634 + _ROUNDER
+    k = rounded - _ROUNDER
+    r = (x - k * _LN2_HIGH) - k * _LN2_LOW
+    c, r2 = _EXP_SERIES, r * r
+    r4 = r2 * r2
+    low = (c[1] + c[2] * r) + (c[3] + c[4] * r) * r2
+    middle = (c[5] + c[6] * r) + (c[7] + c[8] * r) * r2
+    high = (c[9] + c[10] * r) + (c[11] + c[12] * r) * r2
+    series = 1.0 + r * (low + (middle + high * r4) * r4)
+    bits: Any = np.float64(series).view(np.int64) + (np.float64(rounded).view(np.int64) << 52)
+    result: Any = np.int64(bits).view(np.float64)
+    return result if value > LEAST_EXPONENT else 0.0
+
+
+@fused
+def _twice_atanh(s: float) -> float:
+    """Return ``log((1 + s) / (1 - s))`` for ``|s| < 0.172``."""
+    c, s2 = _ATANH_SERIES, s * s
+    s4 = s2 * s2
+    even = c[0] + s4 * (c[2] + s4 * (c[4] + s4 * (c[6] + s4 * c[8])))
+    odd = c[1] + s4 * (c[3] + s4 * (c[5] + s4 * (c[7] + s4 * c[9])))
+    return 2.0 * s + s * s2 * (even + s2 * odd)
+
+
+@fused
+def _log(value: float) -> float:
+    """Return ``log(value)`` for a positive value under 2**900, as ``k * log(2) + log(m)``."""
+    bits: Any = np.float64(value * 2.0**64).view(np.int64)  # scaled, so that it is not subnormal
+    exponent = np.int64(np.uint64(bits - _ROOT_HALF_BITS + (1023 << 52)) >> np.uint64(52)) - 1023
+    m: Any = np.int64(bits - (exponent << 52)).view(np.float64)
+    k: Any = np.int64(_ROUNDER_BITS + exponent - 64).view(np.float64) - _ROUNDER
+    return k * _LN2_HIGH + (k * _LN2_LOW + _twice_atanh((m - 1.0) / (m + 1.0)))
+
+
+@fused
+def _log1p(value: float) -> float:
+    """Return ``log(1 + value)`` for a value in [0, 1]."""
+    large = value > 0.41421356237309503
+    s = (value - 1.0 if large else value) / (value + (3.0 if large else 2.0))
+    return _twice_atanh(s) + (0.6931471805599453 if large else 0.0)
+
+
+@fused
+def _feature_tile(features: Features, x: Array, u: Array, v: Array) -> None:
+    low, high, e = features.low, features.high, features.smoothing
+    for i in range(x.size):
+        u[i] = min(max(np.float64(x[i]), low), high)
+    if features.form == LOG_ODDS:
+        for i in range(x.size):
+            u[i] = _log((u[i] + e) / (1.0 - u[i] + e))
+    elif features.form != AS_GIVEN:
+        centre, scale = features.centre[1], features.scale[1]
+        for i in range(x.size):
+            rest = 1.0 - u[i]
+            lost = (1.0 - rest) - u[i]  # to rounding, which a tiny score would not survive
+            v[i] = (-_log(rest + e) - lost - centre) / scale
+        for i in range(x.size):
+            u[i] = _log(u[i] + e)
+    centre, scale = features.centre[0], features.scale[0]
+    for i in range(x.size):
+        u[i] = (u[i] - centre) / scale
+
+
+@fused
+def _bernoulli_tile(z: Array, target: Array, loss: Array, slope: Array, curve: Array) -> None:
+    for i in range(z.size):
+        curve[i] = _exp(-abs(z[i]))
+    for i in range(z.size):
+        loss[i] = _log1p(curve[i]) + ((1.0 if z[i] > 0.0 else 0.0) - target[i]) * z[i]
+    for i in range(z.size):
+        tail = curve[i] / (1.0 + curve[i])
+        slope[i] = (1.0 - target[i]) - tail if z[i] > 0.0 else tail - target[i]
+        curve[i] = tail - tail * tail
+
+
+@reordered
+def _add_logistic_tile(
+    loss: Array, slope: Array, curve: Array, u: Array, v: Array, sums: Array
+) -> None:
+    total = g0 = g1 = g2 = h00 = h01 = h02 = h11 = h12 = h22 = 0.0
+    for i in range(loss.size):
+        total += loss[i]
+        g0 += slope[i]
+        g1 += slope[i] * u[i]
+        g2 += slope[i] * v[i]
+        h00 += curve[i]
+        h01 += curve[i] * u[i]
+        h02 += curve[i] * v[i]
+        h11 += curve[i] * u[i] * u[i]
+        h12 += curve[i] * u[i] * v[i]
+        h22 += curve[i] * v[i] * v[i]
+    for at, value in enumerate((total, g0, g1, g2, h00, h01, h02, h11, h12, h22)):
+        sums[at] += value
+
+
+@compiled
+def logistic_sums(
+    features: Features,
+    theta: tuple[float, float, float],
+    targets: tuple[float, float],
+    x: Array,
+    y: Array,
+    w: Array,
+    sums: Array,
+) -> None:
+    work = np.zeros((7, _TILE))
+    u, v, z, target = work[0], work[1], work[2], work[3]
+    loss, slope, curve = work[4], work[5], work[6]
+    for start in range(0, x.size, _TILE):
+        labels, weights = y[start : start + _TILE], w[start : start + _TILE]
+        size = labels.size
+        _feature_tile(features, x[start : start + _TILE], u, v)
+        for i in range(size):
+            z[i] = theta[0] + theta[1] * u[i] + theta[2] * v[i]
+        for i in range(size):
+            target[i] = targets[0] + (targets[1] - targets[0]) * labels[i]
+        _bernoulli_tile(z[:size], target, loss, slope, curve)
+        for term in (loss, slope, curve):
+            for i in range(weights.size):
+                term[i] *= weights[i]
+        _add_logistic_tile(loss[:size], slope, curve, u, v, sums)
+
+
+@compiled
+def _largest(values: Array) -> float:
+    """Return the greatest float64, through integers in the same order, whose maximum vectorises."""
+    bits, top = values.view(np.int64), np.int64(-(1 << 63))
+    for i in range(bits.size):
+        top = max(top, bits[i] ^ 0x7FFFFFFFFFFFFFFF if bits[i] < 0 else bits[i])
+    result: Any = np.int64(top ^ 0x7FFFFFFFFFFFFFFF if top < 0 else top).view(np.float64)
+    return result
+
+
+@fused
+def _logit_tile(x: Array, logits: bool, smoothing: float, z: Array) -> None:
+    if logits:
+        for i in range(x.size):
+            z[i] = x[i]
+    else:
+        for i in range(x.size):
+            p = min(max(np.float64(x[i]), 0.0), 1.0) + smoothing
+            z[i] = _log(p) if p > 0.0 else NEVER
+
+
+@fused
+def _exp_tile(u: Array, out: Array) -> None:
+    for i in range(u.size):
+        out[i] = _exp(u[i])
+
+
+@reordered
+def _moments(term: Array, u: Array) -> tuple[float, float, float, float, float]:
+    mass = first = second = third = fourth = 0.0
+    for i in range(u.size):
+        square = u[i] * u[i]
+        mass += term[i]
+        first += term[i] * u[i]
+        second += term[i] * square
+        third += term[i] * u[i] * square
+        fourth += term[i] * square * square
+    return mass, first / mass, second / mass, third / mass, fourth / mass
+
+
+@compiled
+def softmax_sums(
+    logits: bool, smoothing: float, beta: float, x: Array, y: Array, w: Array, sums: Array
+) -> None:
+    n_rows, width = x.shape
+    step = max(1, _TILE // width)
+    u, term, own = np.empty(step * width), np.empty(step * width), np.empty(step)
+    for start in range(0, n_rows, step):
+        tile = x[start : start + step]
+        _logit_tile(tile.reshape(-1), logits, smoothing, u)
+        for r in range(tile.shape[0]):
+            row = u[r * width : (r + 1) * width]
+            top = _largest(row)
+            own[r] = max(row[y[start + r]] - top, NEVER)
+            for i in range(width):
+                row[i] = max((row[i] - top) * beta, LEAST_EXPONENT)
+        _exp_tile(u[: tile.size], term)
+        for r in range(tile.shape[0]):
+            weight = w[start + r] if w.size else 1.0
+            if own[r] == NEVER and not logits:
+                sums[7] += weight > 0.0
+                continue
+            part = slice(r * width, (r + 1) * width)
+            mass, mean, second, third, fourth = _moments(term[part], u[part])
+            variance = second - mean**2
+            skew = third - mean * (3 * variance + mean**2)
+            peak = fourth - 3 * variance**2 - mean * (4 * skew + mean * (6 * variance + mean**2))
+            true = own[r] * beta
+            values = math.log(mass) - true, mean - true, variance, skew, peak, true, 1.0
+            for at, value in enumerate(values):
+                sums[at] += weight * value
+
+
+@compiled
+def binned_sums(edges: Array, x: Array, y: Array, w: Array, sums: Array) -> None:
+    """Add each row to ``sums[bin]``. The edges are about even, so a guess is nearly the bin."""
+    last = edges.size
+    for i in range(x.size):
+        value, weight = np.float64(x[i]), w[i] if w.size else 1.0
+        at = int(min(max(value * (last + 1), 0.0), last))
+        while at > 0 and value < edges[at - 1]:
+            at -= 1
+        while at < last and value >= edges[at]:
+            at += 1
+        row = np.uint64(at)
+        sums[row, 0] += weight
+        sums[row, 1] += weight * y[i]
+        sums[row, 2] += weight * value
+        sums[row, 3] += weight > 0.0

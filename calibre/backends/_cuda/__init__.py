@@ -1,0 +1,1 @@
+"""The primitives on CuPy and CUDA kernels."""

@@ -1,0 +1,82 @@
+"""An array library and a device: transfers, and the few helpers that every kernel uses."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+
+from . import _tuning
+from ._types import Array
+
+T = TypeVar("T")
+
+
+class Device:
+    tuning = _tuning.PORTABLE
+    writable = False
+    """Whether arrays can be written in place, which the standard does not promise."""
+    table_bytes: float = math.inf
+    """A table of bucket totals that is larger than this is filled in two rounds."""
+    caveat: str | None = None
+    """What to warn the caller of, where this is not the device that the array called for."""
+
+    def __init__(self, xp: Any, device: Any, export: Callable[[Array], Any] | None = None) -> None:
+        self.xp = xp
+        self.device = device
+        self._export = export
+
+    @property
+    def name(self) -> str:
+        return str(self.device)
+
+    def scope(self) -> AbstractContextManager[object]:
+        """Return the context in which all work on this backend runs."""
+        return nullcontext()
+
+    def from_host(self, array: np.ndarray) -> Array:
+        return self.xp.asarray(array, device=self.device, copy=True)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.from_dlpack(array, device="cpu")
+
+    def export(self, array: Array) -> Any:
+        """Hand a result back in the library that the caller used."""
+        return array if self._export is None else self._export(array)
+
+    def receive(self, source: "Device", array: Array) -> Array:
+        """Bring an array here from the backend that holds it."""
+        if source.xp is self.xp and source.device == self.device:
+            return array
+        with source.scope():
+            array = source.to_host(array)
+        return self.from_host(array)
+
+    def compact(self, array: Array) -> Array:
+        """Return the array laid out as the primitives need it."""
+        return array
+
+    def widen(self, array: Array) -> Array:
+        """Return the values as float64, exactly."""
+        return self.xp.astype(array, self.xp.float64, copy=False)
+
+    def arange(self, *limits: int) -> Array:
+        return self.xp.arange(*limits, dtype=self.xp.int64, device=self.device)
+
+    def full(self, size: int, value: float) -> Array:
+        return self.xp.full(size, value, dtype=self.xp.float64, device=self.device)
+
+    def take(self, array: Array | None, index: Array) -> Array:
+        """Take rows of an array that may be absent."""
+        return None if array is None else self.xp.take(array, index, axis=0)
+
+    def clamp(self, array: Array, low: float, high: float) -> Array:
+        """Clip, keeping NaN, without the host reads that ``xp.clip`` costs on some devices."""
+        xp = self.xp
+        bounds = xp.astype(self.from_host(np.array([low, high])), array.dtype)
+        return xp.minimum(xp.maximum(array, bounds[0]), bounds[1])
+
+    def each(self, function: Callable[[Any], T], items: list[Any]) -> list[T]:
+        """Apply a function to independent items, in parallel where the device can."""
+        return [function(item) for item in items]

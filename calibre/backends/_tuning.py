@@ -1,0 +1,84 @@
+"""Every threshold that bears on speed alone, with where its value comes from.
+
+"Measured" means on the benchmark machine of docs/performance.md. No GPU has been timed, so every
+value for CUDA is an estimate from counted launches, at about 10 microseconds each.
+"""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass
+class Tuning:
+    """The thresholds that differ between backends."""
+
+    sort_free_rows: float
+    """Isotonic fits of this many rows skip the sort. ``python -m bench --backends`` sweeps it."""
+    piece_size: int
+    """Elements that a pass in array operations handles at once."""
+    batch_size: int
+    """Cells, summed over training sets or resamples, that are solved at once."""
+    host_values: int = 0
+    """Work of many small steps on this many values or fewer is quicker on the host."""
+
+
+PORTABLE = Tuning(
+    sort_free_rows=math.inf,  # the standard cannot count without sorting
+    piece_size=1 << 22,  # bounds each temporary at 32 MB
+    batch_size=1 << 22,
+)
+CPU = Tuning(
+    sort_free_rows=1 << 17,  # the same as COMPILED_SIZE, since it needs the compiled loops
+    piece_size=1 << 16,  # a float64 temporary then fits a second-level cache of 512 KB
+    batch_size=1 << 19,  # 4 MB a table, so that several fit the third-level cache
+)
+CUDA = Tuning(
+    sort_free_rows=1 << 23,  # estimate: it takes 90 more launches, and 1 to 2 ms on the host
+    piece_size=1 << 23,  # estimate: enough for a kernel to outlast its launch
+    batch_size=1 << 24,
+    host_values=1 << 20,  # estimate: a search is 10,000 launches or more, whatever its size
+)
+
+# The CPU
+
+COMPILED_SIZE = 1 << 17
+"""Below this many elements NumPy takes milliseconds, where loading Numba is measured at 2 s."""
+FUSED_VALUES = 1 << 17
+"""A thread's share of a fused pass: measured at 0.3 to 1 ms, far above the cost of the call."""
+PACKED_SORT_ROWS = 1 << 16
+"""From here, values are ordered by sorting packed keys; below, NumPy's argsort works in cache."""
+LONG_SEGMENT = 64
+"""NumPy's ``reduceat`` vectorises within a segment, so from this mean length it needs no help."""
+TAUT_STRING_PASSES = 16
+"""The portable taut string takes some thirty passes, so compiled code pays that much sooner."""
+SMALL_RESAMPLING_JOB, SMALL_RESAMPLING_BATCH = 1 << 21, 1 << 16
+"""A job of so few draws goes in batches under COMPILED_SIZE, so that it waits for no compiler."""
+
+# CUDA
+
+HOST_STRING_POINTS = 1 << 22
+"""Estimate: the host's sequential taut string beats thousands of launches up to here."""
+HOST_SPLINE_POINTS = 1 << 14
+"""Estimate: the host takes a Newton step over this many points in the time of its launches."""
+HOST_COLUMN_ROWS = 1 << 13
+"""Estimate: the host applies a model to a column this long in the time of its launches."""
+POOLING_PATIENCE = 1 << 12
+"""Estimate: the most blocks that one thread pools at a seam, before array rounds are quicker."""
+WIDE_ROW = 32
+"""A row of a matrix that can keep a whole warp busy gets one."""
+
+# The sort-free fit
+
+BUCKET_FACTOR = 7
+"""Buckets for each n^(2/3). Measured at 10^8 rows: 7 leaves 2% of the rows, 4 leaves 6% and 2.5
+leaves 13%."""
+MOST_SURVIVING_SHARE = 0.6
+"""Beyond this, gathering the survivors costs more than leaving the others out of the sort saves."""
+MOST_SHARED_FOLDS = 32
+"""The table of (bucket, fold) totals outgrows the rows at about this many folds."""
+
+# Iterative fits
+
+PILOT_ROWS = 1 << 16
+"""The largest sample that starts a fit. Its error, about 0.01, takes three Newton passes to
+remove, and so does that of a sample eight times the size."""

@@ -1,0 +1,119 @@
+"""The isotonic and centered fits, without scikit-learn.
+
+Importing scikit-learn takes ten times as long as fitting ten million rows, so the command line fits
+and saves these two classes. The public estimators are their subclasses, and add nothing to the fit.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from .._crossfit.contract import CalibratorTags
+from .._crossfit.models import Model
+from .._curve import Curve
+from .._data.options import check_flag, check_number, check_option
+from .._solvers.isotonic import centered_curves, isotonic_steps
+from .._solvers.ranks import rank_correlation
+from .._solvers.steps import step_curve
+from .._solvers.training_sets import TrainingSets
+from .._types import Array, Auto
+from ..backends._api import Backend, map_pieces
+from ._core import Calibrator, ClippedOutput, Learned
+from ._learned import read_curve
+
+
+class Bounded(NamedTuple):
+    """A curve that gives NaN, or raises, outside its training scores."""
+
+    curve: Curve
+    raises: bool
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        low, high = float(self.curve.x[0]), float(self.curve.x[-1])
+        if self.raises and x.shape[0]:
+            least, greatest = backend.extent(x)
+            if least < low or greatest > high:
+                raise ValueError(
+                    f"X must lie within the training scores, {low!r} to {high!r}, when "
+                    f"out_of_bounds='raise'; found values from {least!r} to {greatest!r}."
+                )
+
+        def piece(be: Backend, x: Array) -> Array:
+            x = be.widen(x)
+            return be.xp.where(
+                (x < low) | (x > high), be.xp.full_like(x, math.nan), self.curve.apply(be, x)
+            )
+
+        return map_pieces(backend, piece, x)
+
+
+class Isotonic(Calibrator):
+    _learned_rules: ClassVar = {"calibration_curve_": read_curve, "increasing_": check_flag}
+    _tags = CalibratorTags(passes_only=True)
+    calibration_curve_: Curve
+    increasing_: bool
+
+    def __init__(
+        self,
+        *,
+        y_min: float | None = None,
+        y_max: float | None = None,
+        increasing: bool | Auto = True,
+        out_of_bounds: Literal["clip", "nan", "raise"] = "clip",
+        enable_diagnostics: bool = False,
+    ) -> None:
+        self.enable_diagnostics = enable_diagnostics
+        self.y_min = y_min
+        self.y_max = y_max
+        self.increasing = increasing
+        self.out_of_bounds = out_of_bounds
+
+    def _bounds(self) -> tuple[float, float]:
+        low, high = -math.inf, math.inf
+        if self.y_min not in (None, low):
+            low = check_number("y_min", self.y_min)
+        if self.y_max not in (None, high):
+            high = check_number("y_max", self.y_max)
+        if low > high:
+            raise ValueError(f"y_min must not exceed y_max, found {low:g} and {high:g}.")
+        return low, high
+
+    def _check_parameters(self) -> None:
+        self._bounds()
+        check_option("out_of_bounds", self.out_of_bounds, ("clip", "nan", "raise"))
+        if not isinstance(self.increasing, bool | np.bool_) and not self._searches():
+            raise ValueError(
+                f"increasing must be True, False or 'auto', found {self.increasing!r}."
+            )
+
+    def _searches(self) -> bool:
+        return isinstance(self.increasing, str) and self.increasing == "auto"
+
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+        rows, increasing = sets.rows, bool(self.increasing)
+        if self._searches():
+            increasing = not rank_correlation(rows.backend, rows.x, rows.y, rows.w) < 0
+        # A mean can round to just outside the targets that it came from.
+        low, high = np.clip(rows.y_range, *self._bounds())
+        curves = (step_curve(steps, low, high) for steps in isotonic_steps(sets, increasing))
+        return [{"calibration_curve_": curve, "increasing_": increasing} for curve in curves]
+
+    def _build_model(self) -> Model:
+        if self.out_of_bounds == "clip":
+            return self.calibration_curve_
+        return Bounded(self.calibration_curve_, self.out_of_bounds == "raise")
+
+
+class Centered(ClippedOutput):
+    _learned_rules: ClassVar = {"calibration_curve_": read_curve}
+    _tags = CalibratorTags(passes_only=True)
+    calibration_curve_: Curve
+
+    def __init__(self, *, clip_output: bool = True, enable_diagnostics: bool = False) -> None:
+        self.enable_diagnostics = enable_diagnostics
+        self.clip_output = clip_output
+
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+        return [{"calibration_curve_": self._clipped(curve)} for curve in centered_curves(sets)]

@@ -1,0 +1,73 @@
+"""Rules for learned attributes. Each takes a name and a value from a file, and returns it."""
+
+import math
+import reprlib
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._crossfit.contract import is_built_in
+from .._curve import Curve
+from .._data.options import check_number
+from ..backends._api import Floats
+
+Rule: TypeAlias = Callable[[str, Any], Any]
+
+
+def read_fields(name: str, value: Any, expected: Any) -> dict[str, Any]:
+    if not isinstance(value, dict) or set(value) != set(expected):
+        found = list(value) if isinstance(value, dict) else value
+        raise ValueError(
+            f"{name} must have the keys {list(expected)}, found {reprlib.repr(found)}."
+        )
+    return value
+
+
+def read_floats(name: str, value: Any) -> Floats:
+    if not isinstance(value, list) or not set(map(type, value)) <= {float, int}:
+        raise ValueError(f"{name} must be a list of numbers.")
+    array = np.array(value, np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, found NaN or infinity.")
+    return array
+
+
+def read_curve(name: str, value: Any) -> Curve:
+    x, y = (
+        read_floats(f"The knots {name}.{axis}", read_fields(name, value, "xy")[axis])
+        for axis in "xy"
+    )
+    if x.size != y.size or not x.size:
+        raise ValueError(f"{name} must have as many x as y, found {x.size} and {y.size} knots.")
+    if (x[1:] <= x[:-1]).any():
+        raise ValueError(f"The knots {name}.x must be strictly increasing, found them unordered.")
+    if np.abs(y).max() > 1e300:
+        raise ValueError(f"The knots {name}.y are too large to interpolate.")
+    return Curve(x, y)
+
+
+def read_positive(name: str, value: Any) -> float:
+    return check_number(name, value, 0, exclusive=True)
+
+
+def read_penalty(name: str, value: Any) -> float:
+    return math.inf if value is None else check_number(name, value, 0)
+
+
+def read_floor(name: str, value: Any) -> float:
+    return check_number(name, value, 0, 0.5, exclusive=True)
+
+
+def read_non_negative(name: str, value: Any) -> float:
+    return check_number(name, value, 0)
+
+
+def read_calibrators(name: str, value: Any) -> list[Any]:
+    if not isinstance(value, list) or not all(map(is_built_in, value)):
+        raise ValueError(f"{name} must be a list of calibrators.")
+    return value
+
+
+def optional(rule: Rule) -> Rule:
+    return lambda name, value: None if value is None else rule(name, value)

@@ -1,0 +1,33 @@
+"""The built-in calibrators that suit a task."""
+
+from typing import Any
+
+from ._core import Task
+from ._one_vs_rest import OneVsRestCalibrator
+from ._registry import BY_METHOD
+
+_MOST_CLASSES_ONE_BY_ONE = 100
+
+
+def for_method(method: str, task: Task) -> Any:
+    """Return a calibrator by its short name, or ``None`` if it cannot take these scores."""
+    calibrator = BY_METHOD[method].load()._for_task(task)
+    if calibrator is None:
+        return None
+    matrix = calibrator.calibrator_tags().matrix
+    if matrix is None or matrix == (task.n_classes > 0):
+        return calibrator
+    return None if matrix else OneVsRestCalibrator(calibrator)
+
+
+def lineup(task: Task) -> dict[str, Any]:
+    """Return what a comparison tries by default."""
+    direct, by_class = {}, {}
+    for method, entry in BY_METHOD.items():
+        calibrator = for_method(method, task) if entry.compared else None
+        if isinstance(calibrator, OneVsRestCalibrator):
+            if entry.by_class and task.n_classes <= _MOST_CLASSES_ONE_BY_ONE:
+                by_class[f"{method}_by_class"] = calibrator
+        elif calibrator is not None:
+            direct[method] = calibrator
+    return direct | by_class

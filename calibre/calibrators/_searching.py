@@ -1,0 +1,58 @@
+"""Calibrators that select their own parameters by cross-validation."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._crossfit.models import Model
+from .._crossfit.search import check_budget, search
+from .._crossfit.splitting import is_count
+from .._data.folds import TooFewRowsError
+from .._data.losses import check_scoring_name
+from .._data.options import check_seed
+from .._data.rows import Rows
+from .._solvers.training_sets import TrainingSets
+from .._utils.messages import warn
+from ._core import ClippedOutput, Learned
+
+
+class Searching(ClippedOutput):
+    """A calibrator that can select parameters by cross-validation."""
+
+    cv: Any
+    scoring: str
+    max_cv_samples: int | None
+    random_state: Any
+
+    def _check_search(self) -> None:
+        is_count(self.cv)
+        check_scoring_name(self.scoring)
+        check_budget(self.max_cv_samples)
+        check_seed(copy.deepcopy(self.random_state))
+
+    def _select(
+        self, solve: Callable[..., Sequence[Learned]], candidates: list[dict[str, Any]], rows: Rows
+    ) -> dict[str, Any]:
+        """Choose keywords for ``solve(sets, ...)``; the first candidate is the most regular."""
+
+        def fit(sets: TrainingSets, candidate: dict[str, Any]) -> list[Model]:
+            fitted = (self._fitted_copy(each, sets.rows) for each in solve(sets, **candidate))
+            return [each._fitted_model() for each in fitted]
+
+        try:
+            return search(
+                fit,
+                candidates,
+                rows,
+                cv=self.cv,
+                scoring=self.scoring,
+                max_cv_samples=self.max_cv_samples,
+                random_state=self.random_state,
+                movable=True,
+            )
+        except TooFewRowsError as error:
+            warn(
+                f"There are too few rows to select 'auto' parameters, so {type(self).__name__} "
+                f"takes its most regular candidate. {error}"
+            )
+            return candidates[0]

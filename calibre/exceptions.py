@@ -1,0 +1,33 @@
+"""The library's own warning and error classes."""
+
+__all__ = ["CalibrationWarning", "NotDistributedError"]
+
+
+class CalibrationWarning(UserWarning):
+    """The category of every warning that calibre gives.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from calibre import brier_score
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", CalibrationWarning)
+    ...     brier_score([1], [1.00001])  # clipped to 1, in silence
+    0.0
+    """
+
+
+class NotDistributedError(NotImplementedError, ValueError):
+    """Raised in place of gathering rows that are read in parts, such as a Dask array's.
+
+    Examples
+    --------
+    >>> print(NotDistributedError("A spline fit"))  # doctest: +ELLIPSIS
+    A spline fit has no distributed form...
+    """
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} has no distributed form, and will not gather a Dask array's rows. "
+            "If they fit in memory, call .compute() on them first."
+        )
