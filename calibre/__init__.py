@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .persistence import *  # noqa: F403
     from .plots import *  # noqa: F403
     from .selection import *  # noqa: F403
+    from .weights import *  # noqa: F403
 
 __version__ = "0.1.0"
 
@@ -45,6 +46,7 @@ _EXPORTS = {
         plot_mcb_dsc_plane plot_miscalibration_profile plot_reliability_diagram
         plot_resolution_frontier plot_resolution_loss plot_score_decomposition""",
     "selection": "assign_folds cross_val_calibrate make_folds resolve_auto select_by_cv",
+    "weights": "frequency_weights sampling_weights",
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

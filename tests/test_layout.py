@@ -12,7 +12,7 @@ LAYERS = [
     "_utils",
     "backends",
     "_data",
-    "_distributed _curve",
+    "_distributed _curve weights",
     "_solvers",
     "_crossfit",
     "calibrators selection metrics diagnostics",

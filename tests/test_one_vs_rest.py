@@ -1,6 +1,5 @@
 """One calibrator for each class."""
 
-
 import numpy as np
 from sklearn.isotonic import IsotonicRegression
 

@@ -75,6 +75,28 @@ def test_parameters_set_after_a_fit_mean_the_same_once_loaded(model, change, tmp
     np.testing.assert_array_equal(load(tmp_path / "model.json").predict(0.9), model.predict(0.9))
 
 
+def test_format_2_adds_names_and_range_and_changes_no_key(tmp_path):
+    import pandas as pd
+
+    p, y, _ = classes(40, 3)
+    frame, w = pd.DataFrame(p, columns=["a", "b", "c"]), np.arange(40) % 2
+    save(calibre.TemperatureScaler().fit(frame, y, w), tmp_path / "model.json")
+    new, old = (
+        json.loads(path.read_text())["calibrator"]
+        for path in (tmp_path / "model.json", SAVED / "v1" / "TemperatureScaler.json")
+    )
+    assert all(old[key].keys() <= new[key].keys() for key in ("parameters", "state"))
+    assert old.keys() < new.keys()
+    model = load(tmp_path / "model.json")
+    assert model.feature_names_in_.tolist() == ["a", "b", "c"]
+    assert model.training_range_ == (p[1::2].min(), p[1::2].max())
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(frame[["b", "a", "c"]])
+    with pytest.warns(UserWarning, match="by position"):
+        close(model.transform(frame.add_prefix("p_")), model.transform(p))
+    assert not hasattr(model.fit(p, y), "feature_names_in_")
+
+
 def damaged(change):
     document = json.loads((SAVED / "v1" / "CenteredIsotonicCalibrator.json").read_text())
     entry = document["calibrator"]
@@ -89,7 +111,7 @@ def damaged(change):
         (lambda: "", "truncated"),
         (lambda: "[1]", "not a saved calibrator"),
         (lambda: "[" * 10**6, "nested too deeply"),
-        (lambda: damaged(lambda d, e, c: d.update(version=2)), "newer than this release"),
+        (lambda: damaged(lambda d, e, c: d.update(version=3)), "newer than this release"),
         (lambda: damaged(lambda d, e, c: e.update({"class": "os.system"})), "unknown class"),
         (lambda: damaged(lambda d, e, c: c["x"].reverse()), "unordered"),
         (lambda: damaged(lambda d, e, c: c["y"].append(np.nan)), "must be finite"),

@@ -1,6 +1,5 @@
 """The relaxed fit against a general solver."""
 
-
 import numpy as np
 import pytest
 from scipy.optimize import lsq_linear

@@ -1,6 +1,5 @@
 """Temperature scaling against independent optimisers."""
 
-
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar

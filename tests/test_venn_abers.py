@@ -1,6 +1,5 @@
 """Venn-Abers against a refit for each query."""
 
-
 import numpy as np
 import pytest
 

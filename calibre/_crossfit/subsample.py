@@ -80,6 +80,7 @@ def reweighted(rows: Rows, sample: Rows) -> Rows:
         sample,
         w=w if sample.w is None else w * sample.w,
         weight_range=(low * factor.min(), high * factor.max()),
+        weight_kind=None,
     )
 
 

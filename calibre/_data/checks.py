@@ -5,12 +5,20 @@ from typing import Any
 
 from .._types import Array
 from ..backends._api import significand_bits
-from .columns import Range, check_column, check_indexes, check_scores, finite_range, widened
+from .columns import (
+    Range,
+    check_column,
+    check_indexes,
+    check_scores,
+    column_names,
+    finite_range,
+    widened,
+)
 from .groups import check_groups
 from .kind import as_probabilities, check_row_sums
 from .rows import Rows, is_whole
 from .source import RowSource
-from .weights import with_weights
+from .weights import kind_of, undeclared, with_weights
 
 # With the limit on weights, no sum of weight times squared target can overflow or vanish.
 _LARGEST_TARGET = 1e50
@@ -68,7 +76,8 @@ def check_rows(
 ) -> Rows:
     """Check scores, targets, weights and groups, and bring them to the scores' device."""
     x_name, y_name = names
-    named = {x_name: X, y_name: y, "sample_weight": sample_weight, "groups": groups}
+    kind, columns = kind_of(sample_weight), column_names(X)
+    named = {x_name: X, y_name: y, "sample_weight": undeclared(sample_weight), "groups": groups}
     check_indexes(named)
     X, y, sample_weight, groups = source.align(named)
     x, x_range, was_column = check_scores(source, x_name, X, matrix=matrix)
@@ -81,10 +90,14 @@ def check_rows(
         codes: Any = check_column(source, "groups", groups, x_name, length)
     else:
         codes = check_groups(groups, x_name, length)
-    rows = Rows(source, x, targets, x_range, y_range, groups=codes, was_column=was_column)
+    rows = Rows(
+        source, x, targets, x_range, y_range, groups=codes, was_column=was_column, names=columns
+    )
     if sample_weight is None:
         return rows
-    return with_weights(rows, check_column(source, "sample_weight", sample_weight, x_name, length))
+    return with_weights(
+        rows, check_column(source, "sample_weight", sample_weight, x_name, length), kind
+    )
 
 
 def check_predictions(source: RowSource, y_pred: Any, sample_weight: Any) -> Rows:

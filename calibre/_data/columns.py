@@ -1,13 +1,15 @@
 """The rules for one array: its shape, its length and that it is finite."""
 
 import math
+import reprlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._types import Array
+from .._utils.messages import warn
 from ..backends._api import Backend
 from .source import RowSource
 
@@ -134,3 +136,26 @@ def check_columns(source: RowSource, named: dict[str, Any]) -> list[Array]:
     for name, column in zip(named, columns, strict=True):
         check_length(name, column.shape[0], next(iter(named)), columns[0].shape[0])
     return columns
+
+
+def column_names(frame: Any) -> tuple[str, ...] | None:
+    """Return a frame's column names, if it is a frame and they are all text."""
+    if not hasattr(type(frame), "columns"):
+        return None
+    names = tuple(frame.columns)
+    return names if all(isinstance(name, str) for name in names) else None
+
+
+def check_column_order(frame: Any, fitted: Sequence[str] | None) -> None:
+    """Refuse a frame that has the fit's class columns in other places, and warn of other names."""
+    found = column_names(frame)
+    if found is None or fitted is None or len(found) != len(fitted) or found == tuple(fitted):
+        return
+    shown = f"in fit, {reprlib.repr(list(fitted))}; found {reprlib.repr(list(found))}"
+    known = set(fitted)
+    if any(name != then and name in known for name, then in zip(found, fitted, strict=True)):
+        raise ValueError(
+            f"X must have its feature names in the same order as {shown}. Select them with "
+            "X[calibrator.feature_names_in_]."
+        )
+    warn(f"X was matched by position, since its feature names are not those {shown}.")

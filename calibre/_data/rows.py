@@ -2,11 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
 
 from .._types import Array
 from .._utils.cached import cached_property
-from ..backends._api import Backend, Integers
+from ..backends._api import Backend, Floats, Integers, add_all
 from .source import ON_HOST, InMemory, RowSource
+
+WeightKind: TypeAlias = Literal["frequency", "sampling"]
 
 
 def is_whole(source: RowSource, values: Array) -> bool:
@@ -33,9 +38,13 @@ class Rows:
     weight_range: tuple[float, float] = (1.0, 1.0)
     """Of the positive weights."""
     has_weightless: bool = False
+    weight_kind: WeightKind | None = None
+    """``None`` where the caller did not say."""
     groups: Integers | None = None
     """Group numbers on the host, in the labels' sorted order."""
     was_column: bool = False
+    names: tuple[str, ...] | None = None
+    """Of the score columns, if they came in a frame."""
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -71,11 +80,13 @@ class Rows:
 
     @cached_property
     def count_unit(self) -> float | None:
-        """How many observations a weight of 1 stands for, or ``None`` for importance weights.
+        """How many observations a weight of 1 stands for, or ``None`` if each row is one.
 
-        Whole-number weights count observations. A fraction of an observation cannot be resampled,
+        Undeclared whole numbers count observations too. A fraction of one cannot be resampled,
         so under any other weights each row is one observation, of more or less importance.
         """
+        if self.weight_kind == "sampling":
+            return 1.0 if self.w is None else None
         unit = self.weight_unit
         countable = unit.is_integer() and self.total_weight * unit < 2**53
         if self.w is None:
@@ -91,6 +102,22 @@ class Rows:
         if unit is not None:
             return round(self.total_weight * unit)
         return self.source.reduce(sum, lambda be, w: be.count_nonzero(w), w, whole=True)
+
+    @cached_property
+    def observation_weight(self) -> float:
+        """The weight of the one observation that a prior adds.
+
+        Where sampling weights depend on the label, it is the lighter label's mean. One mean row of
+        down-sampled data would outweigh many events.
+        """
+        if self.weight_kind != "sampling" or self.w is None or not self.binary:
+            return self.total_weight / self.observations()
+
+        def by_label(be: Backend, y: Array, w: Array) -> Floats:
+            return be.binned_sums(np.array([0.5]), be.widen(y), y, w)
+
+        weight, _, _, count = self.source.reduce(add_all, by_label, self.y, self.w)
+        return float((weight[count > 0] / count[count > 0]).min())
 
     def tightened(self) -> "Rows":
         """Return the rows with the range of just those scores that have weight."""
@@ -109,7 +136,7 @@ class Rows:
         """Return one class of a matrix against the rest."""
         be = self.backend
         y = be.xp.astype(self.y == number, be.xp.uint8)
-        return replace(self, x=be.compact(self.x[:, number]), y=y, y_range=(0.0, 1.0))
+        return replace(self, x=be.compact(self.x[:, number]), y=y, y_range=(0.0, 1.0), names=None)
 
     def take(self, index: Array) -> "Rows":
         """Return the rows at positions given on the device."""

@@ -1,18 +1,77 @@
 """The rules for weights."""
 
 import math
-from dataclasses import replace
+import numbers
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from .._types import Array
-from ..backends._api import Backend
+from .._utils.messages import warn
+from ..backends._api import Backend, is_device_array, on_host
 from .columns import finite_range, refuse_values, widened
-from .rows import Rows
+from .rows import Rows, WeightKind
 
 _WEIGHT_BINADES = 1200
 """With the limit on targets, this keeps sums of weighted squares from overflowing or vanishing."""
 
 
-def with_weights(rows: Rows, array: Array) -> Rows:
+@dataclass(frozen=True, eq=False)
+class DeclaredWeights:
+    """Weights with their kind. Indexing keeps the kind, so scikit-learn's folds do too."""
+
+    values: Any
+    kind: WeightKind
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(getattr(self.values, "shape", None) or (len(self.values),))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> "DeclaredWeights":
+        if isinstance(key, numbers.Integral):  # or iterating would yield declarations for ever
+            raise TypeError(
+                "Declared weights are indexed by slices or arrays; use .values for one."
+            )
+        values = self.values if is_device_array(self.values) else np.asarray(self.values)
+        return DeclaredWeights(values[key], self.kind)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(on_host("sample_weight", self.values), dtype, copy=copy)
+
+
+def undeclared(weights: Any) -> Any:
+    return weights.values if isinstance(weights, DeclaredWeights) else weights
+
+
+def kind_of(weights: Any) -> WeightKind | None:
+    return weights.kind if isinstance(weights, DeclaredWeights) else None
+
+
+def warn_if_undeclared(rows: Rows) -> None:
+    """Warn where whole-number weights were taken for counts, and that bears on a conclusion."""
+    if rows.weight_kind is None and (rows.count_unit or 0) * rows.weight_range[1] > 1:
+        warn(
+            "sample_weight holds whole numbers, which were taken for counts of observations, with "
+            "each row kept whole in any fold. Pass calibre.frequency_weights(w) if they are, "
+            "or calibre.sampling_weights(w) for survey weights and down-sampled rows."
+        )
+
+
+def with_weights(rows: Rows, array: Array, kind: WeightKind | None) -> Rows:
+    rows = replace(_with_values(rows, array), weight_kind=kind)
+    if kind == "frequency" and (rows.count_unit is None or rows.count_unit != rows.weight_unit):
+        raise ValueError(
+            "sample_weight must hold whole numbers that total under 2**53 to be frequency_weights, "
+            "found others. For weights that are not counts, use sampling_weights."
+        )
+    return rows
+
+
+def _with_values(rows: Rows, array: Array) -> Rows:
     source, name = rows.source, "sample_weight"
     w = widened(source, array)
     least, high = finite_range(source, name, w)

@@ -53,7 +53,7 @@ def event_rate(rows: Rows) -> float:
     return min(1.0, total / rows.total_weight)
 
 
-def platt_targets(rate: float, n_observations: int) -> tuple[float, float]:
+def platt_targets(rate: float, n_observations: float) -> tuple[float, float]:
     """Return what Platt puts in place of labels 0 and 1."""
     events = rate * n_observations
     return 1 / (n_observations - events + 2), (events + 1) / (events + 2)
@@ -101,7 +101,7 @@ def fit_logistic(rows: Rows, features: Features, lower: Floats, smoothed: bool) 
     if not rows.total_weight > 0:
         raise empty_training_set()
     rate, features = event_rate(rows), _standardised(features, rows)
-    low, high = targets = platt_targets(rate, rows.observations())
+    low, high = targets = platt_targets(rate, rows.total_weight / rows.observation_weight)
     mean = low + (high - low) * rate
     start = np.append(math.log(mean / (1 - mean)), np.zeros(features.n_columns))
     if (sample := pilot(rows)) is not None:

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from .._crossfit.contract import CalibratorTags, inferred_tags
 from .._data.checks import check_rows
-from .._data.columns import check_query
+from .._data.columns import check_column_order, check_query
 from .._data.losses import mean_loss
 from .._data.options import check_option
 from .._data.source import opened, source_in_parts
@@ -36,6 +36,10 @@ class BaseCalibrator(Calibrator, BaseEstimator):
     ----------
     n_features_in_ : int
         The number of score columns in the fit.
+    feature_names_in_ : ndarray of str
+        Their names, if they came in a frame. A matrix with them in another order is refused.
+    training_range_ : (float, float) or None
+        The least and greatest training score; ``None`` for a model from release 0.1.0.
     diagnostics_ : dict or None
         What :meth:`get_diagnostics` returns.
 
@@ -86,7 +90,8 @@ class BaseCalibrator(Calibrator, BaseEstimator):
         y : array-like of shape (n,)
             0/1 labels or real targets; for a matrix, class numbers from 0 to k - 1.
         sample_weight : array-like of shape (n,), optional
-            Weights act as repeats, and a zero weight as an absent row.
+            Weights act as repeats, and a zero weight as an absent row. They may be declared, as
+            :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
         groups : array-like of shape (n,), optional
             Rows that must share a fold when an ``"auto"`` parameter is selected.
 
@@ -143,6 +148,8 @@ class BaseCalibrator(Calibrator, BaseEstimator):
     def _calibrated(self, X: Any) -> Any:
         model = self._fitted_model()
         matrix = self.n_features_in_ > 1
+        if matrix:
+            check_column_order(X, vars(self).get("feature_names_in_"))
         if parts := source_in_parts(X):
             # The copy keeps a later fit from changing the lazy result.
             return parts.transform(copy.copy(self)._calibrated, X, matrix)
@@ -304,6 +311,10 @@ class BaseCalibrator(Calibrator, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_published" in state:  # release 0.1.0 kept a second copy of the learned attributes
             state = {k: v for k, v in state.items() if k not in ("_published", "_model")}
+            state = {**self._added_since_release, "training_range_": None, **state}
+        else:
+            added = self._added_since_release.items()
+            state = {name: value for name, value in added if not name.endswith("_")} | state
         super().__setstate__(state)
 
     def _is_unmodified(self) -> bool:

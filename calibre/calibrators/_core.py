@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
+import numpy as np
+
 from .._crossfit.contract import CalibratorTags, FitsRows
 from .._crossfit.models import Model
 from .._curve import Curve
@@ -26,7 +28,7 @@ from ._learned import Rule
 
 Learned: TypeAlias = dict[str, Any]
 
-_ABOUT_THE_FIT = ("n_features_in_", "diagnostics_")
+_ABOUT_THE_FIT = ("n_features_in_", "feature_names_in_", "training_range_", "diagnostics_")
 
 
 class Task(NamedTuple):
@@ -44,10 +46,14 @@ class Task(NamedTuple):
 class Calibrator(FitsRows):
     _learned_rules: ClassVar[dict[str, Rule]] = {}
     """Each learned attribute, with the rule that a saved value must pass."""
+    _added_since_release: ClassVar[dict[str, Any]] = {}
+    """Parameters and learned attributes that older files lack, with the values that they imply."""
     _task_kinds: ClassVar[tuple[str, ...]] = ("probability", "logit", "value")
     """The kinds of task that it is offered for."""
     _tags: ClassVar[CalibratorTags] = CalibratorTags()
     n_features_in_: int
+    feature_names_in_: np.ndarray
+    training_range_: Range | None
     diagnostics_: dict[str, Any] | None
     enable_diagnostics = False
 
@@ -123,10 +129,13 @@ class Calibrator(FitsRows):
         with once_each():
             self._check_fit_input(rows)
             fitted = self._fitted_copy(self._solve(TrainingSets(rows))[0], rows)
+        if rows.has_weightless:
+            fitted.training_range_ = rows.tightened().x_range
         if diagnose:
             be, x = rows.backend, rows.weighted_only().x
             values = fitted._fitted_model().apply(be, x)
             fitted.diagnostics_ = plateau_report(be, be.widen(x), values)
+        self._forget()
         vars(self).update(vars(fitted))
         return self
 
@@ -143,15 +152,21 @@ class Calibrator(FitsRows):
 
     # Fitted state
 
-    def _set_learned(self, learned: Learned, n_features: int) -> None:
+    def _set_learned(
+        self, learned: Learned, n_features: int, names: Sequence[str] | None, extent: Range | None
+    ) -> None:
+        self._forget()
         vars(self).update({name: learned[name] for name in self._learned_rules})
         self.n_features_in_ = n_features
+        if names is not None:  # as in scikit-learn, it is otherwise absent
+            self.feature_names_in_ = np.array(names, object)
+        self.training_range_ = extent
         self.diagnostics_ = None
 
     def _fitted_copy(self, learned: Learned, rows: Rows) -> Self:
         fitted = object.__new__(type(self))
         vars(fitted).update(vars(self))
-        fitted._set_learned(learned, max(1, rows.n_classes))
+        fitted._set_learned(learned, max(1, rows.n_classes), rows.names, rows.x_range)
         return fitted
 
     def _forget(self) -> None:

@@ -50,7 +50,7 @@ class VennAbersCalibrator(BaseCalibrator):
 
     def _fit_one(self, sets: TrainingSets, number: int) -> Learned:
         rows = sets.rows if sets.rows.w is None else sets.subset(number)
-        unit = rows.total_weight / rows.observations()
+        unit = rows.observation_weight
         lower, upper, merged = venn_abers(rows.backend, *sets.present(number), unit)
         return {"calibration_curve_": merged, "lower_curve_": lower, "upper_curve_": upper}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._utils.files import replacing
 
-_FORMAT, _VERSION = "calibre-xp", 1
+_FORMAT, _VERSION = "calibre-xp", 2
 _LARGEST_FILE = 256 << 20
 _LIMIT = "the limit is 256 MiB"
 

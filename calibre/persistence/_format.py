@@ -14,12 +14,22 @@ from typing import Any
 import numpy as np
 
 from .._curve import Curve
+from .._data.columns import Range
 from .._data.options import check_integer
 from .._utils.messages import warn
 from ..calibrators._core import Calibrator
-from ..calibrators._learned import read_fields
+from ..calibrators._learned import read_fields, read_floats
 from ..calibrators._registry import BY_NAME, entry_of
 
+_KEYS = (
+    "class",
+    "parameters",
+    "n_features",
+    "state",
+    "diagnostics",
+    "feature_names",
+    "training_range",
+)
 _DEEPEST = 4
 """How far calibrators may be nested in one another."""
 
@@ -70,6 +80,8 @@ def encode(calibrator: Any) -> dict[str, Any]:
         "n_features": calibrator.n_features_in_,
         "state": {name: _plain(value, encode) for name, value in learned.items()},
         "diagnostics": calibrator.diagnostics_,
+        "feature_names": _plain(vars(calibrator).get("feature_names_in_"), encode),
+        "training_range": _plain(calibrator.training_range_, encode),
     }
 
 
@@ -84,6 +96,28 @@ def _with_calibrators(value: Any, read: Callable[[Any], Any]) -> Any:
     return read(value) if is_entry(value) else value
 
 
+def _completed(name: str, value: Any, expected: Any, implied: dict[str, Any]) -> dict[str, Any]:
+    """Return an object with the expected keys, of which an older format may lack the implied."""
+    if isinstance(value, dict):
+        value = {key: implied[key] for key in expected if key in implied} | value
+    return read_fields(name, value, expected)
+
+
+def _names(value: Any, count: int) -> list[str] | None:
+    if value is None or (isinstance(value, list) and list(map(type, value)) == [str] * count):
+        return value
+    raise ValueError(f"feature_names must be null or {count} names, found {reprlib.repr(value)}.")
+
+
+def _range(value: Any) -> Range | None:
+    if value is None:
+        return None
+    ends = read_floats("training_range", value)
+    if ends.size != 2 or ends[0] > ends[1]:
+        raise ValueError(f"training_range must be two rising numbers, found {reprlib.repr(value)}.")
+    return float(ends[0]), float(ends[1])
+
+
 def _unfitted(entry: dict[str, Any], depth: int) -> Any:
     if depth > _DEEPEST:
         raise ValueError("it is nested too deeply.")
@@ -95,7 +129,8 @@ def _unfitted(entry: dict[str, Any], depth: int) -> Any:
     def member(value: Any) -> Any:
         return _unfitted(read_fields("calibrator", value, ["class", "parameters"]), depth + 1)
 
-    given = read_fields("parameters", entry["parameters"], inspect.signature(kind).parameters)
+    expected = inspect.signature(kind).parameters
+    given = _completed("parameters", entry["parameters"], expected, kind._added_since_release)
     parameters = {name: _with_calibrators(value, member) for name, value in given.items()}
     for name, value in parameters.items():
         if isinstance(value, list | dict) and not _holds_calibrators(value):
@@ -119,17 +154,22 @@ def _diagnostics(value: Any) -> dict[str, Any] | None:
 
 
 def decode(entry: Any, depth: int = 0) -> Any:
-    read_fields("calibrator", entry, ["class", "parameters", "n_features", "state", "diagnostics"])
+    entry = _completed("calibrator", entry, _KEYS, {"feature_names": None, "training_range": None})
     calibrator = _unfitted(entry, depth)
     rules, member = calibrator._learned_rules, partial(decode, depth=depth + 1)
-    given = read_fields("state", entry["state"], rules)
+    given = _completed("state", entry["state"], rules, calibrator._added_since_release)
     learned = {
         name: rule(name, _with_calibrators(given[name], member)) for name, rule in rules.items()
     }
     n_features = check_integer("n_features", entry["n_features"], 1)
     if calibrator.calibrator_tags().matrix not in (None, n_features > 1):
         raise ValueError(f"n_features cannot be {n_features} for {entry['class']}.")
-    calibrator._set_learned(learned, n_features)
+    calibrator._set_learned(
+        learned,
+        n_features,
+        _names(entry["feature_names"], n_features),
+        _range(entry["training_range"]),
+    )
     calibrator._check_learned()
     calibrator.diagnostics_ = _diagnostics(entry["diagnostics"])
     return calibrator
