@@ -1,7 +1,7 @@
 """The types of public arguments."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NotRequired, Protocol, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -65,6 +65,7 @@ Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 Auto: TypeAlias = Literal["auto"]
 ScoreKind: TypeAlias = Literal["probability", "logit"]
 Scoring: TypeAlias = Literal["auto", "log_loss", "brier"]
+BinStrategy: TypeAlias = Literal["uniform", "quantile"]
 
 
 class AnyCalibrator(Protocol):
@@ -72,3 +73,58 @@ class AnyCalibrator(Protocol):
 
     def fit(self, X: Any, y: Any, /) -> Any: ...
     def transform(self, X: Any, /) -> Any: ...
+
+
+class Decomposition(TypedDict):
+    """The result of ``score_decomposition``."""
+
+    mean_score: float
+    miscalibration: float
+    discrimination: float
+    uncertainty: float
+
+
+class BinDetails(TypedDict):
+    """The result of ``root_mean_squared_calibration_error(..., return_details=True)``."""
+
+    root_mean_squared_calibration_error: float
+    bin_counts: Array
+    bin_weights: Array
+    bin_score_minimums: Array
+    bin_score_maximums: Array
+    bin_prediction_means: Array
+    bin_event_rates: Array
+
+
+class UniqueCounts(TypedDict):
+    """The result of ``unique_value_counts``."""
+
+    n_unique_predictions: int
+    n_unique_original_predictions: NotRequired[int]
+    unique_prediction_ratio: NotRequired[float]
+
+
+class Correlations(TypedDict):
+    """The result of ``correlation_metrics``."""
+
+    spearman_corr_to_y_true: float
+    spearman_corr_to_original_predictions: NotRequired[float]
+    spearman_corr_to_input_scores: NotRequired[float]
+
+
+class Plateau(TypedDict):
+    """One entry of ``PlateauReport["plateaus"]``."""
+
+    plateau_id: int
+    input_score_range: tuple[float, float]
+    calibrated_value: float
+    n_observations: int
+    support: Literal["very_sparse", "sparse", "adequate"]
+
+
+class PlateauReport(TypedDict):
+    """The result of ``run_plateau_diagnostics``."""
+
+    n_plateaus: int
+    plateaus: list[Plateau]
+    warnings: list[str]

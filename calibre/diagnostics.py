@@ -1,23 +1,37 @@
 """Plateaus: stretches over which a calibrator gives different scores the same value."""
 
-from typing import Any
+from typing import cast
 
 from ._data.columns import check_columns
 from ._data.options import check_integer
 from ._data.source import opened
 from ._solvers.plateaus import gathered, plateau_report, plateaus
+from ._types import ArrayLike, PlateauReport
 
 __all__ = ["detect_plateaus", "run_plateau_diagnostics"]
 
 
 def detect_plateaus(
-    calibrated_predictions: Any, *, min_width: int = 2
+    calibrated_predictions: ArrayLike, *, min_width: int = 2
 ) -> list[tuple[int, int, float]]:
     """List the runs of at least ``min_width`` equal values, in the order given.
 
+    Parameters
+    ----------
+    calibrated_predictions : array-like of shape (n,)
+        Values, usually in the order of their scores.
+    min_width : int, default=2
+        The shortest run to list.
+
     Returns
     -------
-    list of (first position, last position, value)
+    list of (int, int, float)
+        The first position, the last position and the value of each run.
+
+    Raises
+    ------
+    ValueError
+        If the values are empty or not finite, or ``min_width`` is under 1.
 
     Examples
     --------
@@ -32,8 +46,17 @@ def detect_plateaus(
         return gathered(be, first, last, be.take(values, first))
 
 
-def run_plateau_diagnostics(input_scores: Any, calibrated_predictions: Any) -> dict[str, Any]:
+def run_plateau_diagnostics(
+    input_scores: ArrayLike, calibrated_predictions: ArrayLike
+) -> PlateauReport:
     """Describe each plateau along the scores, and warn of those that rest on few rows.
+
+    Parameters
+    ----------
+    input_scores : array-like of shape (n,)
+        The scores, in any order.
+    calibrated_predictions : array-like of shape (n,)
+        The calibrated value of each.
 
     Returns
     -------
@@ -41,6 +64,11 @@ def run_plateau_diagnostics(input_scores: Any, calibrated_predictions: Any) -> d
         ``n_plateaus``, ``warnings`` and ``plateaus``. Each plateau has ``plateau_id``,
         ``input_score_range``, ``calibrated_value``, ``n_observations`` and ``support``, which is
         ``"very_sparse"`` under 5 rows, ``"sparse"`` under 10, and otherwise ``"adequate"``.
+
+    Raises
+    ------
+    ValueError
+        If a column is empty or not finite, or the lengths differ.
 
     Examples
     --------
@@ -50,4 +78,4 @@ def run_plateau_diagnostics(input_scores: Any, calibrated_predictions: Any) -> d
     named = {"input_scores": input_scores, "calibrated_predictions": calibrated_predictions}
     with opened(input_scores) as source:
         be = source.backend
-        return plateau_report(be, *check_columns(source, named))
+        return cast(PlateauReport, plateau_report(be, *check_columns(source, named)))

@@ -1,8 +1,11 @@
 """Devices. This package is the only code that knows which library holds an array."""
 
 import re
-from typing import Any
+from typing import Literal, overload
 
+import numpy as np
+
+from .._types import Array, ArrayLike
 from ._adapters import on_gpu
 from ._cpu.backend import Cpu
 from ._ingest import native
@@ -41,7 +44,11 @@ def _target(device: str, number: int | None) -> Backend:
     return on_gpu(number)
 
 
-def to_device(array: Any, device: str) -> Any:
+@overload
+def to_device(array: ArrayLike, device: Literal["cpu"]) -> np.ndarray: ...
+@overload
+def to_device(array: ArrayLike, device: str) -> Array: ...
+def to_device(array: ArrayLike, device: str) -> Array:
     """Move an array to a device. Later calls run where their scores are.
 
     Parameters
@@ -52,8 +59,15 @@ def to_device(array: Any, device: str) -> Any:
         ``"cpu"`` gives a NumPy array; ``"cuda"`` (the current GPU) or ``"cuda:1"`` gives a CuPy
         array; ``"auto"`` is a working GPU, or else the CPU.
 
+    Returns
+    -------
+    array
+        The same values, on that device.
+
     Raises
     ------
+    ValueError
+        If ``device`` is none of these.
     RuntimeError
         If the GPU asked for cannot be used. The message gives the cause and the remedy.
 

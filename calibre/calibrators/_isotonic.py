@@ -24,19 +24,29 @@ class IsotonicCalibrator(Isotonic, BaseCalibrator):
     ----------
     y_min, y_max : float, optional
         Bounds on the fitted values.
-    increasing : bool or "auto"
-        ``"auto"`` follows the sign of Spearman's correlation.
-    out_of_bounds : {"clip", "nan", "raise"}
+    increasing : bool or "auto", default=True
+        The direction of the fit. ``"auto"`` follows the sign of Spearman's correlation.
+    out_of_bounds : {"clip", "nan", "raise"}, default="clip"
         What ``transform`` does outside the range of the training scores.
+    enable_diagnostics : bool, default=False
+        Describe the fit's plateaus in ``diagnostics_``.
 
     Attributes
     ----------
-    calibration_curve_ : callable
+    calibration_curve_ : Curve
         The fit, with knots ``.x`` and ``.y``.
     increasing_ : bool
+        The direction used.
+
+    References
+    ----------
+    Zadrozny and Elkan (2002). Transforming classifier scores into accurate multiclass probability
+    estimates. KDD.
 
     Examples
     --------
+    The second and third labels are out of order, so they are pooled:
+
     >>> IsotonicCalibrator().fit_transform([0.1, 0.2, 0.3, 0.4], [0, 1, 0, 1])
     array([0. , 0.5, 0.5, 1. ])
     """
@@ -51,13 +61,20 @@ class CenteredIsotonicCalibrator(Centered, BaseCalibrator):
 
     Parameters
     ----------
-    clip_output : bool
+    clip_output : bool, default=True
         Cut results off at 0 and 1.
+    enable_diagnostics : bool, default=False
+        Describe the fit's plateaus in ``diagnostics_``.
 
     Attributes
     ----------
-    calibration_curve_ : callable
+    calibration_curve_ : Curve
         The fit, with knots ``.x`` and ``.y``.
+
+    References
+    ----------
+    Oron and Flournoy (2017). Centered isotonic regression: point and interval estimation for
+    dose-response studies. Statistics in Biopharmaceutical Research 9(3).
 
     Examples
     --------
@@ -74,14 +91,17 @@ class RelaxedPAVACalibrator(ClippedOutput, BaseCalibrator):
     min_increment : float
         A positive one forbids plateaus, a negative one allows small falls, and 0 is isotonic
         regression. It applies at every distinct score, so ``1 / n`` already spans [0, 1].
-    clip_output : bool
+    clip_output : bool, default=True
         Cut results off at 0 and 1.
+    enable_diagnostics : bool, default=False
+        Describe the fit's plateaus in ``diagnostics_``.
 
     Attributes
     ----------
-    calibration_curve_ : callable
+    calibration_curve_ : Curve
         The fit, with knots ``.x`` and ``.y``: in general, one for each distinct score.
     min_increment_ : float
+        The increment used.
 
     Examples
     --------

@@ -1,7 +1,7 @@
 """Nearly-isotonic regression."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from .._data.rows import Rows
 from .._solvers.nearly import PenalisedSteps, nearly_isotonic_path
 from .._solvers.steps import step_curve
 from .._solvers.training_sets import TrainingSets
-from .._types import Seed
+from .._types import CV, Auto, Scoring, Seed
 from ._base import BaseCalibrator
 from ._core import Learned, Task
 from ._learned import read_curve, read_penalty
@@ -33,21 +33,33 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
 
     Parameters
     ----------
-    lam : float or "auto"
+    lam : float or "auto", default="auto"
         The penalty: 0 returns the targets, and a large one the isotonic fit. ``"auto"`` searches
         shares of each fit's own smallest penalty that gives the isotonic fit, so that the choice
         carries over from folds and subsamples to all the rows.
-    cv, scoring, random_state, max_cv_samples
-        For ``"auto"``, as in :func:`~calibre.select_by_cv`.
-    clip_output : bool
+    cv : int, splitter, index pairs or fold numbers, default=5
+        The folds of that search, as in :func:`~calibre.make_folds`.
+    scoring : {"auto", "log_loss", "brier"}, default="auto"
+        Its held-out loss. ``"auto"`` is log loss for targets in [0, 1], and else squared error.
+    random_state : int, Generator, RandomState or None, default=0
+        Seeds its folds and its subsample.
+    clip_output : bool, default=True
         Cut results off at 0 and 1.
+    max_cv_samples : int or None, default=1_000_000
+        Search on a subsample of this many rows; ``None`` uses all. The final fit uses all.
+    enable_diagnostics : bool, default=False
+        Describe the fit's plateaus in ``diagnostics_``.
 
     Attributes
     ----------
-    calibration_curve_ : callable
+    calibration_curve_ : Curve
         The fit, with knots ``.x`` and ``.y``.
     lam_ : float
         The penalty used.
+
+    References
+    ----------
+    Tibshirani, Höfling and Tibshirani (2011). Nearly-isotonic regression. Technometrics 53(1).
 
     Examples
     --------
@@ -62,9 +74,9 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
     def __init__(
         self,
         *,
-        lam: float | str = "auto",
-        cv: Any = 5,
-        scoring: str = "auto",
+        lam: float | Auto = "auto",
+        cv: CV = 5,
+        scoring: Scoring = "auto",
         random_state: Seed = 0,
         clip_output: bool = True,
         max_cv_samples: int | None = 1_000_000,

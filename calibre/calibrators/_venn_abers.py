@@ -1,13 +1,14 @@
 """Venn-Abers predictors."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar, overload
 
 from .._curve import Curve
 from .._data.checks import check_unit_targets
 from .._data.rows import Rows
 from .._solvers.training_sets import TrainingSets
 from .._solvers.venn_abers import venn_abers
+from .._types import Array, ArrayLike
 from ._base import BaseCalibrator
 from ._core import Learned
 from ._learned import read_curve
@@ -20,10 +21,20 @@ class VennAbersCalibrator(BaseCalibrator):
     label 1. ``transform`` gives ``p1 / (1 - p0 + p1)``, which is never 0 or 1. The new row weighs
     1 beside whole-number weights, and otherwise as much as the mean row.
 
+    Parameters
+    ----------
+    enable_diagnostics : bool, default=False
+        Describe the fit's plateaus in ``diagnostics_``.
+
     Attributes
     ----------
-    calibration_curve_, lower_curve_, upper_curve_ : callable
+    calibration_curve_, lower_curve_, upper_curve_ : Curve
         The merged value, p0 and p1, as step functions with knots ``.x`` and ``.y``.
+
+    References
+    ----------
+    Vovk, Petej and Fedorova (2015). Large-scale probabilistic predictors with and without
+    guarantees of validity. NeurIPS.
 
     Examples
     --------
@@ -40,8 +51,32 @@ class VennAbersCalibrator(BaseCalibrator):
     lower_curve_: Curve
     upper_curve_: Curve
 
-    def predict_interval(self, X: Any) -> tuple[Any, Any]:
-        """Return ``(p0, p1)``, which lie far apart where the training rows say little."""
+    @overload
+    def predict_interval(self, X: float) -> tuple[float, float]: ...
+    @overload
+    def predict_interval(self, X: ArrayLike) -> tuple[Array, Array]: ...
+    def predict_interval(self, X: ArrayLike | float) -> tuple[Array | float, Array | float]:
+        """Return ``(p0, p1)``, which lie far apart where the training rows say little.
+
+        Parameters
+        ----------
+        X : array-like or float
+            Scores, on any device.
+
+        Returns
+        -------
+        p0 : array of float64, or float
+            The isotonic fit at each score, had it been added with label 0.
+        p1 : array of float64, or float
+            The same with label 1. The pair is not a confidence interval.
+
+        Raises
+        ------
+        NotFittedError
+            Before ``fit``.
+        ValueError
+            If the scores are not finite.
+        """
         self._fitted_model()
         return self.lower_curve_(X), self.upper_curve_(X)
 

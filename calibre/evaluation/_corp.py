@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, overload
 
 import numpy as np
 
@@ -15,10 +15,14 @@ from .._data.source import InMemory, opened
 from .._solvers.isotonic import isotonic_steps
 from .._solvers.steps import Steps, download, step_curve
 from .._solvers.training_sets import TrainingSets
-from .._types import Array
+from .._types import Array, ArrayLike, Decomposition
 from ..backends._api import Backend
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 Score: TypeAlias = str | Callable[[Any, Any], Any]
+ScoreOption: TypeAlias = Literal["brier", "log", "log_loss"] | Callable[[Any, Any], ArrayLike]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,26 +40,71 @@ class ReliabilityDiagram:
         The estimate at each.
     prediction_weights : array
         The total weight at each.
+
+    See Also
+    --------
+    corp_reliability : Makes one.
+
+    Examples
+    --------
+    >>> diagram = corp_reliability([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4])
+    >>> diagram
+    ReliabilityDiagram(n_points=4, n_bins=3)
+    >>> diagram([0.25, 0.9])
+    array([0.5, 1. ])
     """
 
-    prediction_values: Any
-    event_probabilities: Any
-    prediction_weights: Any
+    prediction_values: Array
+    event_probabilities: Array
+    prediction_weights: Array
     _curve: Curve = field(kw_only=True)
 
-    def __call__(self, predictions: Any) -> Any:
+    @overload
+    def __call__(self, predictions: float) -> float: ...
+    @overload
+    def __call__(self, predictions: ArrayLike) -> Array: ...
+    def __call__(self, predictions: ArrayLike | float) -> Array | float:
+        """Read the curve.
+
+        Parameters
+        ----------
+        predictions : array-like or float
+            Forecasts, on any device.
+
+        Returns
+        -------
+        array of float64, or float
+            The estimated event rate at each, on their device.
+        """
         return self._curve(predictions)
 
     def __repr__(self) -> str:
         n_points, n_bins = self.prediction_values.shape[0], np.unique(self._curve.y).size
         return f"ReliabilityDiagram(n_points={n_points}, n_bins={n_bins})"
 
-    def as_function(self) -> Callable[[Any], Any]:
-        """Return the curve alone, with knots ``.x`` and ``.y``."""
+    def as_function(self) -> Curve:
+        """Return the curve alone.
+
+        Returns
+        -------
+        Curve
+            A callable with knots ``.x`` and ``.y``.
+        """
         return self._curve
 
-    def plot(self, **options: Any) -> Any:
-        """Draw the diagram; see :func:`~calibre.plot_reliability_diagram`."""
+    def plot(self, **options: Any) -> "Axes":
+        """Draw the diagram.
+
+        Parameters
+        ----------
+        **options : dict
+            Passed on to :func:`~calibre.plot_reliability_diagram`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes drawn on.
+        """
         from ..plots import plot_reliability_diagram
 
         return plot_reliability_diagram(self, **options)
@@ -73,14 +122,38 @@ def diagram_of(rows: Rows) -> ReliabilityDiagram:
     return ReliabilityDiagram(*map(be.export, columns), _curve=step_curve(steps, 0.0, 1.0))
 
 
-def corp_reliability(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> ReliabilityDiagram:
+def corp_reliability(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> ReliabilityDiagram:
     """Estimate the reliability curve by isotonic regression, with no bins to choose.
 
     Parameters
     ----------
-    y_true, y_pred : array-like
-        0/1 labels and probabilities.
-    sample_weight : array-like, optional
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+
+    Returns
+    -------
+    ReliabilityDiagram
+        The estimate at each distinct forecast, to call or to plot.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
+    NotDistributedError
+        If the rows come in parts, as in a Dask array.
+
+    References
+    ----------
+    Dimitriadis, Gneiting and Jordan (2021). Stable reliability diagrams for probabilistic
+    classifiers. PNAS 118(8).
 
     Examples
     --------
@@ -150,13 +223,13 @@ def decompose(rows: Rows, steps: Steps, score: Score, eps: float = EPS) -> dict[
 
 
 def score_decomposition(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
-    score: Score = "brier",
-    sample_weight: Any = None,
+    score: ScoreOption = "brier",
+    sample_weight: ArrayLike | None = None,
     eps: float = EPS,
-) -> dict[str, float]:
+) -> Decomposition:
     """Split a mean score into miscalibration, discrimination and uncertainty.
 
     With S the mean score of the forecasts, of their isotonic refit and of the base rate,
@@ -165,14 +238,35 @@ def score_decomposition(
 
     Parameters
     ----------
-    y_true, y_pred : array-like
-        0/1 labels and probabilities.
-    score : {"brier", "log", "log_loss"} or callable
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    score : {"brier", "log", "log_loss"} or callable, default="brier"
         A callable ``f(y, p)`` takes float64 arrays of the forecasts' library, and returns a loss
         for each row that depends on that row alone.
-    sample_weight : array-like, optional
-    eps : float
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+    eps : float, default=2**-52
         Where the log score clips; 0 is exact.
+
+    Returns
+    -------
+    dict
+        The four floats above, so that ``mean_score`` is
+        ``miscalibration - discrimination + uncertainty``.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
+
+    References
+    ----------
+    Dimitriadis, Gneiting and Jordan (2021). Stable reliability diagrams for probabilistic
+    classifiers. PNAS 118(8).
 
     Examples
     --------
@@ -180,7 +274,8 @@ def score_decomposition(
     >>> {name: round(value, 3) for name, value in parts.items()}
     {'mean_score': 0.275, 'miscalibration': 0.15, 'discrimination': 0.125, 'uncertainty': 0.25}
     """
-    score, eps = check_score(score), check_eps(eps)
+    checked, eps = check_score(score), check_eps(eps)
     with opened(y_pred, in_parts=True) as source:
         rows = check_forecasts(source, y_true, y_pred, sample_weight)
-        return decompose(rows, isotonic_steps(TrainingSets(rows))[0], score, eps)
+        steps = isotonic_steps(TrainingSets(rows))[0]
+        return cast(Decomposition, decompose(rows, steps, checked, eps))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from .._data.checks import check_forecasts
 from .._data.options import check_flag, check_number, check_option
 from .._data.rows import Rows
 from .._data.source import opened
-from .._types import Array
+from .._types import Array, ArrayLike, BinDetails, BinStrategy
 from ..backends._api import Floats, segment_ends, significand_bits
 from ._binning import Bins, Ordered, bin_edges, check_bins, equal_width
 from ._sweep import sweep
@@ -49,50 +49,148 @@ def _export(rows: Rows, values: np.ndarray) -> Any:
     return rows.backend.export(rows.backend.from_host(np.array(values)))
 
 
-def mean_calibration_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
+def mean_calibration_error(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
     """Return the absolute difference between the mean forecast and the base rate.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+
+    Returns
+    -------
+    float
+        The error, from 0 to 1.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
 
     Examples
     --------
     >>> mean_calibration_error([0, 1], [0.25, 0.5])
     0.125
+
+    Errors of opposite signs cancel, so zero does not show calibration:
+
+    >>> mean_calibration_error([0, 1], [1.0, 0.0])
+    0.0
     """
     with checked_forecasts(y_true, y_pred, sample_weight, in_parts=True) as rows:
         return equal_width(rows, np.empty(0)).gap(1)
 
 
 def expected_calibration_error(
-    y_true: Any, y_pred: Any, *, n_bins: int = 10, sample_weight: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    n_bins: int = 10,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the mass-weighted mean gap between event rate and forecast, over equal-width bins.
 
     The edges are ``k / n_bins``, rounded to the precision of ``y_pred``. Bins are closed on the
     left, and the last on both sides.
 
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    n_bins : int, default=10
+        The number of bins of equal width.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+
+    Returns
+    -------
+    float
+        The error, from 0 to 1. Sampling noise biases it upwards.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
+
+    See Also
+    --------
+    debiased_calibration_error : Takes the sampling noise out.
+    smooth_calibration_error : Needs no bins.
+
+    References
+    ----------
+    Naeini, Cooper and Hauskrecht (2015). Obtaining well calibrated probabilities using Bayesian
+    binning. AAAI.
+
     Examples
     --------
+    The result depends on the bins. Apart, these rows are off by 0.85 and 0.35; together, by 0.25.
+
     >>> expected_calibration_error([1, 0], [0.15, 0.35])
     0.6
+    >>> expected_calibration_error([1, 0], [0.15, 0.35], n_bins=2)
+    0.25
     """
     with checked_forecasts(y_true, y_pred, sample_weight, in_parts=True) as rows:
         return equal_width(rows, _edges(n_bins, y_pred)).gap(1)
 
 
 def maximum_calibration_error(
-    y_true: Any, y_pred: Any, *, n_bins: int = 10, sample_weight: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    n_bins: int = 10,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the largest gap over the bins of :func:`expected_calibration_error`.
 
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    n_bins : int, default=10
+        The number of bins of equal width.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+
+    Returns
+    -------
+    float
+        The error, from 0 to 1.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
+
     Examples
     --------
-    >>> maximum_calibration_error([1, 0], [0.15, 0.35])
+    A bin of one row can decide it, however good the rest are:
+
+    >>> maximum_calibration_error([0, 1] * 50 + [1], [0.5] * 100 + [0.15])
     0.85
     """
     with checked_forecasts(y_true, y_pred, sample_weight, in_parts=True) as rows:
         return equal_width(rows, _edges(n_bins, y_pred)).gap(math.inf)
 
 
-def _details(ordered: Ordered, starts: Array) -> dict[str, Any]:
+def _details(ordered: Ordered, starts: Array) -> BinDetails:
     be, rows, x = ordered.backend, ordered.rows, ordered.points.x
     bins, lasts = ordered.between(starts), segment_ends(be.xp, starts, len(ordered)) - 1
     with np.errstate(over="ignore"):
@@ -108,30 +206,86 @@ def _details(ordered: Ordered, starts: Array) -> dict[str, Any]:
     }
 
 
+@overload
 def root_mean_squared_calibration_error(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
     n_bins: int = 10,
-    strategy: str = "uniform",
-    sample_weight: Any = None,
+    strategy: BinStrategy = "uniform",
+    sample_weight: ArrayLike | None = None,
+    return_details: Literal[False] = False,
+) -> float: ...
+@overload
+def root_mean_squared_calibration_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    n_bins: int = 10,
+    strategy: BinStrategy = "uniform",
+    sample_weight: ArrayLike | None = None,
+    return_details: Literal[True],
+) -> BinDetails: ...
+@overload
+def root_mean_squared_calibration_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    n_bins: int = 10,
+    strategy: BinStrategy = "uniform",
+    sample_weight: ArrayLike | None = None,
+    return_details: bool,
+) -> float | BinDetails: ...
+def root_mean_squared_calibration_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    n_bins: int = 10,
+    strategy: BinStrategy = "uniform",
+    sample_weight: ArrayLike | None = None,
     return_details: bool = False,
-) -> Any:
+) -> float | BinDetails:
     """Return the root of the mass-weighted mean squared gap between event rate and forecast.
 
     Parameters
     ----------
-    strategy : {"uniform", "quantile"}
-        Bins of equal width, or of equal mass as in :func:`plugin_calibration_error`.
-    return_details : bool
-        Return a dict of the error, under this function's name, and for the occupied bins
-        ``bin_counts``, ``bin_weights``, ``bin_score_minimums``, ``bin_score_maximums``,
-        ``bin_prediction_means`` and ``bin_event_rates``.
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    n_bins : int, default=10
+        The number of bins.
+    strategy : {"uniform", "quantile"}, default="uniform"
+        Bins of equal width, as in :func:`expected_calibration_error`, or of equal mass, as in
+        :func:`plugin_calibration_error`.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+    return_details : bool, default=False
+        Describe the bins too.
+
+    Returns
+    -------
+    float or dict
+        The error. With ``return_details``, a dict of the error, under this function's name, and
+        for the occupied bins ``bin_counts``, ``bin_weights``, ``bin_score_minimums``,
+        ``bin_score_maximums``, ``bin_prediction_means`` and ``bin_event_rates``.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
+    NotDistributedError
+        If the rows come in parts, and equal-mass bins or details are asked for.
 
     Examples
     --------
-    >>> root_mean_squared_calibration_error([0, 0, 0, 1], [0.75] * 4, strategy="quantile")
+    >>> y, p = [0, 0, 0, 1], [0.75] * 4
+    >>> root_mean_squared_calibration_error(y, p)
     0.5
+    >>> root_mean_squared_calibration_error(y, p, return_details=True)["bin_event_rates"]
+    array([0.25])
     """
     with checked_forecasts(y_true, y_pred, sample_weight, in_parts=True) as rows:
         if not check_flag("return_details", return_details):
@@ -145,16 +299,50 @@ def root_mean_squared_calibration_error(
 
 
 def calibration_curve(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
     n_bins: int = 10,
-    strategy: str = "uniform",
-    sample_weight: Any = None,
-) -> tuple[Any, Any, Any]:
+    strategy: BinStrategy = "uniform",
+    sample_weight: ArrayLike | None = None,
+) -> tuple[Array, Array, Array]:
     """Return the event rate, mean forecast and count of observations of each occupied bin.
 
-    The bins are those of :func:`root_mean_squared_calibration_error`.
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    n_bins : int, default=10
+        The number of bins.
+    strategy : {"uniform", "quantile"}, default="uniform"
+        Bins of equal width, as in :func:`expected_calibration_error`, or of equal mass, as in
+        :func:`plugin_calibration_error`.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+
+    Returns
+    -------
+    event_rates : array of float64
+        The weighted share of 1s in each occupied bin, on the device of ``y_pred``.
+    mean_forecasts : array of float64
+        The weighted mean forecast of each.
+    counts : array of int64
+        The observations in each.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
+    NotDistributedError
+        If the rows come in parts, and equal-mass bins are asked for.
+
+    See Also
+    --------
+    calibre.corp_reliability : A reliability curve with no bins to choose.
 
     Examples
     --------
@@ -168,12 +356,44 @@ def calibration_curve(
 
 
 def plugin_calibration_error(
-    y_true: Any, y_pred: Any, *, n_bins: int = 15, norm: float = 2, sample_weight: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    n_bins: int = 15,
+    norm: float = 2,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the Lp gap between event rate and forecast over equal-mass bins.
 
     Bin k ends at the first distinct forecast whose cumulative share of the weight reaches
     ``k / n_bins``, so ties are never split. Sampling noise biases the result upwards.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    n_bins : int, default=15
+        The number of bins; ties may leave fewer.
+    norm : float, default=2
+        The p of the Lp mean, at least 1; ``math.inf`` gives the largest gap.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+
+    Returns
+    -------
+    float
+        The error, from 0 to 1.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
+    NotDistributedError
+        If the rows come in parts, as in a Dask array.
 
     Examples
     --------
@@ -186,7 +406,12 @@ def plugin_calibration_error(
 
 
 def debiased_calibration_error(
-    y_true: Any, y_pred: Any, *, n_bins: int = 15, squared: bool = False, sample_weight: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    n_bins: int = 15,
+    squared: bool = False,
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the L2 error over equal-mass bins, less sampling noise (Kumar, Liang and Ma 2019).
 
@@ -195,13 +420,42 @@ def debiased_calibration_error(
 
     Parameters
     ----------
-    squared : bool
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    n_bins : int, default=15
+        The greatest number of bins.
+    squared : bool, default=False
         Return the unbiased square, which may be negative, and not the root of its positive part.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+
+    Returns
+    -------
+    float
+        The error, or its square.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range. Also if there is only one observation.
+    NotDistributedError
+        If the rows come in parts, as in a Dask array.
+
+    References
+    ----------
+    Kumar, Liang and Ma (2019). Verified uncertainty calibration. NeurIPS.
 
     Examples
     --------
-    >>> debiased_calibration_error([0, 1, 0, 1], [0.5] * 4, squared=True)
-    -0.08333333333333333
+    Three events in four, at a forecast of 0.5, are no more than noise:
+
+    >>> y, p = [1, 1, 1, 0], [0.5] * 4
+    >>> plugin_calibration_error(y, p), debiased_calibration_error(y, p)
+    (0.25, 0.0)
     """
     n_bins, squared = check_bins(n_bins), check_flag("squared", squared)
     with checked_forecasts(y_true, y_pred, sample_weight) as rows:
@@ -209,18 +463,77 @@ def debiased_calibration_error(
         return ordered.debiased_square(n_bins) if squared else ordered.debiased(n_bins)
 
 
+@overload
 def sweep_calibration_error(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    norm: float = 2,
+    return_n_bins: Literal[False] = False,
+    sample_weight: ArrayLike | None = None,
+) -> float: ...
+@overload
+def sweep_calibration_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    norm: float = 2,
+    return_n_bins: Literal[True],
+    sample_weight: ArrayLike | None = None,
+) -> tuple[float, int]: ...
+@overload
+def sweep_calibration_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    norm: float = 2,
+    return_n_bins: bool,
+    sample_weight: ArrayLike | None = None,
+) -> float | tuple[float, int]: ...
+def sweep_calibration_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
     norm: float = 2,
     return_n_bins: bool = False,
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> float | tuple[float, int]:
     """Return the Lp gap, adding equal-mass bins until event rates fall (Roelofs et al. 2022).
 
     There are never more bins than distinct forecasts, and if rates fall nowhere, each of those
-    is a bin. With ``return_n_bins``, the result is ``(error, number of bins)``.
+    is a bin.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    norm : float, default=2
+        The p of the Lp mean, at least 1; ``math.inf`` gives the largest gap.
+    return_n_bins : bool, default=False
+        Return the number of bins too.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+
+    Returns
+    -------
+    float or (float, int)
+        The error, or with ``return_n_bins``, ``(error, number of bins)``.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
+    NotDistributedError
+        If the rows come in parts, as in a Dask array.
+
+    References
+    ----------
+    Roelofs, Cain, Shlens and Mozer (2022). Mitigating bias in calibration error estimation.
+    AISTATS.
 
     Examples
     --------

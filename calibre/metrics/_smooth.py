@@ -7,13 +7,13 @@ points of the grid, and a sum over 200 points or more. Each of these shows in th
 
 import math
 from functools import partial
-from typing import Any
+from typing import Literal, overload
 
 import numpy as np
 
 from .._data.options import check_flag, check_number
 from .._data.rows import Rows
-from .._types import Array
+from .._types import Array, ArrayLike
 from ..backends._api import HOST, Backend, Floats, add_all
 from ._binned_errors import checked_forecasts
 
@@ -65,25 +65,75 @@ def smooth_error(rows: Rows, bandwidth: float | None = None) -> tuple[float, flo
     return _error(fine, bandwidth), bandwidth
 
 
+@overload
 def smooth_calibration_error(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    bandwidth: float | None = None,
+    return_bandwidth: Literal[False] = False,
+    sample_weight: ArrayLike | None = None,
+) -> float: ...
+@overload
+def smooth_calibration_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    bandwidth: float | None = None,
+    return_bandwidth: Literal[True],
+    sample_weight: ArrayLike | None = None,
+) -> tuple[float, float]: ...
+@overload
+def smooth_calibration_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    bandwidth: float | None = None,
+    return_bandwidth: bool,
+    sample_weight: ArrayLike | None = None,
+) -> float | tuple[float, float]: ...
+def smooth_calibration_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
     bandwidth: float | None = None,
     return_bandwidth: bool = False,
-    sample_weight: Any = None,
-) -> Any:
+    sample_weight: ArrayLike | None = None,
+) -> float | tuple[float, float]:
     """Return the mean absolute residual after smoothing with a reflected Gaussian kernel.
 
     This is the smooth ECE of Błasiok and Nakkiran (2024), which has no bins to choose.
 
     Parameters
     ----------
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
     bandwidth : float, optional
         The kernel's deviation, at least 1e-5. By default it is the one that equals the error,
         rounded up to a multiple of 2**-10.
-    return_bandwidth : bool
-        Return ``(error, bandwidth)``.
+    return_bandwidth : bool, default=False
+        Return the bandwidth too.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+
+    Returns
+    -------
+    float or (float, float)
+        The error, or with ``return_bandwidth``, ``(error, bandwidth)``.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
+
+    References
+    ----------
+    Błasiok and Nakkiran (2024). Smooth ECE: principled reliability diagrams via kernel smoothing.
+    ICLR.
 
     Examples
     --------

@@ -1,12 +1,12 @@
 """How much of the scores' ranking survives calibration. Ties are exact equality."""
 
-from typing import Any
+from typing import Any, cast
 
 from .._data.columns import check_columns
 from .._data.source import opened
 from .._solvers.points import Points
 from .._solvers.ranks import rank_correlation
-from .._types import Array
+from .._types import Array, ArrayLike, Correlations, UniqueCounts
 from ..backends._api import Backend, segment_ends
 
 
@@ -22,32 +22,75 @@ def _given(**named: Any) -> dict[str, Any]:
     return {name: value for name, value in named.items() if value is not None}
 
 
-def unique_value_counts(predictions: Any, *, original_predictions: Any = None) -> dict[str, Any]:
-    """Count distinct values, as ``n_unique_predictions``.
+def unique_value_counts(
+    predictions: ArrayLike, *, original_predictions: ArrayLike | None = None
+) -> UniqueCounts:
+    """Count distinct values, to see how many calibration has merged.
 
-    Given the values before calibration, it adds ``n_unique_original_predictions`` and the first
-    count over the second, ``unique_prediction_ratio``.
+    Parameters
+    ----------
+    predictions : array-like of shape (n,)
+        The values to count, on any device.
+    original_predictions : array-like of shape (n,), optional
+        The same rows before calibration.
+
+    Returns
+    -------
+    dict
+        ``n_unique_predictions``. Given the original values, also
+        ``n_unique_original_predictions`` and the first count over the second,
+        ``unique_prediction_ratio``.
+
+    Raises
+    ------
+    ValueError
+        If a column is empty or not finite, or the lengths differ.
 
     Examples
     --------
     >>> unique_value_counts([0.5, 0.5, 1.0])
     {'n_unique_predictions': 2}
+    >>> unique_value_counts([0.5, 0.5], original_predictions=[0.2, 0.3])["unique_prediction_ratio"]
+    0.5
     """
     named = {"predictions": predictions, **_given(original_predictions=original_predictions)}
     with opened(predictions) as source:
         be = source.backend
         after, *before = (count_distinct(be, column) for column in check_columns(source, named))
-    counts: dict[str, Any] = {"n_unique_predictions": after}
+    counts: UniqueCounts = {"n_unique_predictions": after}
     if before:
         counts["n_unique_original_predictions"] = before[0]
         counts["unique_prediction_ratio"] = after / before[0]
     return counts
 
 
-def tie_preservation_score(original_predictions: Any, calibrated_predictions: Any) -> float:
+def tie_preservation_score(
+    original_predictions: ArrayLike, calibrated_predictions: ArrayLike
+) -> float:
     """Return the share of pairs of rows that are tied in both columns or in neither.
 
     This is the Rand index of the two partitions into ties.
+
+    Parameters
+    ----------
+    original_predictions : array-like of shape (n,)
+        The values before calibration.
+    calibrated_predictions : array-like of shape (n,)
+        The values after it.
+
+    Returns
+    -------
+    float
+        From 0 to 1, which means that no tie was made or broken.
+
+    Raises
+    ------
+    ValueError
+        If a column is empty or not finite, or the lengths differ.
+
+    References
+    ----------
+    Rand (1971). Objective criteria for the evaluation of clustering methods. JASA 66(336).
 
     Examples
     --------
@@ -80,11 +123,34 @@ def tie_preservation_score(original_predictions: Any, calibrated_predictions: An
 
 
 def correlation_metrics(
-    y_true: Any, y_pred: Any, *, input_scores: Any = None, original_predictions: Any = None
-) -> dict[str, float]:
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    input_scores: ArrayLike | None = None,
+    original_predictions: ArrayLike | None = None,
+) -> Correlations:
     """Return Spearman's correlation of ``y_pred`` with each other column given.
 
-    The keys are ``spearman_corr_to_`` and the argument's name. A constant column gives NaN.
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        Labels or targets.
+    y_pred : array-like of shape (n,)
+        The calibrated values, on any device.
+    input_scores : array-like of shape (n,), optional
+        The scores that the calibrator was given.
+    original_predictions : array-like of shape (n,), optional
+        The probabilities before calibration.
+
+    Returns
+    -------
+    dict
+        The keys are ``spearman_corr_to_`` and the argument's name. A constant column gives NaN.
+
+    Raises
+    ------
+    ValueError
+        If a column is empty or not finite, or the lengths differ.
 
     Examples
     --------
@@ -96,7 +162,8 @@ def correlation_metrics(
     with opened(y_pred) as source:
         be = source.backend
         values, *columns = check_columns(source, {"y_pred": y_pred, **others})
-        return {
+        found = {
             f"spearman_corr_to_{name}": rank_correlation(be, values, column, None)
             for name, column in zip(others, columns, strict=True)
         }
+    return cast(Correlations, found)

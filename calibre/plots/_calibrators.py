@@ -1,40 +1,65 @@
 """Plots of what calibrators do to scores."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._data.columns import check_columns, check_scores
 from .._data.options import check_integer
 from .._data.source import opened
-from .._types import Array
+from .._types import AnyCalibrator, Array, ArrayLike
 from ..backends._api import Backend, Floats, on_host
 from ..metrics import unique_value_counts
 from ..metrics._ties import count_distinct
 from ._style import BLUE, GREY, axes_for, check_named, histogram, name_points, styles
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _STRIP_CELLS = 600
 
 
 def plot_calibrator_comparison(
-    calibrators: Mapping[str, Any],
-    input_scores: Any,
+    calibrators: Mapping[str, AnyCalibrator],
+    input_scores: ArrayLike,
     *,
-    ax: Any = None,
-    reference: Any = None,
+    ax: "Axes | None" = None,
+    reference: ArrayLike | None = None,
     n_grid: int = 500,
     diagonal: bool = True,
     annotate_distinct: bool = True,
-) -> Any:
-    """Draw fitted calibrators, by name, over the range of the scores, and return the Axes.
+) -> "Axes":
+    """Draw fitted calibrators, by name, over the range of the scores.
 
     Parameters
     ----------
-    reference : array-like, optional
+    calibrators : dict
+        Fitted one-dimensional calibrators, by name.
+    input_scores : array-like of shape (n,)
+        Scores, whose range is drawn.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default, on a new figure.
+    reference : array-like of shape (n,), optional
         The true probability of each score, where that is known.
-    annotate_distinct : bool
+    n_grid : int, default=500
+        The number of points in each curve.
+    diagonal : bool, default=True
+        Draw the line of no change, if the scores lie in [0, 1].
+    annotate_distinct : bool, default=True
         Say in the legend how many distinct values each calibrator leaves.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If there is no calibrator, or the scores are empty or not finite.
+    ImportError
+        If Matplotlib is not installed.
 
     Examples
     --------
@@ -74,26 +99,44 @@ def _strip(be: Backend, values: Array, scores: Array, edges: Floats) -> tuple[Fl
 
 
 def plot_resolution_loss(
-    calibrated_predictions: Mapping[str, Any],
+    calibrated_predictions: Mapping[str, ArrayLike],
     *,
-    input_scores: Any = None,
-    ax: Any = None,
+    input_scores: ArrayLike | None = None,
+    ax: "Axes | None" = None,
     annotate_counts: bool = True,
     precision: int | None = None,
     sort: bool = True,
-) -> Any:
-    """Draw a strip for each name with a mark for each distinct value, and return the Axes.
+) -> "Axes":
+    """Draw a strip for each name with a mark for each distinct value.
 
     Gaps are stretches in which rows are no longer told apart.
 
     Parameters
     ----------
-    input_scores : array-like, optional
+    calibrated_predictions : dict
+        A column of calibrated values for each name.
+    input_scores : array-like of shape (n,), optional
         Place the marks along the scores, and not along the values themselves.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default, on a new figure.
+    annotate_counts : bool, default=True
+        Put the number of distinct values beside each name.
     precision : int, optional
         Round to this many decimals first; by default ties are exact.
-    sort : bool
+    sort : bool, default=True
         Put the strips with the most distinct values first.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If a column is empty or not finite, or the lengths differ.
+    ImportError
+        If Matplotlib is not installed.
 
     Examples
     --------
@@ -131,19 +174,37 @@ def plot_resolution_loss(
 def plot_resolution_frontier(
     results: Mapping[str, tuple[float, float]],
     *,
-    ax: Any = None,
+    ax: "Axes | None" = None,
     error_bars: Mapping[str, tuple[float, float]] | None = None,
     score_label: str = "held-out Brier score",
     highlight: Sequence[str] = (),
-) -> Any:
-    """Draw each name's ``(distinct values, held-out score)``, and return the Axes.
+) -> "Axes":
+    """Draw each calibrator's held-out score against the number of values that it keeps apart.
 
     Parameters
     ----------
+    results : dict
+        ``(distinct values, held-out score)`` for each name.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default, on a new figure.
     error_bars : dict, optional
         The ``(lower, upper)`` bounds of some names' scores.
-    highlight : list of str
+    score_label : str, default="held-out Brier score"
+        The title of the vertical axis.
+    highlight : list of str, default=()
         Names to draw larger.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If ``results`` is empty, or a count is under 1.
+    ImportError
+        If Matplotlib is not installed.
 
     Examples
     --------

@@ -1,7 +1,7 @@
 """Reliability diagrams."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -10,7 +10,13 @@ from .._data.options import check_integer, check_option
 from .._data.source import opened
 from ..backends._api import HOST, Floats, on_host
 from ..evaluation import ReliabilityDiagram
-from ._style import BLUE, GREY, ORANGE, SKY, axes_for, histogram, names_of_classes, panels
+from ._style import BLUE, GREY, ORANGE, SKY, Panels, axes_for, histogram, names_of_classes, panels
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Density: TypeAlias = Literal["hist", "rug", "none"]
 
 _BAND_STYLES: dict[str | None, dict[str, Any]] = {
     "consistency": {"facecolor": (ORANGE, 0.2), "edgecolor": (ORANGE, 0.7), "hatch": "|||"},
@@ -65,34 +71,66 @@ def _draw_density(ax: Any, diagram: ReliabilityDiagram, edges: Floats, rug: bool
 def plot_reliability_diagram(
     diagram: ReliabilityDiagram,
     *,
-    ax: Any = None,
-    bands: Any = None,
-    density: str = "hist",
+    ax: "Axes | None" = None,
+    bands: Mapping[str, object] | Sequence[Mapping[str, object]] | None = None,
+    density: Density = "hist",
     density_bins: int = 30,
-    style: str = "line",
+    style: Literal["line", "step"] = "line",
     diagonal: bool = True,
     color: str | None = None,
     label: str | None = None,
-    scale: str = "linear",
-) -> Any:
-    """Draw the event rate against the forecast, and return the Axes.
+    scale: Literal["linear", "logit"] = "linear",
+) -> "Axes":
+    """Draw the event rate against the forecast.
+
+    Where the curve lies below the diagonal, the forecasts are too high.
 
     Parameters
     ----------
     diagram : ReliabilityDiagram
         From :func:`~calibre.corp_reliability`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default, on a new figure.
     bands : dict or list of dicts, optional
         From :func:`~calibre.consistency_bands` (hatched) or :func:`~calibre.confidence_bands`.
-    density : {"hist", "rug", "none"}
+    density : {"hist", "rug", "none"}, default="hist"
         How to show where the forecasts lie.
-    style : {"line", "step"}
-    scale : {"linear", "logit"}
+    density_bins : int, default=30
+        The number of bars for ``density="hist"``.
+    style : {"line", "step"}, default="line"
+        Join the estimates by straight lines, or by steps.
+    diagonal : bool, default=True
+        Draw the line of perfect calibration.
+    color : str, optional
+        The curve's Matplotlib colour.
+    label : str, optional
+        The curve's name in the legend.
+    scale : {"linear", "logit"}, default="linear"
         ``"logit"`` spreads out the ends, down to 1e-6; anything beyond is drawn at the edge.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If ``diagram`` or ``bands`` is of another kind, or an option is unknown.
+    ImportError
+        If Matplotlib is not installed.
+
+    References
+    ----------
+    Dimitriadis, Gneiting and Jordan (2021). Stable reliability diagrams for probabilistic
+    classifiers. PNAS 118(8).
 
     Examples
     --------
-    >>> from calibre import corp_reliability
-    >>> plot_reliability_diagram(corp_reliability([0, 1], [0.2, 0.7])).get_xlabel()
+    >>> from calibre import consistency_bands, corp_reliability
+    >>> y, p = [0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4]
+    >>> bands = consistency_bands(p, n_resamples=100)  # where a calibrated curve would lie
+    >>> plot_reliability_diagram(corp_reliability(y, p), bands=bands).get_xlabel()
     'forecast probability'
     """
     if not isinstance(diagram, ReliabilityDiagram):
@@ -135,13 +173,40 @@ def plot_reliability_diagram(
 def plot_classwise_reliability(
     diagrams: Sequence[ReliabilityDiagram],
     *,
-    axes: Any = None,
+    axes: "Panels | None" = None,
     class_names: Sequence[str] | None = None,
     n_cols: int = 3,
-    density: str = "none",
+    density: Density = "none",
     figsize: tuple[float, float] | None = None,
-) -> Any:
-    """Draw a panel for each diagram of :func:`~calibre.classwise_reliability`; return the Figure.
+) -> "Figure":
+    """Draw a reliability diagram for each class.
+
+    Parameters
+    ----------
+    diagrams : list of ReliabilityDiagram
+        From :func:`~calibre.classwise_reliability`.
+    axes : list or array of matplotlib.axes.Axes, optional
+        At least one for each class; by default, those of a new figure.
+    class_names : list of str, optional
+        One name a class; by default, their numbers.
+    n_cols : int, default=3
+        The number of panels in a row of a new figure.
+    density : {"hist", "rug", "none"}, default="none"
+        How to show where the forecasts lie.
+    figsize : (float, float), optional
+        Width and height of a new figure, in inches.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the panels.
+
+    Raises
+    ------
+    ValueError
+        If there is no diagram, or the axes or names do not suit their number.
+    ImportError
+        If Matplotlib is not installed.
 
     Examples
     --------
@@ -157,8 +222,9 @@ def plot_classwise_reliability(
         names_of_classes(class_names, count),
         min(count, check_integer("n_cols", n_cols, 1)),
     )
-    axes = panels(axes, count, n_cols, figsize or (2.8 * n_cols, 2.8 * -(-count // n_cols)))
-    for ax, diagram, name in zip(axes, diagrams, names, strict=True):
-        plot_reliability_diagram(diagram, ax=ax, density=density).get_legend().remove()
+    grid = panels(axes, count, n_cols, figsize or (2.8 * n_cols, 2.8 * -(-count // n_cols)))
+    for ax, diagram, name in zip(grid, diagrams, names, strict=True):
+        plot_reliability_diagram(diagram, ax=ax, density=density)
+        ax.get_legend().remove()
         ax.set_title(f"class {name}" if class_names is None else name)
-    return axes[0].figure
+    return grid[0].figure

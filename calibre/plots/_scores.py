@@ -3,11 +3,12 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from .._data.options import check_integer, check_option
+from .._types import ArrayLike, Decomposition
 from ..backends._api import on_host
 from ..metrics._binned_errors import check_norm, checked_forecasts
 from ..metrics._binning import Ordered, check_bins
@@ -17,6 +18,7 @@ from ._style import (
     GREEN,
     GREY,
     VERMILION,
+    Panels,
     axes_for,
     check_named,
     name_points,
@@ -24,6 +26,10 @@ from ._style import (
     panels,
     styles,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _PARTS = ("mean_score", "miscalibration", "discrimination", "uncertainty")
 
@@ -40,13 +46,36 @@ def _decompositions(given: Any) -> dict[str, Mapping[str, float]]:
 
 
 def plot_score_decomposition(
-    decompositions: Mapping[str, Any],
+    decompositions: Mapping[str, Decomposition | Mapping[str, float]] | Decomposition,
     *,
-    axes: Any = None,
+    axes: "Panels | None" = None,
     score_label: str = "Brier score",
     figsize: tuple[float, float] | None = None,
-) -> Any:
-    """Draw bars of score, miscalibration and discrimination by name, and return the Figure.
+) -> "Figure":
+    """Draw bars of score, miscalibration and discrimination, by name.
+
+    Parameters
+    ----------
+    decompositions : dict
+        Results of :func:`~calibre.score_decomposition` by name, or one such result.
+    axes : list or array of matplotlib.axes.Axes, optional
+        Three panels; by default, those of a new figure.
+    score_label : str, default="Brier score"
+        The title of the first panel.
+    figsize : (float, float), optional
+        Width and height of a new figure, in inches.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure that holds the panels.
+
+    Raises
+    ------
+    ValueError
+        If a decomposition lacks a part, or is not finite.
+    ImportError
+        If Matplotlib is not installed.
 
     Examples
     --------
@@ -55,31 +84,61 @@ def plot_score_decomposition(
     3
     """
     named = _decompositions(decompositions)
-    axes = panels(axes, 3, 3, figsize or (10.0, 1.4 + 0.4 * len(named)))
+    grid = panels(axes, 3, 3, figsize or (10.0, 1.4 + 0.4 * len(named)))
     titles = (score_label, "miscalibration", "discrimination")
     for ax, part, title, colour in zip(
-        axes, _PARTS, titles, (BLUE, VERMILION, GREEN), strict=False
+        grid, _PARTS, titles, (BLUE, VERMILION, GREEN), strict=False
     ):
         bars = ax.barh(list(named), [parts[part] for parts in named.values()], 0.6, color=colour)
         ax.bar_label(bars, fmt="%.4f", padding=3, fontsize="small")
         ax.set(title=title, xlabel=f"{'higher' if colour == GREEN else 'lower'} is better")
         ax.margins(x=0.25)
         ax.invert_yaxis()
-        ax.tick_params(labelleft=ax is axes[0])
-    return axes[0].figure
+        ax.tick_params(labelleft=ax is grid[0])
+    return grid[0].figure
 
 
 def plot_mcb_dsc_plane(
-    decompositions: Mapping[str, Any],
+    decompositions: Mapping[str, Decomposition | Mapping[str, float]] | Decomposition,
     *,
-    ax: Any = None,
+    ax: "Axes | None" = None,
     contours: bool = True,
     n_contours: int = 6,
     annotate: bool = True,
-) -> Any:
-    """Place forecasts by miscalibration and discrimination, and return the Axes.
+) -> "Axes":
+    """Place forecasts by miscalibration and discrimination.
 
     Up and left is better. If all share one uncertainty, grey lines join equal scores.
+
+    Parameters
+    ----------
+    decompositions : dict
+        Results of :func:`~calibre.score_decomposition` by name, or one such result.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default, on a new figure.
+    contours : bool, default=True
+        Draw the lines of equal score.
+    n_contours : int, default=6
+        About how many.
+    annotate : bool, default=True
+        Name the points in a legend.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If a decomposition lacks a part, or is not finite.
+    ImportError
+        If Matplotlib is not installed.
+
+    References
+    ----------
+    Dimitriadis, Gneiting, Jordan and Vogel (2024). Evaluating probabilistic classifiers: the
+    triptych. International Journal of Forecasting 40(3).
 
     Examples
     --------
@@ -103,27 +162,53 @@ def plot_mcb_dsc_plane(
 
 
 def plot_ece_bin_sensitivity(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
-    ax: Any = None,
+    ax: "Axes | None" = None,
     n_bins: Sequence[int] | None = None,
     norm: float = 2,
-    estimators: Sequence[str] = ("plugin", "debiased", "sweep"),
+    estimators: Sequence[Literal["plugin", "debiased", "sweep"]] = ("plugin", "debiased", "sweep"),
     reference: float | None = None,
     log_x: bool = False,
-    sample_weight: Any = None,
-) -> Any:
-    """Draw how calibration errors move with the number of bins, and return the Axes.
+    sample_weight: ArrayLike | None = None,
+) -> "Axes":
+    """Draw how calibration errors move with the number of bins.
 
     Parameters
     ----------
+    y_true : array-like of shape (n,)
+        0/1 labels.
+    y_pred : array-like of shape (n,)
+        Probabilities of a 1, on any device.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default, on a new figure.
     n_bins : list of int, optional
-        By default, 2 to 50.
-    norm : float
-        The debiased error exists for 2 only.
+        The numbers of equal-mass bins; by default, 2 to 50.
+    norm : float, default=2
+        The p of the Lp error. The debiased error exists for 2 only.
+    estimators : list of {"plugin", "debiased", "sweep"}, default=all three
+        The errors to draw. The sweep chooses its own bins, so it is a level line.
     reference : float, optional
         A known error, drawn as a level line.
+    log_x : bool, default=False
+        Put the number of bins on a log scale.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights; a zero weight is an absent row. They may be declared, as
+        :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
+        or an option is out of range.
+    ImportError
+        If Matplotlib is not installed.
 
     Examples
     --------
@@ -156,13 +241,40 @@ def plot_ece_bin_sensitivity(
 def plot_miscalibration_profile(
     profile: Mapping[str, Any],
     *,
-    ax: Any = None,
+    ax: "Axes | None" = None,
     class_names: Sequence[str] | None = None,
     highlight_worst: int = 3,
     show_interpretation: bool = True,
     interpretation_width: int = 72,
-) -> Any:
-    """Draw :func:`~calibre.miscalibration_profile` as a bar for each class; return the Axes.
+) -> "Axes":
+    """Draw each class's miscalibration as a bar.
+
+    Parameters
+    ----------
+    profile : dict
+        From :func:`~calibre.miscalibration_profile`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default, on a new figure.
+    class_names : list of str, optional
+        One name a class; by default, their numbers.
+    highlight_worst : int, default=3
+        How many of the worst classes to colour.
+    show_interpretation : bool, default=True
+        Put the profile's words above the plot.
+    interpretation_width : int, default=72
+        The characters in a line of those words.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If ``profile`` is of another kind, or the names are not one a class.
+    ImportError
+        If Matplotlib is not installed.
 
     Examples
     --------
