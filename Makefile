@@ -1,12 +1,19 @@
 PYTHON ?= python3
 OUT ?= bench-results
 
-.PHONY: demo test test-cuda lint bench wheels check-gpu sanitize-gpu
+.PHONY: demo test test-quick test-all test-cuda lint docs bench wheels check-gpu sanitize-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m calibre demo
 
 test: .venv/ready
+	.venv/bin/python -m pytest -q -n auto
+
+test-quick: .venv/ready
+	.venv/bin/python -m pytest -q -n auto -m 'not slow'
+
+# The same suite, which takes in torch, JAX and the other peers once they are installed.
+test-all: .venv/peers
 	.venv/bin/python -m pytest -q -n auto
 
 # On the card if the machine has one. Otherwise, or with SIMULATE=1, on the simulator.
@@ -18,6 +25,12 @@ lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/python -m tools.docstrings
+
+# Any warning, such as a broken link, is an error.
+docs: .venv/docs
+	.venv/bin/python -m sphinx -q -E -W --keep-going -c docs . build/docs
+	@echo 'Open build/docs/index.html'
 
 bench: .venv/ready
 	.venv/bin/python -m pip install -q -e '.[bench]'
@@ -49,4 +62,8 @@ TEST_EXTRA = $(or $(if $(SIMULATED),,$(CUDA_EXTRA)),test-cuda)
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install -q -e '.[dev]'
+	touch $@
+
+.venv/docs .venv/peers: .venv/%: .venv/ready
+	.venv/bin/python -m pip install -q -e '.[$*]'
 	touch $@

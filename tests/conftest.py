@@ -1,6 +1,8 @@
 """One fixture, ``on``, runs a test on every backend."""
 
 import contextlib
+import os
+from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,7 +18,24 @@ from . import gpu
 
 BACKENDS = ["numpy", "numba", "portable", "strict"] + ["torch"] * bool(find_spec("torch"))
 NEED_DASK = ["calibre/_distributed"]
-DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = Path(os.environ.get("CALIBRE_DATA") or Path(__file__).parents[2] / "shared" / "data")
+DATA = DATA.expanduser().absolute()  # some tests change directory
+
+SLOW = [
+    "tests/test_bench.py::*",
+    "tests/test_dask.py::*",
+    "tests/test_gpu_check.py::*",
+    "tests/test_jax.py::*",
+    "tests/test_package.py::*",
+    "*::test_*real_size*",
+    "*::test_*large*",
+    "*::test_*_cover*",
+    "*::test_*holds_its_size*",
+    "*::test_*agrees_with_sci*",
+    "*::test_rounding_does_not_split_a_flat_run*",
+    "*::test_scikit_learns_checks*",
+]
+"""Tests that start processes, compile or simulate. A test can also mark itself ``slow``."""
 
 
 def pytest_addoption(parser):
@@ -27,6 +46,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs with --cuda only")
+    config.addinivalue_line("markers", "slow: left out of make test-quick")
     if not find_spec("dask"):
         # The search for doctests imports every module.
         ignored = [str(config.rootpath / path) for path in NEED_DASK]
@@ -44,6 +64,16 @@ def pytest_generate_tests(metafunc):
     if "on" in metafunc.fixturenames:
         names = ["cupy"] if metafunc.config.getoption("cuda") else BACKENDS
         metafunc.parametrize("on", names, indirect=True)
+
+
+def pytest_itemcollected(item):
+    backend = item.callspec.params.get("on") if hasattr(item, "callspec") else None
+    if (
+        backend not in (None, "numpy")
+        or "data" in getattr(item, "fixturenames", ())
+        or any(fnmatchcase(item.nodeid, pattern) for pattern in SLOW)
+    ):
+        item.add_marker("slow")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -127,6 +157,15 @@ def small_batches(monkeypatch):
 
 @pytest.fixture
 def data():
-    if not DATA.is_dir():
-        pytest.skip("the folder of real predictions is not beside the checkout")
-    return DATA
+    return data_folder(DATA)
+
+
+def data_folder(path):
+    """Return the folder of real predictions. It may be absent only where nobody expects it."""
+    if not path.is_dir():
+        problem = f"There is no folder of real predictions at {path}; set CALIBRE_DATA to it."
+        in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+        if in_ci or os.environ.get("CALIBRE_DATA"):
+            pytest.fail(problem, pytrace=False)
+        pytest.skip(problem)
+    return path

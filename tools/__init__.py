@@ -1,0 +1,1 @@
+"""Checks of the source, for developers. They are not installed."""
