@@ -23,10 +23,12 @@ DATA = DATA.expanduser().absolute()  # some tests change directory
 
 SLOW = [
     "tests/test_bench.py::*",
+    "tests/test_cli*",
     "tests/test_dask.py::*",
     "tests/test_gpu_check.py::*",
     "tests/test_jax.py::*",
     "tests/test_package.py::*",
+    "tests/test_plots.py::*",
     "*::test_*real_size*",
     "*::test_*large*",
     "*::test_*_cover*",
@@ -34,8 +36,10 @@ SLOW = [
     "*::test_*agrees_with_sci*",
     "*::test_rounding_does_not_split_a_flat_run*",
     "*::test_scikit_learns_checks*",
+    "*::test_most_rows_are_never_sorted*",
+    "*::test_the_defaults_suit_the_data",
 ]
-"""Tests that start processes, compile or simulate. A test can also mark itself ``slow``."""
+"""Tests that start processes, compile, draw or simulate. A test can also mark itself ``slow``."""
 
 
 def pytest_addoption(parser):
