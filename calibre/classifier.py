@@ -1,39 +1,45 @@
 """A scikit-learn classifier with calibrated probabilities."""
 
+import reprlib
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
+)
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
 from ._crossfit.contract import check_calibrator, tags_of
-from ._crossfit.fitting import fit_clone
+from ._crossfit.fitting import fit_clone, is_search, model_of, weight_keyword
 from ._crossfit.splitting import build_folds
 from ._data.checks import check_rows
-from ._data.columns import check_indexes
+from ._data.columns import check_indexes, check_query
+from ._data.kind import score_kind
+from ._data.rows import Rows
 from ._data.source import ON_HOST
-from ._types import Seed
+from ._data.weights import DeclaredWeights, undeclared
+from ._solvers.class_scores import class_weights
+from ._types import CV, AnyCalibrator, ArrayLike, Labels, Seed
 from ._utils.messages import warn
 from .backends._api import HOST, Floats, is_lazy, on_host
 from .calibrators import OneVsRestCalibrator, PlattCalibrator
+from .calibrators._uncalibrated import Uncalibrated
 from .exceptions import NotDistributedError
 
 __all__ = ["CalibratedClassifier"]
 
 _LEAST_PROBABILITY = 2.0**-52
-
-
-def _weight_keyword(estimator: Any) -> str | None:
-    if isinstance(estimator, Pipeline):
-        name, last = estimator.steps[-1]
-        inner = _weight_keyword(last)
-        return inner and f"{name}__{inner}"
-    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
 
 
 def _scores_pairs(estimator: Any) -> bool:
@@ -68,6 +74,25 @@ def _scores(estimator: Any, X: Any, classes: np.ndarray, kind: str | None, fitti
     return scores - scores[:, :1] if classes.size == 2 else scores
 
 
+def _takes_groups(estimator: Any) -> bool:
+    if is_search(estimator):  # whose splitter warns of groups that it does not use
+        splitter = estimator.cv
+        return hasattr(splitter, "split") and bool(
+            get_routing_for_object(splitter).consumes("split", ["groups"])
+        )
+    return bool(has_fit_parameter(estimator, "groups"))
+
+
+def _for_rows(parameters: dict[str, Any], n_rows: int, index: np.ndarray) -> dict[str, Any]:
+    """Cut down those fit parameters that have a value for each row."""
+
+    def is_by_row(value: Any) -> bool:
+        shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+        return tuple(shape[:1]) == (n_rows,)
+
+    return {k: _safe_indexing(v, index) if is_by_row(v) else v for k, v in parameters.items()}
+
+
 class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """Calibrate any scikit-learn classifier on its out-of-fold scores, then refit it on all rows.
 
@@ -80,13 +105,16 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         By default :class:`PlattCalibrator`. With more than two classes, a one-dimensional
         calibrator is fitted for each. It gets ``predict_proba``, or ``decision_function`` if it
         has ``input="logit"`` or there is nothing else.
-    cv, random_state
+    cv : int, splitter, iterable of index pairs or array of fold numbers
         As in :func:`make_folds`.
+    random_state : int, Generator, RandomState or None
+        For the folds.
 
     Attributes
     ----------
     classes_ : ndarray
-    estimator_, calibrator_
+        The labels, in the order of the columns.
+    estimator_, calibrator_ : estimator
         The fitted clones.
 
     Examples
@@ -99,7 +127,12 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """
 
     def __init__(
-        self, estimator: Any, calibrator: Any = None, *, cv: Any = 5, random_state: Seed = 0
+        self,
+        estimator: BaseEstimator,
+        calibrator: AnyCalibrator | None = None,
+        *,
+        cv: CV = 5,
+        random_state: Seed = 0,
     ) -> None:
         self.estimator = estimator
         self.calibrator = calibrator
@@ -107,7 +140,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.random_state = random_state
 
     def _calibrator(self, n_classes: int) -> Any:
-        calibrator = self.calibrator
+        calibrator: Any = self.calibrator
         if calibrator is None:
             has_probabilities = hasattr(self.estimator, "predict_proba")
             calibrator = PlattCalibrator(input="probability" if has_probabilities else "logit")
@@ -122,11 +155,30 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     ) -> Floats:
         tags = tags_of(calibrator)
         scores = _scores(estimator, X, classes, tags.score_kind, fitting)
-        return scores if tags.matrix or classes.size > 2 else scores[:, 1].copy()
+        is_matrix = tags.matrix or classes.size > 2
+        return scores if is_matrix else scores[:, 1].copy()
 
-    def _fitted_estimator(self, X: Any, y: np.ndarray, weights: Floats | None) -> Any:
-        keyword = None if weights is None else _weight_keyword(self.estimator)
-        return clone(self.estimator).fit(X, y, **({keyword: weights} if keyword else {}))
+    def _estimator_parameters(
+        self, weights: Floats | None, groups: Any, fit_params: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return the keywords for the estimator's ``fit``."""
+        if get_config()["enable_metadata_routing"]:
+            given = {"sample_weight": weights, "groups": groups}
+            metadata = {name: value for name, value in given.items() if value is not None}
+            try:
+                return dict(process_routing(self, "fit", **metadata, **fit_params).estimator.fit)
+            except UnsetMetadataPassedError:
+                # Weights reach an estimator that names them even if it has made no request.
+                if fit_params or not has_fit_parameter(self.estimator, "sample_weight"):
+                    raise
+        parameters = dict(fit_params)
+        if weights is not None and (keyword := weight_keyword(self.estimator)):
+            parameters.setdefault(keyword, weights)
+        elif weights is not None:
+            warn(f"{self.estimator!r} takes no sample_weight; only the calibrator uses them.")
+        if groups is not None and _takes_groups(self.estimator):
+            parameters["groups"] = groups
+        return parameters
 
     def _labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
         if y is None:
@@ -141,83 +193,185 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             raise ValueError(f"y must hold the frozen estimator's classes, found {unknown[0]!r}.")
         return y, classes
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike | Sequence[object],
+        y: Labels,
+        sample_weight: ArrayLike | None = None,
+        groups: Labels | None = None,
+        **fit_params: object,
+    ) -> Self:
         """Fit the calibrator on out-of-fold scores, and the estimator on all rows.
 
-        Shuffled folds assume independent rows; ``groups`` keeps related ones in one fold.
+        A class that is missing from the calibration rows, or that no fold's estimator could learn
+        before it was scored, keeps its uncalibrated share, with a warning.
+
+        Parameters
+        ----------
+        X : array-like
+            Whatever the estimator takes.
+        y : array-like of shape (n,)
+            Labels of any type.
+        sample_weight : array-like of shape (n,), optional
+            For the calibrator, and for the estimator if it takes them.
+        groups : array-like of shape (n,), optional
+            Rows that must share a fold. They also go to an estimator that takes them, such as a
+            search with a ``GroupKFold``.
+        **fit_params : dict
+            For the estimator's ``fit``; those with a value for each row are cut down to each fold.
+            Under metadata routing, the estimator gets what it has requested.
+
+        Returns
+        -------
+        self
+            Fitted.
+
+        Raises
+        ------
+        ValueError
+            If there are fewer than two classes, or the estimator gives no scores.
         """
         for name in ("estimator_", "calibrator_", "classes_"):
             self.__dict__.pop(name, None)
-        if any(map(is_lazy, (X, y, sample_weight, groups))):
+        if any(map(is_lazy, (X, y, undeclared(sample_weight), groups))):
             raise NotDistributedError("CalibratedClassifier")
         if not any(hasattr(self.estimator, m) for m in ("predict_proba", "decision_function")):
             raise ValueError(
                 f"estimator must have predict_proba or decision_function, found {self.estimator!r}."
             )
-        check_indexes({"X": X, "y": y, "sample_weight": sample_weight, "groups": groups})
-        y, classes = self._labels(y)
-        X, y = indexable(X, y)
-        codes = np.argsort(classes)[np.searchsorted(np.sort(classes), y)]
-        blank = np.broadcast_to(np.float32(0), (y.size, classes.size))
-        labelled = check_rows(ON_HOST, blank, codes, sample_weight, groups, matrix=True)
-        weights = None if sample_weight is None else on_host("sample_weight", sample_weight).ravel()
+        given = undeclared(sample_weight)
+        check_indexes({"X": X, "y": y, "sample_weight": given, "groups": groups})
+        labels, classes = self._labels(y)
+        X, labels = indexable(X, labels)
+        codes = np.argsort(classes)[np.searchsorted(np.sort(classes), labels)]
+        blank = np.broadcast_to(np.float32(0), (labels.size, classes.size))
+        rows = check_rows(ON_HOST, blank, codes, sample_weight, groups, matrix=True)
         calibrator = self._calibrator(classes.size)
         if isinstance(self.estimator, FrozenEstimator):
-            estimator, held = self.estimator, np.arange(y.size)
-            scores = self._input(calibrator, estimator, X, classes)
+            estimator, scores = self.estimator, self._input(calibrator, self.estimator, X, classes)
         else:
-            if weights is not None and _weight_keyword(self.estimator) is None:
-                warn(f"{self.estimator!r} takes no sample_weight; only the calibrator uses them.")
-            estimator = self._fitted_estimator(X, y, weights)
-            pairs = build_folds(labelled, self.cv, self.random_state).pairs(HOST)
-            held = np.concatenate([test for _, test in pairs])
-            parts = [
-                self._held_scores(calibrator, classes, X, y, weights, *p)
-                for p in pairs
-                if p[1].size
-            ]
-            scores = np.concatenate(parts)
-        columns = (None if c is None else c[held] for c in (codes, weights, labelled.groups))
-        self.calibrator_ = fit_clone(calibrator, check_rows(ON_HOST, scores, *columns, matrix=None))
+            weights = None if given is None else on_host("sample_weight", given).ravel()
+            parameters = self._estimator_parameters(weights, groups, fit_params)
+            estimator = clone(self.estimator).fit(X, labels, **parameters)
+            held, scores = self._out_of_fold(calibrator, classes, X, labels, rows, parameters)
+            rows = rows.take(held)
+        self.calibrator_ = self._fitted_calibrator(calibrator, scores, rows, classes)
         self.estimator_, self.classes_ = estimator, classes
         return self
 
-    def _held_scores(
+    def _out_of_fold(
         self,
         calibrator: Any,
         classes: np.ndarray,
         X: Any,
         y: np.ndarray,
-        weights: Floats | None,
-        train: np.ndarray,
-        test: np.ndarray,
-    ) -> Floats:
-        seen, unseen = _safe_indexing(X, train), _safe_indexing(X, test)
-        if get_tags(self.estimator).input_tags.pairwise:
-            seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))
-        fitted = self._fitted_estimator(seen, y[train], None if weights is None else weights[train])
-        return self._input(calibrator, fitted, unseen, classes)
+        rows: Rows,
+        parameters: dict[str, Any],
+    ) -> tuple[np.ndarray, Floats]:
+        """Return the rows scored by an estimator that knew their class, and their scores."""
+        held, scores, unlearnt = [], [], set()
+        for train, test in build_folds(rows, self.cv, self.random_state).pairs(HOST):
+            # A class that the estimator never saw gets no chance, which says nothing of its scores.
+            is_known = np.isin(y[test], y[train]) & (np.unique(y[train]).size > 1)
+            unlearnt.update(y[test[~np.isin(y[test], y[train])]].tolist())
+            if not (test := test[is_known]).size:
+                continue
+            seen, unseen = _safe_indexing(X, train), _safe_indexing(X, test)
+            if get_tags(self.estimator).input_tags.pairwise:
+                seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))
+            fitted = clone(self.estimator).fit(
+                seen, y[train], **_for_rows(parameters, y.size, train)
+            )
+            held.append(test)
+            scores.append(self._input(calibrator, fitted, unseen, classes))
+        if not held:
+            raise ValueError("cv must hold out a row whose class is also in its training set.")
+        if unlearnt:
+            warn(
+                f"Rows of {len(unlearnt)} class(es) were held out with none left to train on, and "
+                f"do not count for the calibrator: {reprlib.repr(sorted(unlearnt))}."
+            )
+        return np.concatenate(held), np.concatenate(scores)
 
-    def predict_proba(self, X: Any) -> Floats:
-        """Return calibrated probabilities, with a column for each of ``classes_``."""
+    @staticmethod
+    def _fitted_calibrator(calibrator: Any, scores: Floats, rows: Rows, classes: np.ndarray) -> Any:
+        weights = None
+        if rows.w is not None or rows.weight_unit != 1:
+            weights = (np.ones(len(rows)) if rows.w is None else rows.w) * rows.weight_unit
+        if rows.weight_kind is not None and weights is not None:
+            weights = DeclaredWeights(weights, rows.weight_kind)
+        rows = check_rows(ON_HOST, scores, rows.y, weights, rows.groups, matrix=None)
+        (present,) = np.nonzero(class_weights(rows, classes.size))
+        if present.size == 1:
+            warn(
+                f"The calibration rows are all of class {classes.tolist()[present[0]]!r}, so every "
+                "class keeps its uncalibrated share."
+            )
+            kind = tags_of(calibrator).score_kind or score_kind(rows)
+            calibrator = Uncalibrated(input=kind, matrix=scores.ndim == 2)
+        return fit_clone(calibrator, rows)
+
+    def predict_proba(self, X: ArrayLike | Sequence[object]) -> Floats:
+        """Return calibrated probabilities.
+
+        Parameters
+        ----------
+        X : array-like
+            Whatever the estimator takes.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+            With a column for each of ``classes_``.
+        """
         check_is_fitted(self, "calibrator_")
         if is_lazy(X):
             raise NotDistributedError("CalibratedClassifier")
         scores = self._input(self.calibrator_, self.estimator_, X, self.classes_, fitting=False)
-        p = np.clip(self.calibrator_.transform(scores), 0.0, 1.0)
+        model = model_of(self.calibrator_)
+        p = np.clip(
+            model.apply(HOST, check_query(ON_HOST, "X", scores, matrix=scores.ndim == 2)[0]),
+            0.0,
+            1.0,
+        )
         return p if scores.ndim == 2 else np.column_stack([1 - p, p])
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the class with the highest calibrated probability."""
+    def predict(self, X: ArrayLike | Sequence[object]) -> np.ndarray:
+        """Return the class with the highest calibrated probability.
+
+        Parameters
+        ----------
+        X : array-like
+            Whatever the estimator takes.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            One of ``classes_`` a row.
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Say where metadata goes, for scikit-learn's routing.
+
+        Returns
+        -------
+        MetadataRouter
+            It uses ``sample_weight`` and ``groups`` itself, and routes to the estimator's ``fit``.
+        """
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(estimator=self.estimator, method_mapping=mapping)
+
     @property
     def n_features_in_(self) -> int:
+        """The number of features that the estimator was fitted on."""
         return self.estimator_.n_features_in_
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """Their names, if the estimator has them."""
         return self.estimator_.feature_names_in_
 
     def __sklearn_tags__(self) -> Any:

@@ -1,26 +1,32 @@
 """Which calibrator, or none?"""
 
-import html
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from ._crossfit.contract import check_calibrator
+from ._crossfit.counts import divided
 from ._crossfit.fitting import fit_clone
 from ._crossfit.out_of_fold import CrossFit
+from ._crossfit.paired import Difference, PairedInterval
 from ._crossfit.search import is_better
-from ._crossfit.splitting import build_folds
-from ._data.checks import check_rows
+from ._crossfit.splitting import is_splitter
+from ._data.checks import check_rows, check_unit_targets
+from ._data.folds import Partition
 from ._data.kind import score_kind
 from ._data.losses import certain_errors, check_scoring, each_loss, mean_loss
-from ._data.options import fixed_seed
+from ._data.options import check_option, fixed_seed
 from ._data.rows import Rows
+from ._data.slips import warn_of_label_coding
 from ._data.source import opened
-from ._types import Array, Seed
+from ._data.weights import warn_if_undeclared
+from ._solvers.class_scores import class_weights
+from ._types import CV, AnyCalibrator, Array, ArrayLike, Labels, Scoring, Seed
 from ._utils.messages import tracked, warn
+from ._utils.tables import html_table, pandas, significant, text_table
 from .calibrators._core import Task
 from .calibrators._lineup import lineup
 from .calibrators._uncalibrated import Uncalibrated
@@ -28,33 +34,60 @@ from .metrics._ties import count_distinct
 
 __all__ = ["CalibratorComparison", "compare_calibrators"]
 
+if TYPE_CHECKING:
+    from pandas import DataFrame  # type: ignore[import-untyped]
+
+    from .calibrators import BaseCalibrator
+
 _BASELINE = "uncalibrated"
-_LEVEL = 0.95
 _COLUMN = {"brier": "brier_score", "log_loss": "log_loss"}
+_KINDS = {
+    "probability": "probabilities",
+    "clipped": "probabilities, clipped to [0, 1]",
+    "logit": "logits",
+    "value": "forecasts of real values",
+}
+_MOST_INNER_FOLDS = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CalibratorComparison:
-    """What :func:`compare_calibrators` found. It prints as a table, best first.
+    """What :func:`compare_calibrators` found. It prints as a table, lowest loss first.
 
-    Attributes
+    Parameters
     ----------
     scoring : str
         ``"log_loss"`` or ``"brier"``.
     rows : dict
-        By name: ``log_loss`` (``None`` for real targets), ``brier_score``, ``difference`` from
-        uncalibrated, its 95% interval ``lower`` and ``upper``, ``n_distinct`` outputs and
-        ``n_certain_errors``.
+        By name: ``log_loss`` (``None`` for real targets) and ``brier_score``; the ``difference``
+        from uncalibrated, with its 95% interval ``lower`` and ``upper``; the same from the winner,
+        as ``difference_from_best``, ``lower_from_best`` and ``upper_from_best``; ``n_distinct``
+        outputs; and ``n_certain_errors``.
     best_name : str
+        The winner, or ``"uncalibrated"``.
     best_calibrator : calibrator
         Refitted on all rows. If nothing wins, it leaves probabilities as they are.
+    _notes : tuple of str
+        What is printed after the verdict.
+    n_folds : int
+        How many folds there were, which may be fewer than were asked for.
+    score_kind : {"probability", "clipped", "logit", "value"}
+        What the scores were taken for.
+
+    Examples
+    --------
+    >>> result = compare_calibrators([0.01] * 200 + [0.99] * 200, [0, 0, 0, 1] * 50 + [0, 1] * 100)
+    >>> result.n_folds, result.score_kind, result.rows[result.best_name]["upper"] < 0
+    (5, 'probability', True)
     """
 
     scoring: str
     rows: dict[str, dict[str, Any]]
     best_name: str
-    best_calibrator: Any
+    best_calibrator: "BaseCalibrator"
     _notes: tuple[str, ...] = ()
+    n_folds: int | None = None
+    score_kind: str | None = None
 
     @property
     def scores(self) -> dict[str, float]:
@@ -68,7 +101,13 @@ class CalibratorComparison:
         return upper is not None and upper < 0
 
     def to_dict(self) -> dict[str, Any]:
-        """Return everything but the calibrator, as plain Python values."""
+        """Return everything but the calibrator.
+
+        Returns
+        -------
+        dict
+            Plain Python values.
+        """
         return {
             "scoring": self.scoring,
             "best_name": self.best_name,
@@ -76,7 +115,62 @@ class CalibratorComparison:
             "scores": self.scores,
             "notes": list(self._notes),
             "rows": {name: dict(row) for name, row in self.rows.items()},
+            "n_folds": self.n_folds,
+            "score_kind": self.score_kind,
         }
+
+    def to_frame(self) -> "DataFrame":
+        """Return the table. This needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by calibrator, lowest loss first.
+        """
+        frame = pandas().DataFrame.from_dict(self.rows, orient="index")
+        return frame.loc[self._ranked()].rename_axis("calibrator")
+
+    def _ranked(self) -> list[str]:
+        return sorted(self.rows, key=self.scores.__getitem__)
+
+    def _title(self) -> str:
+        loss = "Brier score" if self.scoring == "brier" else "log loss"
+        title = f"Out of fold; changes are in {loss}, with 95% intervals."
+        if self.score_kind is None:
+            return title
+        return f"{title} {self.n_folds} folds; the scores are {_KINDS[self.score_kind]}."
+
+    def _lines(self) -> list[list[str]]:
+        def change(row: dict[str, Any], suffix: str) -> str:
+            keys = ("difference", "lower", "upper")
+            mean, lower, upper = (significant(row.get(key + suffix), "+") for key in keys)
+            return f"{mean} [{lower}, {upper}]"
+
+        lines = [
+            [
+                "",
+                "log loss",
+                "Brier",
+                "from uncalibrated",
+                "from the best",
+                "distinct",
+                "certain errors",
+            ]
+        ]
+        for name in self._ranked():
+            row = self.rows[name]
+            counts = row["n_distinct"], row["n_certain_errors"]
+            lines.append(
+                [
+                    name,
+                    significant(row["log_loss"]),
+                    significant(row["brier_score"]),
+                    "" if name == _BASELINE else change(row, ""),
+                    "" if name == self.best_name else change(row, "_from_best"),
+                    *("-" if count is None else f"{count:,}" for count in counts),
+                ]
+            )
+        return lines
 
     def _verdict(self) -> str:
         if self.best_name == _BASELINE:
@@ -86,77 +180,21 @@ class CalibratorComparison:
         return f"Best: {self.best_name}, but its gain is within noise."
 
     def __repr__(self) -> str:
-        def number(value: float | None, form: str) -> str:
-            return "-" if value is None else format(value, form)
-
-        loss = "Brier" if self.scoring == "brier" else "log loss"
-        table = [["", "log loss", "Brier", "change", "95% interval", "distinct", "certain errors"]]
-        for name in sorted(self.rows, key=self.scores.__getitem__):
-            row = self.rows[name]
-            change = [number(row[key], "+.4f") for key in ("difference", "lower", "upper")]
-            table.append(
-                [
-                    name,
-                    *(number(row[key], ".4f") for key in ("log_loss", "brier_score")),
-                    *(["", ""] if name == _BASELINE else [change[0], " to ".join(change[1:])]),
-                    *(number(row[key], ",") for key in ("n_distinct", "n_certain_errors")),
-                ]
-            )
-        first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-        lines = ["  ".join([r[0].ljust(first), *map(str.rjust, r[1:], widths)]) for r in table]
-        title = f"Out of fold; the change is in {loss}, from uncalibrated."
-        return "\n".join([title, *lines, self._verdict(), *self._notes])
+        return "\n".join([self._title(), *text_table(self._lines()), self._verdict(), *self._notes])
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        return html_table(self._title(), self._lines(), [self._verdict(), *self._notes])
 
 
-class _PairedInterval:
-    """Student intervals for weighted means over held-out rows, by group where there are groups."""
+class _Result(NamedTuple):
+    """One calibrator out of fold."""
 
-    def __init__(self, trial: CrossFit) -> None:
-        self.rows = rows = trial.held
-        be, units, self.unit = rows.backend, rows.groups, None
-        positions = trial.held_positions
-        if units is None and positions is not None and np.bincount(positions).max() > 1:
-            units = positions  # a row held out twice is still one row
-        self.n_units = rows.observations()
-        self.shares = be.full(len(rows), 1.0) if rows.w is None else rows.w
-        self.shares = self.shares / rows.total_weight
-        if units is not None:
-            self.unit, self.size = be.from_host(units), int(units.max()) + 1
-            self.n_units = be.count_nonzero(be.bin_sum(self.unit, self.shares, self.size))
-
-    def __call__(self, values: Array) -> dict[str, float | None]:
-        from scipy.special import stdtrit
-
-        be, n = self.rows.backend, self.n_units
-        mean = be.weighted_sum(values, self.shares)
-        if n < 2:
-            return {"difference": mean, "lower": None, "upper": None}
-        if self.unit is None and self.rows.count_unit is not None:
-            variance = be.weighted_sum((values - mean) ** 2, self.shares) / (n - 1)
-        else:
-            pulls = self.shares * (values - mean)
-            pulls = pulls if self.unit is None else be.bin_sum(self.unit, pulls, self.size)
-            variance = be.weighted_sum(pulls**2, None) * n / (n - 1)
-        margin = float(stdtrit(n - 1, (1 + _LEVEL) / 2)) * math.sqrt(variance)
-        return {"difference": mean, "lower": mean - margin, "upper": mean + margin}
-
-
-def _describe(held: Rows, p: Array) -> dict[str, Any]:
-    be, unit = held.backend, held.unit_targets
-    if not all(map(math.isfinite, be.extent(p))):
-        raise ValueError("it returned NaN or infinity")
-    outputs = p if p.ndim == 1 else be.row_summary(p).greatest
-    if held.has_weightless:
-        outputs = be.take(outputs, be.xp.nonzero(held.w)[0])
-    return {
-        "log_loss": mean_loss("log_loss", held, p) if unit else None,
-        "brier_score": mean_loss("brier", held, p),
-        "n_distinct": count_distinct(be, outputs),
-        "n_certain_errors": certain_errors(held, p) if unit else None,
-    }
+    figures: dict[str, Any]
+    loss: float
+    excess: Array
+    """Each row's loss less the uncalibrated one, in float32 to halve what all of them take."""
+    is_certain: bool
+    """Whether it forecast exactly 0 or 1."""
 
 
 def _check_calibrators(calibrators: Any) -> dict[str, Any]:
@@ -171,73 +209,174 @@ def _check_calibrators(calibrators: Any) -> dict[str, Any]:
     return dict(calibrators)
 
 
-def _baseline(rows: Rows, scores: str) -> tuple[Uncalibrated, list[str]]:
-    """Return what doing nothing means for these scores, and a note if that is a guess."""
-    notes, matrix = [], rows.n_classes > 0
-    if scores == "value":
-        notes = ["y is outside [0, 1], so it was taken for real values and not labels."]
-    elif scores == "logit":
-        low, high = rows.tightened().x_range
-        if not matrix and low >= -0.25 and high <= 1.25:
-            scores, notes = "value", ["Some scores are outside [0, 1]; log loss clips them."]
-        else:
-            notes = ["The scores are outside [0, 1], and were taken for logits."]
-    return Uncalibrated(input=scores, matrix=matrix), notes
+def _describe(held: Rows, p: Array) -> tuple[dict[str, Any], bool]:
+    be, unit = held.backend, held.unit_targets
+    low, high = be.extent(p)
+    if not (math.isfinite(low) and math.isfinite(high)):
+        raise ValueError("it returned NaN or infinity")
+    outputs = p if p.ndim == 1 else be.row_summary(p).greatest
+    if held.has_weightless:
+        outputs = be.take(outputs, be.xp.nonzero(held.w)[0])
+        low, high = be.extent(outputs) if p.ndim == 1 else (low, high)
+    figures = {
+        "log_loss": mean_loss("log_loss", held, p) if unit else None,
+        "brier_score": mean_loss("brier", held, p),
+        "n_distinct": count_distinct(be, outputs),
+        "n_certain_errors": certain_errors(held, p) if unit else None,
+    }
+    return figures, unit and (low <= 0 or (high >= 1 and p.ndim == 1))
 
 
-def _table(
-    trial: CrossFit, entrants: dict[str, Any], kind: str, progress: bool
-) -> dict[str, dict[str, Any]]:
-    held, interval = trial.held, _PairedInterval(trial)
-    table, failures, baseline = {}, {}, None
+def _try_each(
+    trial: CrossFit,
+    entrants: dict[str, Any],
+    scoring: str,
+    interval: PairedInterval,
+    progress: bool,
+) -> dict[str, _Result]:
+    held, xp = trial.held, trial.rows.backend.xp
+    results, failures, baseline = {}, {}, None
     for name in tracked(entrants, progress, "calibrators"):
         try:
             p = trial.predict(entrants[name])
-            row = _describe(held, p)
+            figures, is_certain = _describe(held, p)
         except Exception as error:
             if name == _BASELINE or isinstance(error, MemoryError):
                 raise
             failures[name] = error
             continue
-        losses = each_loss(kind, held, p)
+        losses = each_loss(scoring, held, p)
         baseline = losses if baseline is None else baseline
-        table[name] = row | interval(losses - baseline)
+        excess = losses - baseline
+        figures["difference"], figures["lower"], figures["upper"] = interval(excess)
+        if held.unit_targets:  # the squared errors of real targets could overflow
+            excess = xp.astype(excess, xp.float32)
+        results[name] = _Result(figures, figures[_COLUMN[scoring]], excess, is_certain)
     for name, cause in failures.items():
-        if len(table) == 1:
+        if len(results) == 1:
             raise ValueError(f"Every calibrator failed; {name} did so with: {cause}") from cause
         warn(f"Calibrator {name!r} was skipped: {cause}")
-    return table
+    return results
+
+
+def _between(first: _Result, second: _Result, interval: PairedInterval) -> Difference:
+    widen = interval.rows.backend.widen
+    rounded, mean = interval(widen(first.excess) - widen(second.excess)), first.loss - second.loss
+    if rounded.upper is None:
+        return Difference(mean, None, None)
+    margin = rounded.upper - rounded.mean
+    return Difference(mean, mean - margin, mean + margin)
+
+
+def _lowest(results: dict[str, _Result]) -> str:
+    best = next(iter(results))
+    for name, result in results.items():
+        best = name if is_better(result.loss, results[best].loss) else best
+    return best
+
+
+def _winner(results: dict[str, _Result], interval: PairedInterval) -> tuple[str, list[str]]:
+    """Return the lowest loss, unless it forecasts 0 or 1 and a near tie does not; and a note."""
+    lowest = _lowest(results)
+    if lowest == _BASELINE or not results[lowest].is_certain:
+        return lowest, []
+    safe = {
+        name: result
+        for name, result in results.items()
+        if not result.is_certain and (_between(result, results[lowest], interval).lower or 0) <= 0
+    }
+    if not safe:
+        return lowest, []
+    note = f"{lowest} is lower only within noise, and forecasts 0 or 1, which one miss makes dear."
+    return _lowest({_BASELINE: results[_BASELINE], **safe}), [note]
+
+
+def _kind_of(rows: Rows, input: str) -> tuple[str, list[str]]:
+    """Return the kind of the scores, and a note if that is a guess."""
+    if input != "auto":
+        check_unit_targets(rows, f"input={input!r}")
+        return input, []
+    kind = score_kind(rows)
+    warn_of_label_coding(rows)
+    return kind, {
+        "value": ["y is outside [0, 1], so it was taken for real values and not labels."],
+        "clipped": ["Some scores are outside [0, 1], and were clipped."],
+        "logit": ["The scores are outside [0, 1], and were taken for logits."],
+    }.get(kind, [])
+
+
+def _has_one_outcome(rows: Rows) -> bool:
+    if not rows.has_classes:
+        return False
+    return bool(np.count_nonzero(class_weights(rows, max(2, rows.n_classes))) == 1)
+
+
+def _inner_cv(cv: Any, trial: CrossFit) -> Any:
+    """Return the ``cv`` for a search inside a fold.
+
+    A splitter's rule, such as never training on the future, holds there too. But one that asks for
+    many folds would square the work, and one that needs all the groups would find one missing.
+    """
+    if not isinstance(trial.folds, Partition):
+        return cv
+    if trial.folds.count > _MOST_INNER_FOLDS:
+        return 3
+    return cv if is_splitter(cv) and trial.rows.groups is None else 5
 
 
 def compare_calibrators(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    calibrators: Mapping[str, Any] | None = None,
-    sample_weight: Any = None,
-    cv: Any = 5,
-    groups: Any = None,
-    scoring: str = "auto",
+    calibrators: Mapping[str, AnyCalibrator] | None = None,
+    sample_weight: ArrayLike | None = None,
+    cv: CV = 5,
+    groups: Labels | None = None,
+    scoring: Scoring = "auto",
     random_state: Seed = 0,
     progress: bool = False,
+    input: Literal["auto", "probability", "logit", "clipped"] = "auto",
 ) -> CalibratorComparison:
     """Score calibrators out of fold, on the same folds, beside doing nothing.
 
-    Shuffled folds assume independent, exchangeable rows: pass ``groups=ids`` for related rows, or
-    ``cv=TimeSeriesSplit()`` for rows in time order. A calibrator that fails is skipped with a
-    warning.
+    The lowest loss wins, but a calibrator that forecasts exactly 0 or 1 gives way to one within
+    noise of it that does not. Shuffled folds assume independent, exchangeable rows: pass
+    ``groups=ids`` for related rows, or ``cv=TimeSeriesSplit()`` for rows in time order.
 
     Parameters
     ----------
     X, y : array-like
-        Scores, shaped (n,) or (n, k), and targets. Beside labels, scores well outside [0, 1] are
-        taken for logits, and "uncalibrated" is their sigmoid or softmax.
+        Scores, shaped (n,) or (n, k), and targets.
     calibrators : dict, optional
-        By name. By default, the built-in ones that suit the data.
-    sample_weight, cv, groups, random_state
-        As in :func:`cross_val_calibrate`. Intervals are by group where there are groups.
+        By name. By default, the built-in ones that suit the data. One that fails is skipped with
+        a warning.
+    sample_weight : array-like, optional
+        Declare whole numbers with :func:`frequency_weights`, which divides each row's count among
+        the folds, or :func:`sampling_weights`.
+    cv : int, splitter, iterable of index pairs or array of fold numbers
+        As in :func:`make_folds`.
+    groups : array-like, optional
+        Hashable labels. A group is never split, and intervals are by group.
     scoring : {"auto", "log_loss", "brier"}
         The loss that picks the winner.
+    random_state : int, Generator, RandomState or None
+        For the folds.
+    progress : bool
+        Show a bar over the calibrators.
+    input : {"auto", "probability", "logit", "clipped"}
+        What the scores are. ``"auto"`` goes by the rows with weight: a few scores just outside
+        [0, 1] are clipped, and otherwise such scores are logits, whose sigmoid or softmax is then
+        "uncalibrated".
+
+    Returns
+    -------
+    CalibratorComparison
+        The table, and the winner fitted on all rows.
+
+    Raises
+    ------
+    ValueError
+        If the input breaks a rule, the rows are too few to split, or every calibrator fails.
 
     Examples
     --------
@@ -245,23 +384,31 @@ def compare_calibrators(
     >>> round(result.best_calibrator.predict(0.01), 2), result.gain_is_established
     (0.25, True)
     """
-    entrants = None if calibrators is None else _check_calibrators(calibrators)
+    given = None if calibrators is None else _check_calibrators(calibrators)
+    check_option("input", input, ("auto", "probability", "logit", "clipped"))
     seed = fixed_seed(random_state)
     with opened(X) as source:
         rows = check_rows(source, X, y, sample_weight, groups, matrix=None)
-        kind, scores = check_scoring(scoring, rows), score_kind(rows)
-        baseline, notes = _baseline(rows, scores)
-        entrants = {
-            _BASELINE: baseline,
-            **(entrants or lineup(Task(scores, rows.n_classes, cv, seed, in_each_fold=True))),
-        }
-        trial = CrossFit(
-            rows, build_folds(rows, cv, seed if random_state is None else random_state)
-        )
+        loss, (kind, notes) = check_scoring(scoring, rows), _kind_of(rows, input)
+        warn_if_undeclared(rows)
+        trial = CrossFit(*divided(rows, cv, seed if random_state is None else random_state))
         trial.check_held_weight()
-        table = _table(trial, entrants, kind, progress)
-        key, best = _COLUMN[kind], _BASELINE
-        for name, row in table.items():
-            best = name if is_better(row[key], table[best][key]) else best
+        entrants = {_BASELINE: Uncalibrated(input=kind, matrix=rows.n_classes > 0)}
+        if _has_one_outcome(rows):
+            notes.append("All rows have one outcome, which can show no gain, so none was tried.")
+        else:
+            task = Task(kind, rows.n_classes, _inner_cv(cv, trial), seed, in_each_fold=True)
+            entrants |= given or lineup(task)
+        interval = PairedInterval(trial)
+        results = _try_each(trial, entrants, loss, interval, progress)
+        best, reasons = _winner(results, interval)
+        keys = ("difference_from_best", "lower_from_best", "upper_from_best")
+        table = {
+            name: result.figures
+            | dict(zip(keys, _between(result, results[best], interval), strict=True))
+            for name, result in results.items()
+        }
         winner = fit_clone(entrants[best], rows)
-    return CalibratorComparison(kind, table, best, winner, tuple(notes))
+    return CalibratorComparison(
+        loss, table, best, winner, (*reasons, *notes), trial.folds.count, kind
+    )

@@ -130,7 +130,7 @@ def miscalibration_profile(
     dict
         ``classwise_miscalibration`` (Brier) and ``worst_classes`` (all, worst first), on the
         device of the forecasts; ``relative_miscalibration_spread``, the deviation over the mean;
-        and ``interpretation``, a rule of thumb in words.
+        and ``interpretation``, that in words.
 
     Examples
     --------
@@ -144,12 +144,11 @@ def miscalibration_profile(
     if not each.any():
         words = "No class shows any miscalibration."
     elif spread < _EVEN_SPREAD:
-        words = "Miscalibration is about even across the classes, so one temperature may mend it."
+        words = "Miscalibration is about even across the classes."
     else:
-        words = (
-            f"Miscalibration is uneven, and greatest in class {worst[0]}, so a calibrator for each "
-            "class may do better than one temperature. Compare them out of fold."
-        )
+        words = f"Miscalibration is uneven, and greatest in class {worst[0]}."
+    if each.any():
+        words += " That does not say which calibrator does best; compare_calibrators measures it."
     with opened(y_pred) as source:
         be = source.backend
         return {

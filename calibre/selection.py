@@ -1,14 +1,15 @@
 """Cross-validation: folds, out-of-fold calibration and parameter search."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from ._crossfit.by_parts import folds_by_part
-from ._crossfit.contract import check_calibrator, check_passes_only
+from ._crossfit.contract import check_calibrator, check_passes_only, tags_of
 from ._crossfit.fitting import fit_models
+from ._crossfit.models import Model
 from ._crossfit.out_of_fold import CrossFit
 from ._crossfit.search import search
 from ._crossfit.splitting import build_folds
@@ -18,7 +19,8 @@ from ._data.losses import check_scoring_name
 from ._data.options import check_number, check_option, is_auto
 from ._data.rows import Rows
 from ._data.source import opened
-from ._types import Seed
+from ._solvers.training_sets import TrainingSets
+from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, Scoring, Seed
 from .backends._api import Integers, is_lazy
 
 __all__ = ["assign_folds", "cross_val_calibrate", "make_folds", "resolve_auto", "select_by_cv"]
@@ -29,7 +31,7 @@ def _folds(rows: Rows, cv: Any, random_state: Seed) -> Folds:
 
 
 def make_folds(
-    X: Any, y: Any, *, cv: Any = 5, random_state: Seed = 0, groups: Any = None
+    X: ArrayLike, y: ArrayLike, *, cv: CV = 5, random_state: Seed = 0, groups: Labels | None = None
 ) -> list[tuple[Integers, Integers]]:
     """Split rows into folds.
 
@@ -42,8 +44,9 @@ def make_folds(
         Scores and targets.
     cv : int, splitter, iterable of index pairs or array of fold numbers
         An integer gives scikit-learn's shuffled ``StratifiedKFold`` for class labels, ``KFold``
-        for other targets, or ``GroupKFold`` with ``groups``. It is capped by the size of the
-        rarest class, the number of rows or the number of groups.
+        for other targets, or ``GroupKFold`` with ``groups``. It is capped by the number of rows
+        or groups, and for two classes by the size of the rarer. If one of several classes has
+        fewer rows than folds, shuffled rows are dealt to the folds class by class.
     random_state : int, Generator, RandomState or None
         One seed gives the same folds on every device.
     groups : array-like, optional
@@ -53,6 +56,11 @@ def make_folds(
     -------
     list of (train_index, validation_index)
         NumPy arrays.
+
+    Raises
+    ------
+    ValueError
+        If ``cv`` has none of these forms, or the rows are too few to split.
 
     Examples
     --------
@@ -69,17 +77,35 @@ def make_folds(
         return build_folds(rows, cv, random_state).pairs(be)
 
 
-def assign_folds(X: Any, y: Any, *, cv: Any = 5, random_state: Seed = 0, groups: Any = None) -> Any:
+def assign_folds(
+    X: ArrayLike, y: ArrayLike, *, cv: CV = 5, random_state: Seed = 0, groups: Labels | None = None
+) -> Array:
     """Return each row's fold number, to pass as ``cv`` and so build the folds only once.
 
     The arguments and folds are those of :func:`make_folds`. Shuffled folds assume independent,
     exchangeable rows, so pass ``groups`` for related ones. Forward folds are not a partition of
     the rows and have no fold numbers: pass ``cv=TimeSeriesSplit()`` itself to each call.
 
+    Parameters
+    ----------
+    X, y : array-like
+        Scores, shaped (n,) or (n, k), and targets.
+    cv : int, splitter, iterable of index pairs or array of fold numbers
+        As in :func:`make_folds`.
+    random_state : int, Generator, RandomState or None
+        One seed gives the same folds on every device.
+    groups : array-like, optional
+        Hashable labels; a group is never split.
+
     Returns
     -------
     array of int8 (int32 past 127 folds)
         On the device of ``X``.
+
+    Raises
+    ------
+    ValueError
+        If ``cv`` does not hold each row out once and train on all the others.
 
     Examples
     --------
@@ -114,17 +140,17 @@ def _check_coverage(positions: Integers, n_rows: int, uncovered: str) -> None:
 
 
 def cross_val_calibrate(
-    calibrator: Any,
-    X: Any,
-    y: Any,
+    calibrator: AnyCalibrator,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    sample_weight: Any = None,
-    cv: Any = 5,
+    sample_weight: ArrayLike | None = None,
+    cv: CV = 5,
     random_state: Seed = 0,
-    groups: Any = None,
-    uncovered: str = "raise",
+    groups: Labels | None = None,
+    uncovered: Literal["raise", "nan"] = "raise",
     progress: bool = False,
-) -> Any:
+) -> Array:
     """Return each row's calibrated value from a clone of the calibrator that never saw the row.
 
     Shuffled folds assume independent, exchangeable rows. For related rows pass ``groups=ids``;
@@ -137,9 +163,14 @@ def cross_val_calibrate(
     X, y : array-like
         Scores, shaped (n,) or (n, k), and targets.
     sample_weight : array-like, optional
-        Folds are made over the rows of positive weight; the others are dealt over them.
-    cv, random_state, groups
+        Folds are made over the rows of positive weight; the others are dealt over them. Each row
+        gets one value, so it stays whole whatever its count.
+    cv : int, splitter, iterable of index pairs or array of fold numbers
         As in :func:`make_folds`.
+    random_state : int, Generator, RandomState or None
+        One seed gives the same folds on every device.
+    groups : array-like, optional
+        Hashable labels; a group is never split.
     uncovered : {"raise", "nan"}
         What to do about rows that are in no validation fold.
     progress : bool
@@ -149,6 +180,13 @@ def cross_val_calibrate(
     -------
     array of float64
         In input order, on the device of ``X``.
+
+    Raises
+    ------
+    ValueError
+        If the input breaks a rule, or a row is in two validation folds.
+    RuntimeError
+        If a row is in none, unless ``uncovered="nan"``.
 
     Examples
     --------
@@ -187,18 +225,28 @@ def _combinations(param_grid: Any) -> list[dict[str, Any]]:
     return [dict(zip(param_grid, values, strict=True)) for values in itertools.product(*axes)]
 
 
+def _made(factory: Callable[..., Any], candidate: dict[str, Any]) -> Any:
+    """Return a candidate's calibrator, or what went wrong, which the search then reports."""
+    try:
+        calibrator = factory(**candidate)
+        check_calibrator(calibrator)
+    except Exception as error:  # noqa: BLE001
+        return error
+    return calibrator
+
+
 def select_by_cv(
-    calibrator_factory: Callable[..., Any],
+    calibrator_factory: Callable[..., AnyCalibrator],
     param_grid: Mapping[str, Iterable[Any]],
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    sample_weight: Any = None,
-    cv: Any = 5,
-    scoring: str = "log_loss",
+    sample_weight: ArrayLike | None = None,
+    cv: CV = 5,
+    scoring: Scoring = "log_loss",
     max_cv_samples: int | None = 20000,
     random_state: Seed = 0,
-    groups: Any = None,
+    groups: Labels | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
     """Return the parameters with the lowest weighted mean held-out loss; the first wins a tie.
@@ -213,15 +261,34 @@ def select_by_cv(
         Takes one combination as keywords and returns a calibrator; a class will do.
     param_grid : dict of lists
         Every combination is tried.
-    X, y, sample_weight, cv, random_state, groups
-        As in :func:`cross_val_calibrate`.
+    X, y : array-like
+        Scores, shaped (n,) or (n, k), and targets.
+    sample_weight : array-like, optional
+        The counts of :func:`frequency_weights` are divided among the folds.
+    cv : int, splitter, iterable of index pairs or array of fold numbers
+        As in :func:`make_folds`.
     scoring : {"log_loss", "brier", "auto"}
         ``"auto"`` is log loss for targets in [0, 1], and otherwise squared error.
     max_cv_samples : int or None
         Search on a subsample of about this size, which keeps row order, whole groups and enough
-        of a rare class, reweighted so that the base rate holds.
+        of a rare class, reweighted so that the base rate holds. If a candidate takes no weights,
+        the classes keep their shares instead.
+    random_state : int, Generator, RandomState or None
+        One seed gives the same folds on every device.
+    groups : array-like, optional
+        Hashable labels; a group is never split.
     progress : bool
         Show a bar over the candidates.
+
+    Returns
+    -------
+    dict
+        The best combination.
+
+    Raises
+    ------
+    ValueError
+        If the grid is empty, or every candidate fails.
 
     Examples
     --------
@@ -236,9 +303,17 @@ def select_by_cv(
         )
     check_scoring_name(scoring)
     candidates = _combinations(param_grid)
+    made = {id(candidate): _made(calibrator_factory, candidate) for candidate in candidates}
+
+    def fit(sets: TrainingSets, candidate: dict[str, Any]) -> Sequence[Model]:
+        if isinstance(calibrator := made[id(candidate)], Exception):
+            raise calibrator
+        return fit_models(calibrator, sets)
+
+    usable = (each for each in made.values() if not isinstance(each, Exception))
     with opened(X, in_parts=True) as source:
         return search(
-            lambda sets, candidate: fit_models(calibrator_factory(**candidate), sets),
+            fit,
             candidates,
             check_rows(source, X, y, sample_weight, groups, matrix=None),
             cv=cv,
@@ -246,31 +321,70 @@ def select_by_cv(
             max_cv_samples=max_cv_samples,
             random_state=random_state,
             progress=progress,
+            reweight=all(tags_of(each).weights for each in usable),
         )
 
 
 def resolve_auto(
-    parameter_value: float | str,
+    parameter_value: float | Auto,
     parameter_name: str,
     parameter_grid: Iterable[float],
-    calibrator_factory: Callable[..., Any],
-    X: Any,
-    y: Any,
+    calibrator_factory: Callable[..., AnyCalibrator],
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    cv: Any = 5,
-    scoring: str = "log_loss",
+    cv: CV = 5,
+    scoring: Scoring = "log_loss",
     random_state: Seed = 0,
     minimum_value: float = 0.0,
-    sample_weight: Any = None,
-    groups: Any = None,
+    sample_weight: ArrayLike | None = None,
+    groups: Labels | None = None,
     max_cv_samples: int | None = 20000,
     progress: bool = False,
 ) -> float:
     """Return a numeric parameter as a float, or search ``parameter_grid`` if it is ``"auto"``.
 
     This is for writing calibrators: store the result as ``name_``, and leave the constructor's
-    argument alone. A number must be finite and at least ``minimum_value``, and is returned without
-    touching the data. The other arguments are those of :func:`select_by_cv`.
+    argument alone. The search is that of :func:`select_by_cv`.
+
+    Parameters
+    ----------
+    parameter_value : float or "auto"
+        A number is returned without touching the data.
+    parameter_name : str
+        The keyword that the factory takes.
+    parameter_grid : iterable of float
+        The values to try.
+    calibrator_factory : callable
+        Takes that keyword and returns a calibrator.
+    X, y : array-like
+        Scores, shaped (n,) or (n, k), and targets.
+    cv : int, splitter, iterable of index pairs or array of fold numbers
+        As in :func:`make_folds`.
+    scoring : {"log_loss", "brier", "auto"}
+        ``"auto"`` is log loss for targets in [0, 1], and otherwise squared error.
+    random_state : int, Generator, RandomState or None
+        One seed gives the same folds on every device.
+    minimum_value : float
+        The least value allowed.
+    sample_weight : array-like, optional
+        The counts of :func:`frequency_weights` are divided among the folds.
+    groups : array-like, optional
+        Hashable labels; a group is never split.
+    max_cv_samples : int or None
+        About the most rows to search on.
+    progress : bool
+        Show a bar over the candidates.
+
+    Returns
+    -------
+    float
+        The value given, or the best one.
+
+    Raises
+    ------
+    ValueError
+        If the value is other text, not finite or under ``minimum_value``.
 
     Examples
     --------

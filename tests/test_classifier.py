@@ -78,6 +78,7 @@ def test_any_score_reaches_any_calibrator(estimator, calibrator, n_classes):
     assert calibre.log_loss(y, model.predict_proba(X)) < 0.92 * np.log(n_classes)
 
 
+@pytest.mark.filterwarnings("ignore:.*class\\(es\\)")
 def test_a_class_may_be_missing_from_a_training_fold():
     X, y = problem(3)
     groups = np.where(y == 1, 0, np.arange(300) % 4)

@@ -5,9 +5,17 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.special
+import scipy.stats
 from scipy import stats
 from scipy.special import expit, logit
-from sklearn.model_selection import RepeatedKFold, TimeSeriesSplit
+from sklearn.model_selection import (
+    GroupKFold,
+    LeaveOneOut,
+    RepeatedKFold,
+    TimeSeriesSplit,
+    train_test_split,
+)
 
 import calibre
 from calibre import IsotonicCalibrator, PlattCalibrator, compare_calibrators
@@ -37,6 +45,7 @@ def test_rows_match_plain_out_of_fold_scores_and_student_intervals(on, groups):
     assert json.loads(json.dumps(result.to_dict()))["best_name"] == result.best_name
 
 
+@pytest.mark.filterwarnings("ignore:sample_weight holds whole numbers")
 def test_weights_act_as_repeats_and_repeated_folds_add_no_certainty():
     p, y, w = sample("weights", 200)
     fold, times = np.arange(200) % 4, w.astype(int)
@@ -119,3 +128,77 @@ def test_a_stray_score_does_not_turn_probabilities_into_logits():
         )
         close(result.scores["uncalibrated"], calibre.log_loss(y, p))
         assert "outside [0, 1]" in result.to_dict()["notes"][0]
+
+
+def test_it_prints_its_folds_the_score_kind_and_the_distance_from_the_winner():
+    x, y = overconfident(400)
+    found = compare_calibrators(x, y, cv=4)
+    assert "4 folds; the scores are probabilities" in str(found)
+    held = {
+        name: calibre.cross_val_calibrate(model, x, y, cv=4)
+        for name, model in [
+            ("best", found.best_calibrator),
+            ("other", calibre.VennAbersCalibrator()),
+        ]
+    }
+    best, other = (-np.log(np.where(y, p, 1 - p)) for p in held.values())
+    expected = scipy.stats.ttest_rel(other, best).confidence_interval()
+    row = found.rows["venn_abers"]
+    close([row["lower_from_best"], row["upper_from_best"]], expected, 1e-6)
+    assert found.to_frame().index[0] == min(found.scores, key=found.scores.get)
+
+
+def test_one_outcome_shows_no_gain():
+    found = compare_calibrators(np.linspace(0.005, 0.015, 300), np.zeros(300))
+    assert (found.best_name, found.gain_is_established) == ("uncalibrated", False)
+    assert "one outcome" in str(found)
+
+
+def test_a_near_tie_goes_to_a_calibrator_that_is_never_certain(data):
+    table = np.genfromtxt(data / "niamey_2016.csv", delimiter=",", names=True)
+    overruled = 0
+    for seed in range(12):
+        x, _, y, _ = train_test_split(
+            table["ENS"], table["obs"], train_size=46, stratify=table["obs"], random_state=seed
+        )
+        entrants = {
+            "isotonic": calibre.IsotonicCalibrator(),
+            "other": calibre.VennAbersCalibrator(),
+        }
+        found = compare_calibrators(x, y, calibrators=entrants)
+        assert 0 < found.best_calibrator.predict(0.0) <= found.best_calibrator.predict(1.0) < 1
+        overruled += found.scores["isotonic"] < found.scores["other"]
+    assert overruled
+
+
+@pytest.mark.parametrize(("stray", "weight"), [(1.01, 1), (-7.0, 0)])
+def test_one_stray_score_does_not_make_logits(on, stray, weight):
+    x, y = overconfident(500)
+    x[0], y[0], w = 1.0, 1, np.append(weight, np.ones(499))
+    entrants = {"platt": calibre.PlattCalibrator(input="clipped")}
+    expected = compare_calibrators(x, y, sample_weight=w)
+    x[0] = stray
+    found = compare_calibrators(
+        on(x), y, sample_weight=w, calibrators=None if on.name == "numpy" else entrants
+    )
+    assert found.score_kind == "clipped"
+    close(found.scores["platt"], expected.scores["platt"])
+    assert on.name != "numpy" or found.best_name == expected.best_name
+    assert found.best_calibrator.transform(x).shape == x.shape
+
+
+def test_the_kind_of_score_can_be_stated():
+    x, y = overconfident(200)
+    entrants = {"platt": calibre.PlattCalibrator(input="logit")}
+    found = compare_calibrators(x, y, calibrators=entrants, input="logit")
+    close(found.scores["uncalibrated"], calibre.log_loss(y, scipy.special.expit(x)))
+
+
+@pytest.mark.parametrize("case", ["separable", "leave one out", "all groups"])
+def test_awkward_folds_and_labels_skip_nothing(case):
+    x, y = overconfident(30 if case == "leave one out" else 200)
+    options = {"cv": LeaveOneOut()} if case == "leave one out" else {}
+    if case == "all groups":
+        options = {"cv": GroupKFold(10), "groups": np.arange(200) % 10}
+    found = compare_calibrators(x, x > 0.5 if case == "separable" else y, **options)
+    assert {"spline", "nearly_isotonic"} <= found.scores.keys()

@@ -188,3 +188,9 @@ def test_a_weightless_outlier_changes_nothing(on):
     for model, outlier in [(PlattCalibrator(input="logit"), 0), (line, 1e40)]:
         expected = model.fit(x[:4], y).transform(x[:4])
         close(model.fit(on(x), [*y, outlier], w).transform(x[:4]), expected)
+
+
+def test_the_spline_follows_a_few_well_measured_levels():
+    x = np.repeat([0.2, 0.5, 0.8], 200)
+    y = np.concatenate([np.arange(200) < events for events in (20, 130, 150)])
+    close(SplineCalibrator().fit(x, y).transform([0.2, 0.5, 0.8]), [0.1, 0.65, 0.75], 0.04)

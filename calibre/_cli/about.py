@@ -39,5 +39,5 @@ def demo() -> None:
     print(f"Device: {backend_for(scores).name}\n\n{comparison}\n")
     before, after = (calibre.score_decomposition(labels, p) for p in (scores, calibrated))
     print(f"{'Brier score':16}{'before':>8}{'after':>8}   ({comparison.best_name}, out of fold)")
-    for name in before:
-        print(f"{name.replace('_', ' '):16}{before[name]:8.4f}{after[name]:8.4f}")
+    for (name, old), new in zip(before.items(), after.values(), strict=True):
+        print(f"{name.replace('_', ' '):16}{old:8.4f}{new:8.4f}")

@@ -139,7 +139,7 @@ def folds_by_part(rows: Rows, cv: Any, random_state: Seed) -> Partition:
     sizes = _class_sizes(rows)
     if sizes.sum() < 2:
         raise TooFewRowsError("Cross-validation needs at least two rows of positive weight.")
-    count = capped_by_classes(count, sizes)
+    count = min(count, int(sizes.sum())) if sizes.size > 2 else capped_by_classes(count, sizes)
     deal = partial(_shuffled_part, count, seed, rows.has_classes)
     return Partition(
         source.map(
@@ -167,7 +167,9 @@ def _hash_limit(rows: Rows, budget: int, seed: int) -> float:
     return float(n_bins / _HASH_BINS)
 
 
-def gathered_sample(rows: Rows, cv: Any, budget: int | None, seed: int) -> tuple[Rows, Any]:
+def gathered_sample(
+    rows: Rows, cv: Any, budget: int | None, seed: int, reweight: bool
+) -> tuple[Rows, Any]:
     """Bring about ``budget`` rows, in order, into memory, with the ``cv`` that goes with them."""
     source = cast(Parts, rows.source)
     if budget is None or min(budget, len(rows)) > source.client_rows:
@@ -182,7 +184,7 @@ def gathered_sample(rows: Rows, cv: Any, budget: int | None, seed: int) -> tuple
         limit = _hash_limit(rows, budget, seed)
     elif len(rows) > budget:
         sizes = _class_sizes(rows)
-        rates = class_quotas(sizes, budget)[1] / np.maximum(sizes, 1)
+        rates = class_quotas(sizes, budget, reweight)[1] / np.maximum(sizes, 1)
 
     def draw(
         be: Backend, x: Array, y: Array, w: Any, fold: Any, groups: Any, at: Integers
@@ -200,5 +202,5 @@ def gathered_sample(rows: Rows, cv: Any, budget: int | None, seed: int) -> tuple
     x, y, w, fold, groups = source.reduce(join_columns, draw, *columns, whole=True)
     codes = check_groups(groups, "X", len(x))
     sample = replace(rows, source=ON_HOST, x=x, y=y, w=w, groups=codes, has_weightless=False)
-    thinned = stratified and len(rows) > budget
+    thinned = reweight and stratified and len(rows) > budget
     return reweighted(rows, sample) if thinned else sample, cv if fold is None else fold

@@ -34,14 +34,50 @@ class Foreign(NamedTuple):
         return backend.xp.reshape(values, x.shape)
 
 
+def is_search(estimator: Any) -> bool:
+    """Say whether this is one of scikit-learn's searches, such as ``GridSearchCV``."""
+    return all(hasattr(estimator, name) for name in ("estimator", "cv", "refit"))
+
+
+def weight_keyword(estimator: Any) -> str | None:
+    """Return the keyword by which weights reach an estimator, or the last step of a pipeline."""
+    from sklearn.pipeline import Pipeline
+
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner = weight_keyword(last)
+        return inner and f"{name}__{inner}"
+    if is_search(estimator):  # which hands its keywords on
+        return weight_keyword(estimator.estimator)
+    return (
+        "sample_weight" if "sample_weight" in inspect.signature(estimator.fit).parameters else None
+    )
+
+
+def _weight_argument(calibrator: Any, rows: Rows) -> dict[str, Any]:
+    from sklearn import get_config
+
+    if rows.w is None and rows.weight_unit == 1:
+        return {}
+    be, parameters = rows.backend, inspect.signature(calibrator.fit).parameters.values()
+    keyword = None if get_config()["enable_metadata_routing"] else weight_keyword(calibrator)
+    if keyword is None and any(
+        p.kind is p.VAR_KEYWORD or p.name == "sample_weight" for p in parameters
+    ):
+        keyword = "sample_weight"
+    if keyword is not None:
+        w = be.full(len(rows), 1.0) if rows.w is None else rows.w
+        return {keyword: be.export(w * rows.weight_unit)}
+    if rows.weight_range[0] != rows.weight_range[1]:
+        raise ValueError(f"sample_weight was given, but {calibrator!r} takes no weights.")
+    return {}
+
+
 def _fit_foreign(calibrator: Any, rows: Rows) -> Any:
     from sklearn.base import clone
 
     be, fitted = rows.backend, clone(calibrator, safe=False)
-    extra: dict[str, Any] = {}
-    if rows.w is not None or rows.weight_unit != 1:
-        w = be.full(len(rows), 1.0) if rows.w is None else rows.w
-        extra["sample_weight"] = be.export(w * rows.weight_unit)
+    extra = _weight_argument(fitted, rows)
     if rows.groups is not None and "groups" in inspect.signature(fitted.fit).parameters:
         extra["groups"] = rows.groups
     y = rows.y if rows.n_classes else be.widen(rows.y)
@@ -60,8 +96,6 @@ def fit_clone(calibrator: Any, rows: Rows) -> Any:
 
 def fit_sets(calibrator: Any, sets: TrainingSets, progress: bool = False) -> list[Any]:
     """Return a fitted copy of the calibrator for each training set."""
-    if sets.folds is None:
-        return [fit_clone(calibrator, sets.rows)]
     if is_built_in(calibrator):
         return list(calibrator._fit_sets(sets, progress))
     check_calibrator(calibrator)

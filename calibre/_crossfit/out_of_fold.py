@@ -11,9 +11,13 @@ from .._data.rows import Rows
 from .._solvers.training_sets import TrainingSets
 from .._types import Array
 from .._utils.cached import cached_property
-from ..backends._api import Integers
+from .._utils.messages import tracked
+from ..backends._api import Integers, tuning
+from .contract import is_built_in, tags_of
 from .fitting import fit_models
 from .models import Model, apply_each
+
+_FOLDS_AT_ONCE, _FOLDS_IN_A_WINDOW = 10, 4
 
 
 class CrossFit:
@@ -56,4 +60,18 @@ class CrossFit:
 
     def predict(self, calibrator: Any, progress: bool = False) -> Array:
         """Return the calibrator's out-of-fold value for each of ``held``."""
-        return self.apply(fit_models(calibrator, self.sets, progress))
+        rows, be, count = self.rows, self.rows.backend, self.folds.count
+        # Labels give these few knots, and their folds share one table of totals.
+        is_light = rows.binary and is_built_in(calibrator) and tags_of(calibrator).passes_only
+        most = tuning.MOST_SHARED_FOLDS if is_light else _FOLDS_AT_ONCE
+        if count <= most or not rows.source.in_memory:
+            return self.apply(fit_models(calibrator, self.sets, progress))
+        # A model may have a knot for each row, so only a few are kept at a time.
+        xp, fold, places, values = be.xp, self._held_folds, [], []
+        for start in tracked(range(0, count, _FOLDS_IN_A_WINDOW), progress, "folds"):
+            window = range(start, min(start + _FOLDS_IN_A_WINDOW, count))
+            models = fit_models(calibrator, self.sets.window(window))
+            places.append(xp.nonzero((fold >= start) & (fold <= window[-1]))[0])
+            x, which = (be.take(column, places[-1]) for column in (self.held.x, fold))
+            values.append(apply_each(models, be, x, which - start))
+        return be.scatter(xp.concat(places), xp.concat(values), len(self.held))

@@ -12,6 +12,7 @@ from .._solvers.training_sets import TrainingSets
 from .._types import Seed
 from .._utils.messages import tracked, warn
 from .by_parts import gathered_sample
+from .counts import divided
 from .models import Model
 from .out_of_fold import CrossFit
 from .splitting import build_folds, is_count
@@ -27,19 +28,21 @@ def check_budget(max_cv_samples: Any) -> int | None:
     return None if max_cv_samples is None else check_integer("max_cv_samples", max_cv_samples, 2)
 
 
-def _search_folds(rows: Rows, cv: Any, budget: int | None, random_state: Seed) -> CrossFit:
+def _search_folds(
+    rows: Rows, cv: Any, budget: int | None, random_state: Seed, reweight: bool
+) -> CrossFit:
     if not rows.source.in_memory:
         seed = fixed_seed(random_state)
-        sample, cv = gathered_sample(rows, cv, budget, seed)
-        return CrossFit(sample, build_folds(sample, cv, seed))
+        sample, cv = gathered_sample(rows, cv, budget, seed, reweight)
+        return CrossFit(*divided(sample, cv, seed))
     if budget is None or len(rows) <= budget:
-        return CrossFit(rows, build_folds(rows, cv, random_state))
+        return CrossFit(*divided(rows, cv, random_state))
     seed = fixed_seed(random_state)
     if is_count(cv):
-        sample, _ = subsample(rows, budget, int(cv), seed)
-        return CrossFit(sample, build_folds(sample, cv, seed))
+        sample, _ = subsample(rows, budget, int(cv), seed, reweight)
+        return CrossFit(*divided(sample, cv, seed))
     folds = build_folds(rows, cv, seed)
-    sample, positions = subsample(rows, budget, folds.count, seed)
+    sample, positions = subsample(rows, budget, folds.count, seed, reweight)
     return CrossFit(sample, folds if positions is None else restrict(rows, folds, positions))
 
 
@@ -54,14 +57,16 @@ def search(
     random_state: Seed,
     progress: bool = False,
     movable: bool = False,
+    reweight: bool = True,
 ) -> dict[str, Any]:
     """Return the candidate with the lowest held-out loss.
 
     ``fit`` gives a candidate's model for each training set.
     ``movable`` candidates work on any backend, so a small sample may go to the host for them.
+    Unless they take weights, a sample cannot favour a rare class and ``reweight`` it.
     """
     kind = check_scoring(scoring, rows)
-    trial = _search_folds(rows, cv, check_budget(max_cv_samples), random_state)
+    trial = _search_folds(rows, cv, check_budget(max_cv_samples), random_state, reweight)
     if movable:
         sample = trial.rows.for_small_steps()
         trial = CrossFit(sample, moved(trial.folds, trial.rows.backend, sample.backend))

@@ -1,6 +1,7 @@
 """Turn any form of ``cv`` into folds: made by scikit-learn on the host, held on the device."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from numbers import Integral, Number
 from typing import Any
 
@@ -11,7 +12,7 @@ from .._data.folds import Folds, Pairs, Partition, Splits, TooFewRowsError, smal
 from .._data.options import check_integer, check_seed
 from .._data.rows import Rows
 from .._types import Seed
-from ..backends._api import Backend, Integers, is_device_array, on_host
+from ..backends._api import HOST, Backend, Integers, is_device_array, on_host
 
 _FORMS = "an integer of at least 2, a splitter, pairs of index arrays or an array of fold numbers"
 
@@ -25,6 +26,11 @@ def is_count(cv: Any) -> bool:
     if isinstance(cv, str | bytes) or not usable or getattr(cv, "ndim", 1) == 0:
         raise ValueError(f"cv must be {_FORMS}, found {cv!r}.")
     return False
+
+
+def is_splitter(cv: Any) -> bool:
+    """Say whether ``cv`` is a rule that can split any rows, not the folds of particular ones."""
+    return hasattr(cv, "get_n_splits") and not hasattr(cv, "test_fold")
 
 
 def weighted_positions(rows: Rows) -> Integers | None:
@@ -63,6 +69,16 @@ def capped_by_classes(cv: int, sizes: Integers) -> int:
     return min(cv, int(sizes[sizes > 0].min()))
 
 
+def dealt_by_class(strata: Integers, count: int, random_state: Any) -> Integers:
+    """Deal shuffled rows to the folds in turn, class by class, so that a rare one spreads."""
+    from sklearn.utils import shuffle
+
+    order = shuffle(np.arange(strata.size), random_state=random_state)
+    numbers = np.empty(strata.size, small_integers(np, count))
+    numbers[order[np.argsort(strata[order], kind="stable")]] = np.arange(strata.size) % count
+    return numbers
+
+
 def shuffled_numbers(
     n_rows: int, strata: Integers | None, groups: Integers | None, cv: int, random_state: Seed
 ) -> tuple[Integers, int]:
@@ -87,6 +103,10 @@ def shuffled_numbers(
         sizes = np.array([n_rows - ones, ones])
     else:
         sizes = np.bincount(strata)
+        # One rare class among several must not set the number of folds for all.
+        if sizes.size > 2 and sizes[sizes > 0].min() < cv:
+            count = min(cv, n_rows)
+            return dealt_by_class(strata, count, options["random_state"]), count
     splitter = StratifiedKFold(capped_by_classes(cv, sizes), **options)
     # scikit-learn sorts the labels several times, and NumPy sorts no narrower type as quickly.
     labels = strata.astype(np.int16) if strata.dtype.itemsize == 1 else strata
@@ -128,8 +148,8 @@ def _check_index(index: Any, n_rows: int) -> Integers:
     return array.astype(np.int64)
 
 
-def _check_pairs(given: Iterable[Any], n_rows: int) -> Pairs:
-    pairs = []
+def _checked_pairs(given: Iterable[Any], n_rows: int) -> Iterator[tuple[Integers, Integers]]:
+    holds_any = False
     for fold, pair in enumerate(given):
         try:
             train, held = pair
@@ -142,24 +162,30 @@ def _check_pairs(given: Iterable[Any], n_rows: int) -> Pairs:
             raise ValueError(f"cv puts row {both[0]} on both sides of split {fold}.")
         if not train.size:
             raise ValueError(f"cv leaves split {fold} with no training rows.")
-        pairs.append((train, held))
-    if not any(held.size for _, held in pairs):
+        holds_any |= held.size > 0
+        yield train, held
+    if not holds_any:
         raise ValueError("cv must hold out at least one row, found none; was a generator used up?")
-    return pairs
 
 
-def from_pairs(backend: Backend, pairs: Pairs, n_rows: int) -> Folds:
-    """Recognise index pairs that are a partition, whose folds can share passes over the rows."""
-    numbers = np.full(n_rows, -1, small_integers(np, len(pairs)))
-    if sum(held.size for _, held in pairs) != n_rows:
-        return Splits(pairs)
-    for fold, (train, held) in enumerate(pairs):
-        seen = np.zeros(n_rows, np.bool_)
-        seen[train] = seen[held] = True
-        if train.size + held.size != n_rows or not seen.all():
-            return Splits(pairs)
-        numbers[held] = fold
-    return Splits(pairs) if numbers.min() < 0 else Partition(backend.from_host(numbers), len(pairs))
+def from_pairs(backend: Backend, given: Iterable[Any], n_rows: int) -> Folds:
+    """Recognise index pairs that are a partition, whose folds can share passes over the rows.
+
+    While they may be one, only fold numbers are kept, so that memory does not grow with the folds.
+    """
+    numbers, count = np.full(n_rows, -1, np.int32), 0
+    pairs = _checked_pairs(given, n_rows)
+    others: Pairs = []
+    for train, held in pairs:
+        times = np.bincount(np.concatenate([train, held]), minlength=n_rows)
+        if (times != 1).any() or (numbers[held] >= 0).any():
+            others = [(train, held), *pairs]
+            break
+        numbers[held], count = count, count + 1
+    if not others and numbers.min() >= 0:
+        return Partition(backend.from_host(numbers.astype(small_integers(np, count))), count)
+    masks = (numbers == fold for fold in range(count))
+    return Splits([*((np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks), *others])
 
 
 def _from_numbers(rows: Rows, cv: Any) -> Folds:
@@ -190,9 +216,13 @@ def _from_splitter(rows: Rows, splitter: Any, weighted: Integers | None) -> Fold
     n_split = n_rows if weighted is None else weighted.size
     targets = _subset(be.to_host(rows.y), weighted)
     made = splitter.split(np.zeros((n_split, 1), np.int8), targets, _subset(rows.groups, weighted))
-    pairs = _check_pairs(made, n_split)
+    folds = from_pairs(be if weighted is None else HOST, made, n_split)
     if weighted is None:
-        return from_pairs(be, pairs, n_rows)
+        return folds
+    if isinstance(folds, Partition):
+        dealt = _with_weightless(rows, weighted, np.asarray(folds.numbers), folds.count)
+        return Partition(be.from_host(dealt), folds.count)
+    pairs = folds.indices
     numbers = np.zeros(n_split, np.int32)
     for fold, (_, held) in enumerate(pairs):
         numbers[held] = fold
@@ -230,7 +260,8 @@ def build_folds(rows: Rows, cv: Any, random_state: Seed) -> Folds:
         return _from_splitter(rows, cv, weighted_positions(rows))
     if len(getattr(cv, "shape", ())) == 1 or getattr(cv, "shape", ())[1:] == (1,):
         return _from_numbers(rows, cv)
-    items = list(cv)
-    if items and isinstance(items[0], Number):
-        return _from_numbers(rows, items)
-    return from_pairs(be, _check_pairs(items, n_rows), n_rows)
+    items = iter(cv)
+    first = list(itertools.islice(items, 1))
+    if first and isinstance(first[0], Number):
+        return _from_numbers(rows, [*first, *items])
+    return from_pairs(be, itertools.chain(first, items), n_rows)

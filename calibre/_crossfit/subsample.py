@@ -7,17 +7,18 @@ import numpy as np
 from .._data.folds import Folds, Partition, Splits
 from .._data.rows import Rows
 from .._data.source import spread_positions
-from .._types import Array
-from ..backends._api import Backend, Floats, Integers, add_all
+from .._solvers.class_scores import class_weights
+from ..backends._api import Integers
 from .splitting import host_strata, weighted_positions
 
 _RARE_SHARE = 0.25
 """A class gets at least this share of an even split of the sample, if it has that many rows."""
 
 
-def class_quotas(sizes: Integers, budget: int) -> tuple[Integers, Integers]:
+def class_quotas(sizes: Integers, budget: int, favour_rare: bool) -> tuple[Integers, Integers]:
     """Return the least that each class must have, and its share of the budget."""
-    floor = np.minimum(sizes, max(2, int(_RARE_SHARE * budget / np.count_nonzero(sizes))))
+    least = int(_RARE_SHARE * budget / np.count_nonzero(sizes)) if favour_rare else 0
+    floor = np.minimum(sizes, max(2, least))
     quota, rare = floor.copy(), np.zeros(sizes.size, np.bool_)
     while not rare.all():
         share = sizes * ((budget - floor[rare].sum()) / max(1, sizes[~rare].sum()))
@@ -29,12 +30,14 @@ def class_quotas(sizes: Integers, budget: int) -> tuple[Integers, Integers]:
     return floor, quota
 
 
-def _draw_rows(strata: Integers, budget: int, rng: np.random.Generator) -> Integers:
+def _draw_rows(
+    strata: Integers, budget: int, favour_rare: bool, rng: np.random.Generator
+) -> Integers:
     sizes = np.bincount(strata)
     members = np.split(np.argsort(strata, kind="stable"), np.cumsum(sizes)[:-1])
     drawn = [
         rows[spread_positions(rows.size, quota, rng)]
-        for rows, quota in zip(members, class_quotas(sizes, budget)[1], strict=True)
+        for rows, quota in zip(members, class_quotas(sizes, budget, favour_rare)[1], strict=True)
         if quota
     ]
     return np.sort(np.concatenate(drawn))
@@ -47,7 +50,7 @@ def _draw_groups(
     order = rng.permutation(np.flatnonzero(sizes))
     chosen = np.zeros(sizes.size, np.bool_)
     class_sizes = np.bincount(strata)
-    floor = class_quotas(class_sizes, budget)[0]
+    floor = class_quotas(class_sizes, budget, True)[0]
     # Rare classes choose first, and from several groups, so that no fold is left without them.
     for label in np.flatnonzero(class_sizes * budget < 2 * floor * strata.size):
         held = np.bincount(groups[strata == label], minlength=sizes.size)
@@ -63,15 +66,9 @@ def _draw_groups(
 
 def reweighted(rows: Rows, sample: Rows) -> Rows:
     """Weight a sample so that each class has the share of weight that it has in all the rows."""
-    be, xp, size = sample.backend, sample.backend.xp, max(2, rows.n_classes)
-
-    def class_weights(be: Backend, y: Array, w: Array | None) -> Floats:
-        weight = be.full(y.shape[0], 1.0) if w is None else w
-        return be.to_host(be.bin_sum(be.xp.astype(y, be.xp.int64), weight, size))
-
+    be, xp = sample.backend, sample.backend.xp
     wanted, found = (
-        part.source.reduce(add_all, class_weights, part.y, part.w, whole=True) / part.total_weight
-        for part in (rows, sample)
+        class_weights(part, max(2, rows.n_classes)) / part.total_weight for part in (rows, sample)
     )
     factor = np.divide(wanted, found, out=np.ones_like(found), where=found > 0)
     w = xp.take(be.from_host(factor), xp.astype(sample.y, xp.int64))
@@ -84,7 +81,9 @@ def reweighted(rows: Rows, sample: Rows) -> Rows:
     )
 
 
-def subsample(rows: Rows, budget: int, n_folds: int, seed: int) -> tuple[Rows, Integers | None]:
+def subsample(
+    rows: Rows, budget: int, n_folds: int, seed: int, reweight: bool = True
+) -> tuple[Rows, Integers | None]:
     """Return about ``budget`` rows in order, and their positions if any were left out."""
     if len(rows) <= budget:
         return rows, None
@@ -96,12 +95,13 @@ def subsample(rows: Rows, budget: int, n_folds: int, seed: int) -> tuple[Rows, I
     among = slice(None) if weighted is None else weighted
     rng = np.random.default_rng(seed)
     if rows.groups is None:
-        drawn = _draw_rows(strata[among], budget, rng)
+        drawn = _draw_rows(strata[among], budget, reweight, rng)
     else:
+        strata = strata if reweight else np.zeros_like(strata)
         drawn = _draw_groups(strata[among], rows.groups[among], budget, n_folds, rng)
     positions = drawn if weighted is None else weighted[drawn]
     sample = replace(rows.take(rows.backend.from_host(positions)), has_weightless=False)
-    return sample if labels is None else reweighted(rows, sample), positions
+    return sample if labels is None or not reweight else reweighted(rows, sample), positions
 
 
 def restrict(rows: Rows, folds: Folds, positions: Integers) -> Folds:

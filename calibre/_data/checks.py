@@ -17,6 +17,7 @@ from .columns import (
 from .groups import check_groups
 from .kind import as_probabilities, check_row_sums
 from .rows import Rows, is_whole
+from .slips import warn_if_swapped
 from .source import RowSource
 from .weights import kind_of, undeclared, with_weights
 
@@ -93,6 +94,8 @@ def check_rows(
     rows = Rows(
         source, x, targets, x_range, y_range, groups=codes, was_column=was_column, names=columns
     )
+    if y_name == "y" and length >= 10:  # a handful of rows may be anything
+        warn_if_swapped(rows, names)
     if sample_weight is None:
         return rows
     return with_weights(
@@ -127,6 +130,7 @@ def check_forecasts(
             f"y_true must hold 0/1 labels, found other values from {low:g} to {high:g}. Labels "
             "come first; convert a coding such as -1/1 or 1/2 with y_true == positive_label."
         )
+    warn_if_swapped(rows, names)
     x = as_probabilities(source, "y_pred", rows.x, rows.x_range)
     if rows.n_classes:
         check_row_sums(source, "y_pred", x, significand_bits(y_pred))

@@ -9,6 +9,9 @@ from .source import RowSource
 
 SCORE_KINDS = ("probability", "logit")
 _PROBABILITY_SLACK = 1e-4
+_FARTHEST_STRAY = 0.25
+_MOST_STRAYS = 1 / 3
+"""Small logits lie near [0, 1] too, but about half of them are negative."""
 
 
 def is_probability_range(extent: Range) -> bool:
@@ -52,8 +55,28 @@ def as_probabilities(source: RowSource, name: str, array: Array, extent: Range) 
     )
 
 
+def _stray_share(rows: Rows) -> float:
+    """Return the share of the weight in rows that have a score outside [0, 1]."""
+
+    def outside(be: Backend, x: Array, w: Array | None) -> float:
+        flags = be.widen((x < 0) | (x > 1))
+        return be.weighted_sum(flags if x.ndim == 1 else be.row_summary(flags).greatest, w)
+
+    return rows.source.reduce(sum, outside, rows.x, rows.w) / rows.total_weight
+
+
 def score_kind(rows: Rows) -> str:
-    """Say what the scores are: probabilities, logits, or forecasts of real values."""
+    """Say what the scores with weight are.
+
+    They are ``"value"`` if the targets are real, and otherwise ``"probability"``, ``"logit"``,
+    or ``"clipped"``: probabilities of which a few stray a little outside [0, 1].
+    """
     if not rows.unit_targets:
         return "value"
-    return "probability" if is_probability_range(rows.x_range) else "logit"
+    if is_probability_range(rows.x_range):
+        return "probability"
+    low, high = extent = rows.tightened().x_range
+    if is_probability_range(extent):
+        return "clipped"  # only rows without weight stray
+    is_near = max(-low, high - 1) <= _FARTHEST_STRAY
+    return "clipped" if is_near and _stray_share(rows) <= _MOST_STRAYS else "logit"

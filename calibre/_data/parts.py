@@ -207,7 +207,10 @@ class Parts(ABC):
         return replace(first, array=array, sample=sample)
 
     def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-        return lockstep.in_lockstep(function, list(items), self._answer)
+        items = list(items)
+        if len(items) == 1 or lockstep.ask.get() is not None:  # within a fit, its own passes merge
+            return list(map(function, items))
+        return lockstep.in_lockstep(function, items, self._answer)
 
     def _answer(self, requests: list[_Request]) -> list[Any]:
         """Answer any number of reductions from one reading of the parts."""

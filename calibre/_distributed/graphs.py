@@ -1,6 +1,7 @@
 """Dask graphs that run a function on each chunk of rows, through the chunk's own backend."""
 
 import math
+import sys
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
@@ -30,6 +31,8 @@ class Box:
 
 
 def compute(*collections: Any) -> tuple[Any, ...]:
+    if "distributed" not in sys.modules:  # were it imported meanwhile, its settings would be undone
+        return dask.compute(*collections)
     # Tables travel in the graph, since scattered data would not outlive a worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}):
         return dask.compute(*collections)

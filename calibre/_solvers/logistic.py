@@ -39,9 +39,18 @@ def log_floor(rows: Rows) -> float:
     return min(_EPS, rows.source.reduce(min, least, rows.x, rows.w))
 
 
-def features_for(form: int, floor: float | None) -> Features:
+def features_for(form: int, floor: float | None, smoothing: float = 0.0) -> Features:
     """Return the columns of probabilities that are clipped at ``floor``, or else of logits."""
-    return Features(AS_GIVEN) if floor is None else Features(form, floor, 1 - _EPS)
+    return Features(AS_GIVEN) if floor is None else Features(form, floor, 1 - _EPS, smoothing)
+
+
+def reaches_the_clip(rows: Rows) -> bool:
+    """Say whether a probability with weight is 0 or 1, or as good as."""
+
+    def reaches(extent: tuple[float, float]) -> bool:
+        return extent[0] <= _EPS or extent[1] >= 1 - _EPS
+
+    return reaches(rows.x_range) and reaches(rows.tightened().x_range)
 
 
 def event_rate(rows: Rows) -> float:
@@ -80,8 +89,8 @@ def _standardised(features: Features, rows: Rows) -> Features:
 
 def _solve(
     rows: Rows, features: Features, targets: tuple[float, float], start: Floats, lower: Floats
-) -> Floats:
-    size = start.size
+) -> tuple[Floats, float]:
+    size, losses = start.size, []
 
     def objective(theta: Floats) -> Local:
         padded = float(theta[0]), float(theta[1]), float(theta[2]) if size > 2 else 0.0
@@ -91,13 +100,19 @@ def _solve(
 
         sums = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
         sums = sums / rows.total_weight
+        losses.append(float(sums[0]))
         return Local(sums[0], sums[1 : 1 + size], sums[_HESSIAN[:size, :size]])
 
-    return minimise(objective, start, lower)
+    return minimise(objective, start, lower), min(losses)
 
 
-def fit_logistic(rows: Rows, features: Features, lower: Floats, smoothed: bool) -> Floats:
-    """Return the intercept and coefficients of the least log loss; bounds are 0 or infinite."""
+def fit_logistic(
+    rows: Rows, features: Features, lower: Floats, platt: bool
+) -> tuple[Floats, float]:
+    """Return the intercept and coefficients of the least mean log loss, and that loss.
+
+    Bounds are 0 or infinite. With ``platt``, labels stand for his targets.
+    """
     if not rows.total_weight > 0:
         raise empty_training_set()
     rate, features = event_rate(rows), _standardised(features, rows)
@@ -106,7 +121,7 @@ def fit_logistic(rows: Rows, features: Features, lower: Floats, smoothed: bool) 
     start = np.append(math.log(mean / (1 - mean)), np.zeros(features.n_columns))
     if (sample := pilot(rows)) is not None:
         # Smoothed targets keep the start finite, even if the sample happens to be separable.
-        start = _solve(sample, features, platt_targets(rate, len(sample)), start, lower)
-    theta = _solve(rows, features, targets if smoothed else (0.0, 1.0), start, lower)
+        start, _ = _solve(sample, features, platt_targets(rate, len(sample)), start, lower)
+    theta, loss = _solve(rows, features, targets if platt else (0.0, 1.0), start, lower)
     slopes = theta[1:] / features.scale[: features.n_columns]
-    return np.append(theta[0] - slopes @ features.centre[: features.n_columns], slopes)
+    return np.append(theta[0] - slopes @ features.centre[: features.n_columns], slopes), loss

@@ -64,15 +64,19 @@ def minimise(
     upper: Floats | float = np.inf,
     *,
     rough: bool = False,
+    low_enough: float = 0.0,
 ) -> Floats:
     """Return the minimum within the bounds, or warn and return the best point reached.
 
-    A ``rough`` minimum, good to about six digits, is enough to rank candidates.
+    A ``rough`` minimum, good to about six digits, is enough to rank candidates. A loss that is
+    ``low_enough`` ends the search, where it could fall for ever.
     """
     tolerance, reach = (1e-6, 0.1) if rough else (_RELATIVE, 1e-3)
     point = np.clip(start, lower, upper)
     at = objective(point)
     for _ in range(_MOST_STEPS):
+        if at.loss < low_enough:
+            return point
         step = _bounded_step(at, lower - point, upper - point)
         gain = -float(at.gradient @ step)
         if gain <= tolerance * at.loss + _ABSOLUTE:
@@ -104,4 +108,6 @@ def pilot(rows: Rows) -> Rows | None:
     elif len(rows) < 8 * size:
         return None
     sample = rows.sample(size)
-    return sample if len(sample) >= 100 and sample.total_weight > 0 else None
+    return (
+        sample if sample.x is not None and len(sample) >= 100 and sample.total_weight > 0 else None
+    )

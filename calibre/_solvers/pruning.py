@@ -184,7 +184,11 @@ def _with_closed(
 def prune(sets: TrainingSets, sign: float, moment_scale: float | None) -> Pruned | None:
     """Reduce the rows to a few that give the same fits, or return ``None`` if that cannot pay."""
     rows, be = sets.rows, sets.rows.backend
-    share_a_table = not isinstance(sets.folds, Splits) and len(sets) <= tuning.MOST_SHARED_FOLDS
+    share_a_table = (
+        not isinstance(sets.folds, Splits)
+        and sets.only is None
+        and len(sets) <= tuning.MOST_SHARED_FOLDS
+    )
     if len(rows) < be.tuning.sort_free_rows or not share_a_table:
         return None
     xp = be.xp

@@ -119,7 +119,9 @@ class Spline:
         self._offset, self._span = least, (greatest - least) or 1.0
         targets = (total / weight - self._offset) / self._span
         self._columns = interval, (x - start) / width, weight / mass, targets
-        # The unknowns are the first coefficient and the rises after it, which are bounded at zero.
+        # A loss under the lightest point's share means separable labels, whose fit has no end.
+        is_pure = logit and not be.count_nonzero((targets > 0) & (targets < 1))
+        self._separated = be.extent(weight)[0] / mass if is_pure else 0.0
         self._basis = np.cumsum(_polynomials(knots, degree)[..., ::-1], axis=2)[..., ::-1].copy()
         self._theta, self._sums = np.zeros(self._basis.shape[2]), np.empty(0)
 
@@ -150,7 +152,9 @@ class Spline:
                 flat.T @ (curves @ self._basis).reshape(-1, size) + penalty,
             )
 
-        return minimise(objective, self._theta, np.append(-np.inf, np.zeros(size - 1)), rough=rough)
+        lower = np.append(-np.inf, np.zeros(size - 1))
+        low_enough = self._separated * (0.05 if rough else 1e-6)
+        return minimise(objective, self._theta, lower, rough=rough, low_enough=low_enough)
 
     def coefficients(self, theta: Floats) -> Floats:
         """Return the B-spline coefficients, on the scale of the link."""

@@ -11,16 +11,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.losses import EPS
 from .._data.rows import Rows
-from .._types import Array
+from .._types import Array, Auto
 from ..backends._api import Backend, Floats, SoftmaxSums, add_all, shifted_logits
 from .newton import Local, minimise, pilot
+from .smoothing import GRID, choose_smoothing
 
 
-def softmax(backend: Backend, x: Array, logits: bool, temperature: float) -> Array:
+def softmax(
+    backend: Backend, x: Array, logits: bool, temperature: float = 1.0, smoothing: float = 0.0
+) -> Array:
+    if logits and smoothing:  # it is probabilities that are smoothed
+        x, logits = softmax(backend, x, True), False
     xp = backend.xp
     with np.errstate(under="ignore"):
-        odds = xp.exp(shifted_logits(xp, backend.widen(x), logits) / temperature)
+        odds = xp.exp(shifted_logits(xp, backend.widen(x), logits, smoothing) / temperature)
         return odds / xp.sum(odds, axis=1, keepdims=True)
 
 
@@ -44,23 +50,32 @@ class Tempered(NamedTuple):
     at_bound: bool
     n_left_out: int
     """Rows that give their own class a probability of zero, which no temperature changes."""
+    loss: float
+    """The mean log loss, with those rows at the usual clip."""
 
 
-def fit_temperature(rows: Rows, logits: bool, max_log: float) -> Tempered | None:
+def fit_temperature(
+    rows: Rows, logits: bool, max_log: float, smoothing: float = 0.0
+) -> Tempered | None:
     """Minimise over the inverse temperature, in which the loss is convex.
 
     Returns ``None`` if every row has to be left out.
     """
     lowest, highest = math.exp(-max_log), math.exp(max_log)
+    through_softmax = logits and smoothing > 0
     seen: list[SoftmaxSums] = []
 
     def objective(rows: Rows, point: Floats) -> Local:
         beta = float(point[0])
 
         def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
-            return be.softmax_sums(logits, 0.0, beta, x, y, w)
+            if through_softmax:
+                return be.softmax_sums(False, smoothing, beta, softmax(be, x, True), y, w)
+            return be.softmax_sums(logits, smoothing, beta, x, y, w)
 
-        sums = SoftmaxSums(*rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True))
+        sums = SoftmaxSums(
+            *rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=not through_softmax)
+        )
         seen.append(sums)
         weight = sums.weight or 1.0
         slope, curvature = sums.slope / weight / beta, _curvature(sums) / weight / beta**2
@@ -76,4 +91,26 @@ def fit_temperature(rows: Rows, logits: bool, max_log: float) -> Tempered | None
     # If every row's own class is on top the loss falls for ever, though soon too little to see.
     found = highest if last.own == 0 and last.slope < 0 else float(beta[0])
     at_bound = math.isclose(found, lowest) or math.isclose(found, highest)
-    return Tempered(1 / found, at_bound, int(last.n_left_out))
+    left_out = rows.total_weight - last.weight if last.n_left_out else 0.0
+    loss = (last.loss - left_out * math.log(EPS)) / rows.total_weight
+    return Tempered(1 / found, at_bound, int(last.n_left_out), loss)
+
+
+def fit_smoothed_temperature(
+    rows: Rows, logits: bool, max_log: float, smoothing: float | Auto
+) -> tuple[Tempered, float]:
+    """Return the fit, and the smoothing that it was given or that suits it best."""
+
+    def mean_loss(part: Rows, value: float) -> float:
+        found = fit_temperature(part, logits, max_log, value)
+        return math.inf if found is None else found.loss
+
+    value = choose_smoothing(rows, mean_loss) if smoothing == "auto" else float(smoothing)
+    found = fit_temperature(rows, logits, max_log, value)
+    if found is not None and found.n_left_out and smoothing == "auto":
+        # Too few to show in a sample, but a forecast of zero is never worth keeping for them.
+        value = GRID[-1]
+        found = fit_temperature(rows, logits, max_log, value)
+    if found is None:
+        raise ValueError("X must give some row's true class a positive probability, found none.")
+    return found, value

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._data.folds import Folds, Partition, Splits
+from .._data.folds import Folds, Partition, Splits, moved
 from .._data.rows import Rows
 from .._types import Array
 from .._utils.cached import cached_property
@@ -42,21 +42,40 @@ class TrainingSets:
 
     rows: Rows
     folds: Folds | None = None
+    only: range | None = None
+    """The folds whose training sets these are, if not all."""
 
     def __post_init__(self) -> None:
         self._kept: dict[Any, Any] = {}
+        self._ordering: list[Points] = []
 
     def __len__(self) -> int:
-        return 1 if self.folds is None else self.folds.count
+        return len(self._folds_used)
+
+    @property
+    def _folds_used(self) -> range:
+        return self.only or range(1 if self.folds is None else self.folds.count)
+
+    def window(self, only: range) -> "TrainingSets":
+        """Return some of the sets, which share the ordering of the rows with all the others."""
+        sets = replace(self, only=only)
+        sets._ordering = self._ordering
+        return sets
+
+    def with_rows(self, rows: Rows) -> "TrainingSets":
+        """Return the same sets of other columns, which may be on another backend."""
+        return replace(self, rows=rows, folds=moved(self.folds, self.rows.backend, rows.backend))
 
     def shared(self, key: Any, compute: Callable[[], Any]) -> Any:
         if key not in self._kept:
             self._kept[key] = compute()
         return self._kept[key]
 
-    @cached_property
+    @property
     def points(self) -> Points:
-        return Points(self.rows.backend, self.rows.x, self.rows.y, self.rows.w)
+        if not self._ordering:
+            self._ordering.append(Points(self.rows.backend, self.rows.x, self.rows.y, self.rows.w))
+        return self._ordering[0]
 
     @cached_property
     def _sorted_folds(self) -> Array:
@@ -68,6 +87,7 @@ class TrainingSets:
         be, points = self.rows.backend, self.points
         if self.folds is None:
             return points.totals()
+        batch = self._folds_used[batch.start : batch.stop]
         if isinstance(self.folds, Partition):
             return points.totals(other_folds(be, self._sorted_folds, batch))
         counts = [np.bincount(self.folds.indices[i][0], minlength=len(self.rows)) for i in batch]
@@ -101,7 +121,7 @@ class TrainingSets:
 
     def subset(self, number: int) -> Rows:
         """Return one set's rows of positive weight, in input order."""
-        rows, be = self.rows, self.rows.backend
+        rows, be, number = self.rows, self.rows.backend, self._folds_used[number]
         if not rows.source.in_memory:
             return self._masked(number)
         if isinstance(self.folds, Splits):

@@ -27,6 +27,21 @@ def once_each() -> Iterator[None]:
         _said.reset(token)
 
 
+@contextmanager
+def withheld(message: str) -> Iterator[None]:
+    """Withhold one warning, where it would mislead."""
+    with once_each():
+        said = _said.get()
+        assert said is not None
+        was_said = message in said
+        said.add(message)
+        try:
+            yield
+        finally:
+            if not was_said:
+                said.discard(message)
+
+
 def warn(message: str) -> None:
     if (said := _said.get()) is not None:
         if message in said:

@@ -14,6 +14,8 @@ from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._curve import Curve
 from .._data.options import check_flag, check_number, check_option
+from .._data.rows import Rows
+from .._data.slips import warn_of_label_coding
 from .._solvers.isotonic import centered_curves, isotonic_steps
 from .._solvers.ranks import rank_correlation
 from .._solvers.steps import step_curve
@@ -87,6 +89,10 @@ class Isotonic(Calibrator):
             raise ValueError(
                 f"increasing must be True, False or 'auto', found {self.increasing!r}."
             )
+
+    def _check_targets(self, rows: Rows) -> None:
+        if self.y_min is None and self.y_max is None:
+            warn_of_label_coding(rows)
 
     def _searches(self) -> bool:
         return isinstance(self.increasing, str) and self.increasing == "auto"

@@ -7,26 +7,29 @@ them into a map, and fitting, loading and unpickling all end in ``_set_learned``
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from .._crossfit.contract import CalibratorTags, FitsRows
 from .._crossfit.models import Model
+from .._crossfit.splitting import is_splitter
 from .._curve import Curve
 from .._data.columns import Range
-from .._data.kind import SCORE_KINDS, check_probability_range, check_row_sums
-from .._data.options import check_flag, check_option
+from .._data.kind import check_probability_range, check_row_sums
+from .._data.options import check_flag, check_number, check_option, is_auto
 from .._data.rows import Rows
 from .._data.source import RowSource
 from .._solvers.curves import clipped
 from .._solvers.plateaus import plateau_report
 from .._solvers.training_sets import TrainingSets
-from .._types import Array, ScoreKind
+from .._types import Array, Auto, ScoreKind
 from .._utils.messages import once_each, tracked, warn
 from ._learned import Rule
 
 Learned: TypeAlias = dict[str, Any]
+
+Input: TypeAlias = Literal["probability", "logit", "clipped"]
 
 _ABOUT_THE_FIT = ("n_features_in_", "feature_names_in_", "training_range_", "diagnostics_")
 
@@ -35,7 +38,7 @@ class Task(NamedTuple):
     """What a comparison or the command line wants a calibrator for."""
 
     kind: str
-    """``"probability"``, ``"logit"``, or ``"value"`` for forecasts of real targets."""
+    """As :func:`score_kind` returns it."""
     n_classes: int
     cv: Any
     seed: int
@@ -48,7 +51,7 @@ class Calibrator(FitsRows):
     """Each learned attribute, with the rule that a saved value must pass."""
     _added_since_release: ClassVar[dict[str, Any]] = {}
     """Parameters and learned attributes that older files lack, with the values that they imply."""
-    _task_kinds: ClassVar[tuple[str, ...]] = ("probability", "logit", "value")
+    _task_kinds: ClassVar[tuple[str, ...]] = ("probability", "clipped", "logit", "value")
     """The kinds of task that it is offered for."""
     _tags: ClassVar[CalibratorTags] = CalibratorTags()
     n_features_in_: int
@@ -82,6 +85,9 @@ class Calibrator(FitsRows):
     def _check_targets(self, rows: Rows) -> None:
         """Refuse or warn of targets that do not suit this calibrator."""
 
+    def _check_fit(self) -> None:
+        """Warn of a final fit that is not what its user would expect."""
+
     def _check_learned(self) -> None:
         """Refuse saved attributes that pass their own rules, but do not fit together."""
 
@@ -94,18 +100,18 @@ class Calibrator(FitsRows):
     @classmethod
     def _for_task(cls, task: Task) -> Self | None:
         """Return an instance that is set up for the task, or ``None`` if it does not suit."""
-        if task.kind not in cls._task_kinds:
+        taken = inspect.signature(cls).parameters
+        # To a calibrator with no ``input``, stray probabilities are like any others.
+        kind = "probability" if task.kind == "clipped" and "input" not in taken else task.kind
+        if kind not in cls._task_kinds:
             return None
-        # A splitter's rule, such as never training on the future, holds inside a fold too.
-        is_splitter = hasattr(task.cv, "get_n_splits") and not hasattr(task.cv, "test_fold")
-        reusable = is_splitter or (isinstance(task.cv, int) and not task.in_each_fold)
+        reusable = is_splitter(task.cv) or isinstance(task.cv, int)
         offered = {
             "input": task.kind,
             "clip_output": task.kind != "value",
             "cv": task.cv if reusable else 5,
             "random_state": task.seed,
         }
-        taken = inspect.signature(cls).parameters
         return cls(**{name: value for name, value in offered.items() if name in taken})
 
     # Fitting
@@ -129,8 +135,9 @@ class Calibrator(FitsRows):
         with once_each():
             self._check_fit_input(rows)
             fitted = self._fitted_copy(self._solve(TrainingSets(rows))[0], rows)
-        if rows.has_weightless:
-            fitted.training_range_ = rows.tightened().x_range
+            if rows.has_weightless:
+                fitted.training_range_ = rows.tightened().x_range
+            fitted._check_fit()
         if diagnose:
             be, x = rows.backend, rows.weighted_only().x
             values = fitted._fitted_model().apply(be, x)
@@ -188,14 +195,19 @@ class Calibrator(FitsRows):
 class TakesInput(Calibrator):
     """A calibrator with the parameter ``input``."""
 
-    _task_kinds = ("probability", "logit")
-    input: ScoreKind
+    _task_kinds: ClassVar[tuple[str, ...]] = ("probability", "clipped", "logit")
+    input: Input
 
     def _check_parameters(self) -> None:
-        check_option("input", self.input, SCORE_KINDS)
+        check_option("input", self.input, self._task_kinds)
 
     def _current_tags(self) -> CalibratorTags:
-        return replace(super()._current_tags(), score_kind=self.input)
+        kind: ScoreKind = "logit" if self.input == "logit" else "probability"
+        return replace(super()._current_tags(), score_kind=kind)
+
+    def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
+        if self.input != "clipped":
+            super()._check_scores(source, x, extent)
 
 
 class ClippedOutput(Calibrator):
@@ -213,3 +225,15 @@ class ClippedOutput(Calibrator):
 
     def _clipped(self, curve: Curve) -> Curve:
         return clipped(curve) if self.clip_output else curve
+
+
+class Smoothed(TakesInput):
+    """A calibrator with the parameters ``input`` and ``smoothing``."""
+
+    smoothing: float | Auto
+    smoothing_: float
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if not is_auto("smoothing", self.smoothing):
+            check_number("smoothing", self.smoothing, 0, 1)

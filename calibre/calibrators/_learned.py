@@ -9,8 +9,8 @@ import numpy as np
 
 from .._crossfit.contract import is_built_in
 from .._curve import Curve
-from .._data.options import check_number
-from ..backends._api import Floats
+from .._data.options import check_integer, check_number
+from ..backends._api import Floats, Integers
 
 Rule: TypeAlias = Callable[[str, Any], Any]
 
@@ -71,3 +71,9 @@ def read_calibrators(name: str, value: Any) -> list[Any]:
 
 def optional(rule: Rule) -> Rule:
     return lambda name, value: None if value is None else rule(name, value)
+
+
+def read_positions(name: str, value: Any) -> Integers:
+    if not isinstance(value, list):
+        raise ValueError(f"{name} must be a list of integers.")
+    return np.array([check_integer(name, item, 0, 2**62) for item in value], np.int64)

@@ -1,6 +1,6 @@
 """The built-in calibrators that suit a task."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ._core import Task
 from ._one_vs_rest import OneVsRestCalibrator
@@ -17,7 +17,8 @@ def for_method(method: str, task: Task) -> Any:
     matrix = calibrator.calibrator_tags().matrix
     if matrix is None or matrix == (task.n_classes > 0):
         return calibrator
-    return None if matrix else OneVsRestCalibrator(calibrator)
+    kind: Literal["logit", "columns"] = "logit" if task.kind == "logit" else "columns"
+    return None if matrix else OneVsRestCalibrator(calibrator, input=kind)
 
 
 def lineup(task: Task) -> dict[str, Any]:

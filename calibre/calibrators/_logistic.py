@@ -1,7 +1,8 @@
 """Calibrators that are a logistic function of the score."""
 
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,13 +12,20 @@ from .._data.checks import check_unit_targets
 from .._data.losses import EPS
 from .._data.options import check_number
 from .._data.rows import Rows
-from .._solvers.logistic import features_for, fit_logistic, log_floor, sigmoid
+from .._solvers.logistic import features_for, fit_logistic, log_floor, reaches_the_clip, sigmoid
+from .._solvers.smoothing import choose_smoothing
 from .._solvers.training_sets import TrainingSets
-from .._types import Array, ScoreKind
-from ..backends._api import LOG_ODDS, LOG_SIDES, Backend, feature_columns, map_pieces
+from .._types import Array, Auto
+from .._utils.messages import warn
+from ..backends._api import HOST, LOG_ODDS, LOG_SIDES, Backend, Floats, feature_columns, map_pieces
 from ._base import BaseCalibrator
-from ._core import Learned, TakesInput
+from ._core import Input, Learned, Smoothed
 from ._learned import optional, read_floor, read_non_negative
+
+INVERTED = (
+    "The fit falls as the score rises, so it reverses the ranking. The labels may be inverted: "
+    "label 1 must be the outcome whose chance the score gives."
+)
 
 
 class Platt(NamedTuple):
@@ -25,10 +33,14 @@ class Platt(NamedTuple):
     intercept: float
     floor: float | None
     """``None`` where scores are logits."""
+    smoothing: float = 0.0
 
     def apply(self, backend: Backend, x: Array) -> Array:
         def piece(be: Backend, x: Array) -> Array:
-            (log_odds,) = feature_columns(be.xp, features_for(LOG_ODDS, self.floor), be.widen(x))
+            x, floor = be.widen(x), self.floor
+            if floor is None and self.smoothing:  # it is probabilities that are smoothed
+                x, floor = sigmoid(be, x), EPS
+            (log_odds,) = feature_columns(be.xp, features_for(LOG_ODDS, floor, self.smoothing), x)
             with np.errstate(over="ignore"):
                 z = self.slope * log_odds + self.intercept
             return sigmoid(be, z)
@@ -41,33 +53,78 @@ class Beta(NamedTuple):
     b: float
     c: float
     floor: float
+    smoothing: float = 0.0
 
     def apply(self, backend: Backend, x: Array) -> Array:
+        features = features_for(LOG_SIDES, self.floor, self.smoothing)
+
         def piece(be: Backend, x: Array) -> Array:
-            lower, upper = feature_columns(be.xp, features_for(LOG_SIDES, self.floor), be.widen(x))
+            lower, upper = feature_columns(be.xp, features, be.widen(x))
             return sigmoid(be, self.a * lower + self.b * upper + self.c)
 
         return map_pieces(backend, piece, x)
 
 
-class PlattCalibrator(TakesInput, BaseCalibrator):
-    """Logistic regression on the score's log-odds, with Platt's (1999) smoothed targets.
+class _Logistic(Smoothed):
+    _tags = CalibratorTags(passes_only=True)
+    # For a released subclass whose constructor does not call this one's.
+    input: Input = "probability"
+    smoothing: float | Auto = "auto"
+
+    def _check_targets(self, rows: Rows) -> None:
+        check_unit_targets(rows, type(self).__name__)
+
+    def _fit_one(self, rows: Rows) -> Learned:
+        raise NotImplementedError
+
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+        return sets.each_subset(self._fit_one)
+
+    def _smoothed_fit(
+        self, rows: Rows, fit: Callable[[Rows, float], tuple[Floats, float]]
+    ) -> tuple[list[float], float]:
+        """Return the coefficients that ``fit`` finds at the right smoothing, and that smoothing."""
+        if self.smoothing != "auto":
+            smoothing = float(self.smoothing)
+        elif self.input != "logit" and reaches_the_clip(rows):
+            smoothing = choose_smoothing(rows, lambda part, value: fit(part, value)[1])
+        else:
+            smoothing = 0.0
+        return fit(rows, smoothing)[0].tolist(), smoothing
+
+
+class PlattCalibrator(_Logistic, BaseCalibrator):
+    """Logistic regression on the score's log-odds, with Platt's targets.
 
     Labels become ``1 / (non-events + 2)`` and ``(events + 1) / (events + 2)``, which keeps the fit
-    finite on separable data.
+    finite on separable data. A fit that reverses the ranking draws a warning.
 
     Parameters
     ----------
-    input : {"probability", "logit"}
-        ``"logit"`` takes any real score as it is.
+    input : {"probability", "logit", "clipped"}
+        ``"logit"`` takes any real score. ``"clipped"`` takes probabilities that may stray outside
+        [0, 1], as a regression's do, and clips them.
+    smoothing : float or "auto"
+        The log-odds are ``log(p + smoothing) - log(1 - p + smoothing)``, so that scores of 0 and 1
+        are not outliers. ``"auto"`` fits it by likelihood if some probabilities are within 2**-52
+        of 0 or 1, and is otherwise 0.
+    enable_diagnostics : bool
+        Describe the fit's plateaus in ``diagnostics_``.
 
     Attributes
     ----------
     slope_, intercept_ : float
         The result is ``sigmoid(slope_ * log_odds + intercept_)``.
+    smoothing_ : float
+        The value used.
     floor_ : float or None
         Probabilities are first clipped to ``[floor_, 1 - 2**-52]``. It is 2**-52, or the least
         positive training score if that is less.
+
+    References
+    ----------
+    Platt (1999). Probabilistic outputs for support vector machines and comparisons to regularized
+    likelihood methods.
 
     Examples
     --------
@@ -79,48 +136,76 @@ class PlattCalibrator(TakesInput, BaseCalibrator):
         "slope_": check_number,
         "intercept_": check_number,
         "floor_": optional(read_floor),
+        "smoothing_": read_non_negative,
     }
-    _tags = CalibratorTags(passes_only=True)
+    _added_since_release: ClassVar = {"smoothing": "auto", "smoothing_": 0.0}
     slope_: float
     intercept_: float
     floor_: float | None
 
     def __init__(
-        self, *, input: ScoreKind = "probability", enable_diagnostics: bool = False
+        self,
+        *,
+        input: Input = "probability",
+        smoothing: float | Auto = "auto",
+        enable_diagnostics: bool = False,
     ) -> None:
         self.input = input
+        self.smoothing = smoothing
         self.enable_diagnostics = enable_diagnostics
 
-    def _check_targets(self, rows: Rows) -> None:
-        check_unit_targets(rows, "PlattCalibrator")
-
     def _fit_one(self, rows: Rows) -> Learned:
-        floor = log_floor(rows) if self.input == "probability" else None
-        if floor is None:  # an outlier that is held out or weightless must not set the scale
+        floor = used_floor = None if self.input == "logit" else log_floor(rows)
+        if floor is None and self.smoothing not in (0, "auto"):
+            p = rows.source.map(lambda be, x: sigmoid(be, be.widen(x)), rows.x)
+            rows, used_floor = replace(rows, x=p, x_range=(0.0, 1.0)), EPS
+        elif floor is None:  # an outlier that is held out or weightless must not set the scale
             rows = rows.tightened()
-        features = features_for(LOG_ODDS, floor)
-        intercept, slope = fit_logistic(rows, features, np.full(2, -np.inf), True).tolist()
-        return {"slope_": slope, "intercept_": intercept, "floor_": floor}
+
+        def fit(part: Rows, smoothing: float) -> tuple[Floats, float]:
+            features = features_for(LOG_ODDS, used_floor, smoothing)
+            return fit_logistic(part, features, np.full(2, -np.inf), platt=True)
+
+        (intercept, slope), smoothing = self._smoothed_fit(rows, fit)
+        return {"slope_": slope, "intercept_": intercept, "floor_": floor, "smoothing_": smoothing}
+
+    def _check_fit(self) -> None:
+        assert self.training_range_ is not None
+        low, high = np.asarray(self._build_model().apply(HOST, np.array(self.training_range_)))
+        if high < low - 1e-9:
+            warn(INVERTED)
 
     def _build_model(self) -> Model:
         floor = None if self.input == "logit" else self.floor_ or EPS
-        return Platt(self.slope_, self.intercept_, floor)
-
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        return sets.each_subset(self._fit_one)
+        return Platt(self.slope_, self.intercept_, floor, self.smoothing_)
 
 
-class BetaCalibrator(BaseCalibrator):
-    """Beta calibration of probabilities (Kull, Silva Filho and Flach 2017).
+class BetaCalibrator(_Logistic, BaseCalibrator):
+    """Beta calibration of probabilities.
 
     Minimises the log loss of ``sigmoid(a * log(p) - b * log(1 - p) + c)`` with ``a, b >= 0``, so
     the map never falls. Unlike Platt's, it can treat the two ends differently.
 
+    Parameters
+    ----------
+    input : {"probability", "clipped"}
+        ``"clipped"`` takes probabilities that may stray outside [0, 1], and clips them.
+    smoothing : float or "auto"
+        Added to ``p`` and to ``1 - p``, as in :class:`PlattCalibrator`.
+    enable_diagnostics : bool
+        Describe the fit's plateaus in ``diagnostics_``.
+
     Attributes
     ----------
     a_, b_, c_ : float
-    floor_ : float
+        The coefficients.
+    smoothing_, floor_ : float
         As in :class:`PlattCalibrator`.
+
+    References
+    ----------
+    Kull, Silva Filho and Flach (2017). Beta calibration: a well-founded and easily implemented
+    improvement on logistic calibration for binary classifiers.
 
     Examples
     --------
@@ -133,24 +218,38 @@ class BetaCalibrator(BaseCalibrator):
         "b_": read_non_negative,
         "c_": check_number,
         "floor_": read_floor,
+        "smoothing_": read_non_negative,
     }
-    _tags = CalibratorTags(score_kind="probability", passes_only=True)
-    _task_kinds = ("probability",)
+    _added_since_release: ClassVar = {
+        "input": "probability",
+        "smoothing": "auto",
+        "smoothing_": 0.0,
+    }
+    _task_kinds = ("probability", "clipped")
     a_: float
     b_: float
     c_: float
     floor_: float
 
-    def _check_targets(self, rows: Rows) -> None:
-        check_unit_targets(rows, "BetaCalibrator")
+    def __init__(
+        self,
+        *,
+        input: Literal["probability", "clipped"] = "probability",
+        smoothing: float | Auto = "auto",
+        enable_diagnostics: bool = False,
+    ) -> None:
+        self.input = input
+        self.smoothing = smoothing
+        self.enable_diagnostics = enable_diagnostics
 
     def _fit_one(self, rows: Rows) -> Learned:
         floor, lower = log_floor(rows), np.array([-np.inf, 0.0, 0.0])
-        c, a, b = fit_logistic(rows, features_for(LOG_SIDES, floor), lower, False).tolist()
-        return {"a_": a, "b_": b, "c_": c, "floor_": floor}
+
+        def fit(part: Rows, smoothing: float) -> tuple[Floats, float]:
+            return fit_logistic(part, features_for(LOG_SIDES, floor, smoothing), lower, platt=False)
+
+        (c, a, b), smoothing = self._smoothed_fit(rows, fit)
+        return {"a_": a, "b_": b, "c_": c, "floor_": floor, "smoothing_": smoothing}
 
     def _build_model(self) -> Model:
-        return Beta(self.a_, self.b_, self.c_, self.floor_)
-
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        return sets.each_subset(self._fit_one)
+        return Beta(self.a_, self.b_, self.c_, self.floor_, self.smoothing_)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from .._data.options import check_integer, check_number, check_option, is_auto
 from .._data.rows import Rows
 from .._solvers.spline import Spline
 from .._solvers.training_sets import TrainingSets
-from .._types import Seed
+from .._types import CV, Auto, Scoring, Seed
 from ..backends._api import Floats
 from ._base import BaseCalibrator
 from ._core import Learned, Task
@@ -23,8 +23,23 @@ _KNOT_COUNTS = (5, 10, 20)
 _ALPHAS = (1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 
 
+def _lightest_penalty(sets: TrainingSets) -> float:
+    """Return the least ``alpha`` to try.
+
+    A penalty lighter than one observation lets a few rows drive the fit to 0 or 1. But where nine
+    scores in ten are each shared by m rows or more, no few rows stand alone, and it may be m times
+    lighter still.
+    """
+    be, count = sets.rows.backend, sets.rows.observations()
+    weight = sets.present(0)[1]
+    if count < 2 * weight.shape[0]:
+        return 1 / count
+    sparse = float(be.xp.sort(weight)[weight.shape[0] // 10]) * count / sets.rows.total_weight
+    return 1 / (count * max(1.0, sparse))
+
+
 class SplineCalibrator(Searching, BaseCalibrator):
-    """A smooth, monotone fit: a penalised B-spline with rising coefficients (Pya and Wood 2015).
+    """A smooth, monotone fit: a penalised B-spline with rising coefficients.
 
     Minimises the mean loss plus ``alpha`` times the sum of squared second differences of the
     coefficients. It is constant beyond the training scores.
@@ -36,23 +51,37 @@ class SplineCalibrator(Searching, BaseCalibrator):
     degree : int
         From 1 to 7.
     knots : {"quantile", "uniform"}
+        Whether knots are evenly spaced in weight or in score.
     alpha : float or "auto"
+        The penalty on bends.
     link : {"logit", "identity"}
         Bernoulli loss on the log-odds, or squared error for any real targets.
-    cv, scoring, max_cv_samples, random_state
-        For ``"auto"``, as in :func:`~calibre.select_by_cv`.
+    cv : int or splitter
+        The folds that select an ``"auto"`` parameter, as in :func:`~calibre.select_by_cv`.
+    scoring : {"auto", "log_loss", "brier"}
+        The loss that selects it.
+    max_cv_samples : int or None
+        About the most rows that the search uses.
+    random_state : int, Generator, RandomState or None
+        For the folds and the subsample.
     clip_output : bool
         Cut results off at 0 and 1.
+    enable_diagnostics : bool
+        Describe the fit's plateaus in ``diagnostics_``.
 
     Attributes
     ----------
-    n_knots_, alpha_
+    n_knots_, alpha_ : int, float
         The values used.
     knots_, coef_ : ndarray
         ``scipy.interpolate.BSpline(knots_, coef_, degree)`` is the fit on the scale of the link.
         Both are empty if all training scores are equal.
-    calibration_curve_ : callable
+    calibration_curve_ : Curve
         What ``transform`` evaluates: the spline, tabulated to within 1e-7 of the targets' range.
+
+    References
+    ----------
+    Pya and Wood (2015). Shape constrained additive models.
 
     Examples
     --------
@@ -77,13 +106,13 @@ class SplineCalibrator(Searching, BaseCalibrator):
     def __init__(
         self,
         *,
-        n_knots: int | str = "auto",
+        n_knots: int | Auto = "auto",
         degree: int = 3,
-        knots: str = "quantile",
-        alpha: float | str = "auto",
-        link: str = "logit",
-        cv: Any = 5,
-        scoring: str = "auto",
+        knots: Literal["quantile", "uniform"] = "quantile",
+        alpha: float | Auto = "auto",
+        link: Literal["logit", "identity"] = "logit",
+        cv: CV = 5,
+        scoring: Scoring = "auto",
         max_cv_samples: int | None = 20000,
         random_state: Seed = 0,
         clip_output: bool = True,
@@ -158,8 +187,7 @@ class SplineCalibrator(Searching, BaseCalibrator):
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         candidates = self._candidates()
         if self.alpha == "auto":
-            # A penalty lighter than one observation lets a few rows drive the fit to 0 or 1.
-            lightest = 1 / sets.rows.observations()
+            lightest = _lightest_penalty(sets)
             candidates = [candidate for candidate in candidates if candidate["alpha"] >= lightest]
         best = self._select(self._try, candidates, sets.rows) if self._searches() else candidates[0]
         splines = (self._spline(sets, best["n_knots"], number) for number in range(len(sets)))

@@ -1,45 +1,62 @@
 """Temperature scaling."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._data.options import check_number
 from .._data.rows import Rows
-from .._solvers.temperature import fit_temperature, softmax
+from .._solvers.temperature import fit_smoothed_temperature, softmax
 from .._solvers.training_sets import TrainingSets
-from .._types import Array, ScoreKind
+from .._types import Array, Auto
 from .._utils.messages import warn
 from ..backends._api import Backend, map_pieces
 from ._base import BaseCalibrator
-from ._core import Learned, TakesInput
-from ._learned import read_positive
+from ._core import Input, Learned, Smoothed, Task
+from ._learned import read_non_negative, read_positive
 
 
 class Temperature(NamedTuple):
     temperature: float
     logits: bool
+    smoothing: float = 0.0
 
     def apply(self, backend: Backend, x: Array) -> Array:
-        return map_pieces(backend, lambda be, x: softmax(be, x, self.logits, self.temperature), x)
+        def piece(be: Backend, x: Array) -> Array:
+            return softmax(be, x, self.logits, self.temperature, self.smoothing)
+
+        return map_pieces(backend, piece, x)
 
 
-class TemperatureScaler(TakesInput, BaseCalibrator):
+class TemperatureScaler(Smoothed, BaseCalibrator):
     """Divide all logits by the one temperature that minimises the log loss.
 
-    No row's order of classes changes. Small probabilities are not floored; rows with zero on their
-    true class, whose loss no temperature changes, are left out with a warning.
+    No row's order of classes changes. Without smoothing, small probabilities are not floored, and
+    rows with zero on their true class, whose loss no temperature changes, are left out with a
+    warning.
 
     Parameters
     ----------
     max_log_temperature : float
         The log of the temperature stays within plus or minus this. Stopping there draws a warning.
-    input : {"probability", "logit"}
+    input : {"probability", "logit", "clipped"}
+        ``"logit"`` takes any real score. ``"clipped"`` takes probabilities that may stray outside
+        [0, 1], as a regression's do, and clips them.
+    smoothing : float or "auto"
+        The logits become ``log(p + smoothing)``. ``"auto"`` fits it by likelihood, which helps
+        most where probabilities are exactly zero, as a forest's are.
 
     Attributes
     ----------
     temperature_ : float
+        Above 1 for an overconfident model.
+    smoothing_ : float
+        The value used.
+
+    References
+    ----------
+    Guo, Pleiss, Sun and Weinberger (2017). On calibration of modern neural networks.
 
     Examples
     --------
@@ -48,41 +65,52 @@ class TemperatureScaler(TakesInput, BaseCalibrator):
     (2.0, array([[0.75, 0.25]]))
     """
 
-    _learned_rules: ClassVar = {"temperature_": read_positive}
+    _learned_rules: ClassVar = {"temperature_": read_positive, "smoothing_": read_non_negative}
+    _added_since_release: ClassVar = {"smoothing": 0.0, "smoothing_": 0.0}
     _tags = CalibratorTags(matrix=True, passes_only=True)
+    smoothing: float | Auto = 0.0  # for a released subclass whose constructor does not set it
     temperature_: float
 
     def __init__(
-        self, *, max_log_temperature: float = 3.0, input: ScoreKind = "probability"
+        self,
+        *,
+        max_log_temperature: float = 3.0,
+        input: Input = "probability",
+        smoothing: float | Auto = 0.0,
     ) -> None:
         self.max_log_temperature = max_log_temperature
         self.input = input
+        self.smoothing = smoothing
+
+    @classmethod
+    def _for_task(cls, task: Task) -> Self | None:
+        calibrator = super()._for_task(task)
+        if calibrator is not None and task.in_each_fold:
+            calibrator.smoothing = "auto"
+        return calibrator
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_number("max_log_temperature", self.max_log_temperature, 0, 300, exclusive=True)
 
     def _fit_one(self, rows: Rows) -> Learned:
-        logits = self.input == "logit"
-        found = fit_temperature(rows, logits, float(self.max_log_temperature))
-        if found is None:
-            raise ValueError(
-                "X must give some row's true class a positive probability, found none."
-            )
+        logits, bound = self.input == "logit", float(self.max_log_temperature)
+        found, smoothing = fit_smoothed_temperature(rows, logits, bound, self.smoothing)
         if found.n_left_out:
             warn(
                 f"{found.n_left_out} row(s) have a probability of zero on their true class, which "
-                "no temperature changes, and were left out. Pass logits, with input='logit'."
+                "no temperature changes, and were left out. Pass smoothing='auto', or logits with "
+                "input='logit'."
             )
         if found.at_bound:
             warn(
                 f"The temperature stopped at its bound, {found.temperature:.4g}. Raise "
                 "max_log_temperature to let it go further."
             )
-        return {"temperature_": found.temperature}
-
-    def _build_model(self) -> Model:
-        return Temperature(self.temperature_, self.input == "logit")
+        return {"temperature_": found.temperature, "smoothing_": smoothing}
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         return sets.each_subset(self._fit_one)
+
+    def _build_model(self) -> Model:
+        return Temperature(self.temperature_, self.input == "logit", self.smoothing_)

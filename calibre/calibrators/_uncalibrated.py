@@ -5,6 +5,7 @@ from typing import NamedTuple, cast
 
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
+from .._data.kind import SCORE_KINDS
 from .._data.options import check_flag, check_option
 from .._solvers.logistic import sigmoid
 from .._solvers.temperature import softmax
@@ -23,7 +24,7 @@ class Unchanged(NamedTuple):
             if self.input == "logit":
                 return sigmoid(be, be.widen(x)) if x.ndim == 1 else softmax(be, x, True, 1.0)
             x = be.widen(x)
-            return be.clamp(x, 0.0, 1.0) if self.input == "probability" else x + 0.0
+            return be.clamp(x, 0.0, 1.0) if self.input != "value" else x + 0.0
 
         return map_pieces(backend, piece, x)
 
@@ -36,11 +37,11 @@ class Uncalibrated(BaseCalibrator):
         self.matrix = matrix
 
     def _check_parameters(self) -> None:
-        check_option("input", self.input, ("probability", "logit", "value"))
+        check_option("input", self.input, self._task_kinds)
         check_flag("matrix", self.matrix)
 
     def _current_tags(self) -> CalibratorTags:
-        kind = None if self.input == "value" else cast(ScoreKind, self.input)
+        kind = cast(ScoreKind, self.input) if self.input in SCORE_KINDS else None
         return CalibratorTags(score_kind=kind, matrix=self.matrix)
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:

@@ -13,6 +13,7 @@ from .._data.options import check_flag, check_option
 from .._data.source import opened
 from .._solvers.steps import pooled_steps
 from .._types import Seed
+from .._utils.tables import significant
 from ..metrics import brier_score
 from ..metrics._binning import Ordered, check_bins
 from ..metrics._smooth import smooth_error
@@ -58,11 +59,10 @@ class CalibrationReport:
     def _lines(self) -> list[tuple[str, str, str]]:
         spread = "lower is better"
         if found := self.intervals.get("brier_score"):
-            spread = (
-                f"{100 * found['level']:g}% interval {found['lower']:.4f} to {found['upper']:.4f}"
-            )
+            lower, upper = significant(found["lower"]), significant(found["upper"])
+            spread = f"{100 * found['level']:g}% interval {lower} to {upper}"
         figures = [
-            ("base rate", self.base_rate, f"mean forecast {self.mean_prediction:.4f}"),
+            ("base rate", self.base_rate, f"mean forecast {significant(self.mean_prediction)}"),
             ("log loss", self.log_loss, "lower is better"),
             ("Brier score", self.brier_score, spread),
             ("  = miscalibration", self.miscalibration, "in sample, so part of it is noise"),
@@ -76,7 +76,7 @@ class CalibrationReport:
         ]
         return [
             ("observations", f"{self.n_observations:,}", ""),
-            *((name, f"{value:.4f}", note) for name, value, note in figures),
+            *((name, significant(value), note) for name, value, note in figures),
             ("distinct forecasts", f"{self.n_unique_predictions:,}", ""),
             ("certain errors", f"{self.n_certain_errors:,}", "a 0 or 1 that was wrong"),
         ]

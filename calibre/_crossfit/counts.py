@@ -1,0 +1,76 @@
+"""Folds for rows that stand for several observations each.
+
+Kept whole, such a row would take all the outcomes of its kind out of a training set, and held-out
+losses would be far too high. So its count is divided among the folds, as its repeats would be.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._data.folds import Folds, Partition, small_integers
+from .._data.options import fixed_seed
+from .._data.rows import Rows
+from .._data.source import ON_HOST
+from .._types import Seed
+from ..backends._api import Integers
+from .splitting import build_folds, is_count, is_splitter
+
+_MOST_REPEATED = 1 << 22
+"""Up to this many observations, the folds are exactly those of the repeated rows."""
+
+
+def _shares_of_repeats(rows: Rows, counts: Integers, cv: Any, seed: Seed) -> Integers | None:
+    owner = np.repeat(np.arange(len(rows)), counts)
+    y = rows.backend.to_host(rows.y)[owner]
+    blank = np.broadcast_to(np.float32(0), (owner.size, *rows.x.shape[1:]))
+    folds = build_folds(Rows(ON_HOST, blank, y, (0.0, 0.0), rows.y_range), cv, seed)
+    if not isinstance(folds, Partition):
+        return None
+    return np.column_stack([owner, folds.numbers, np.ones_like(owner)])
+
+
+def _shares_by_chance(counts: Integers, n_folds: int, seed: Seed) -> Integers:
+    rng, remaining, shares = np.random.default_rng(fixed_seed(seed)), counts.copy(), []
+    for fold in range(n_folds):
+        taken = rng.binomial(remaining, 1 / (n_folds - fold))
+        remaining -= taken
+        owner = np.flatnonzero(taken)
+        shares.append(np.column_stack([owner, np.full(owner.size, fold), taken[owner]]))
+    return np.concatenate(shares)
+
+
+def divided(rows: Rows, cv: Any, seed: Seed) -> tuple[Rows, Folds]:
+    """Return rows and their folds, with frequencies divided where a rule makes the folds.
+
+    Groups, forward folds and folds that name rows keep each row whole.
+    """
+    by_rule = is_count(cv) or is_splitter(cv)
+    if rows.weight_kind != "frequency" or rows.groups is not None or not by_rule:
+        return rows, build_folds(rows, cv, seed)
+    be = rows.backend
+    weights = np.ones(len(rows)) if rows.w is None else be.to_host(rows.w)
+    counts = (weights * rows.weight_unit).astype(np.int64)
+    if counts.sum() <= _MOST_REPEATED:
+        shares = _shares_of_repeats(rows, counts, cv, seed)
+    elif is_count(cv):
+        shares = _shares_by_chance(counts, int(cv), seed)
+    else:
+        shuffles = getattr(cv, "shuffle", False)
+        shares = _shares_by_chance(counts, cv.get_n_splits(), seed) if shuffles else None
+    if shares is None:
+        return rows, build_folds(rows, cv, seed)
+    owner, fold, count = shares.T  # (row, fold, observations), which may repeat
+    n_folds = int(fold.max()) + 1
+    cells, cell = np.unique(owner * n_folds + fold, return_inverse=True)
+    w = np.bincount(cell, count).astype(np.float64)
+    parts = replace(
+        rows.take(be.from_host(cells // n_folds)),
+        w=be.from_host(w),
+        weight_unit=1.0,
+        weight_range=(float(w.min()), float(w.max())),
+        has_weightless=False,
+    )
+    numbers = (cells % n_folds).astype(small_integers(np, n_folds))
+    return parts, Partition(be.from_host(numbers), n_folds)

@@ -1,0 +1,34 @@
+"""Each class's own score, from a matrix in which a row's scores depend on one another."""
+
+import math
+
+import numpy as np
+
+from .._data.rows import Rows
+from .._types import Array
+from ..backends._api import Backend, Floats, add_all, shifted_logits
+
+
+def class_log_odds(backend: Backend, logits: Array) -> Array:
+    """Return ``z[k] - logsumexp(the other z)`` for each class k, which no row's offset changes."""
+    xp = backend.xp
+    z = shifted_logits(xp, backend.widen(logits), True)
+    is_top = xp.reshape(backend.row_summary(z).column, (-1, 1)) == backend.arange(z.shape[1])
+    rest = xp.where(is_top, xp.full_like(z, -math.inf), z)
+    # The top class is set against the runner-up's scale, since the others may underflow beside it.
+    second = xp.max(rest, axis=1, keepdims=True)
+    with np.errstate(under="ignore"):
+        log_rest = second + xp.log(xp.sum(xp.exp(rest - second), axis=1, keepdims=True))
+        others = xp.log1p(xp.maximum(xp.exp(log_rest) - xp.exp(rest), xp.zeros_like(z)))
+    return z - xp.where(is_top, log_rest, others)
+
+
+def class_weights(rows: Rows, n_classes: int) -> Floats:
+    """Return the total weight of each class, on the host."""
+
+    def part(be: Backend, y: Array, w: Array | None) -> Floats:
+        weight = be.full(y.shape[0], 1.0) if w is None else w
+        index = be.xp.astype(y, be.xp.int64)
+        return be.to_host(be.bin_sum(index, weight, n_classes))
+
+    return rows.source.reduce(add_all, part, rows.y, rows.w, whole=True)

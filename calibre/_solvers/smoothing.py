@@ -1,0 +1,60 @@
+"""Choose what to add to probabilities before their logarithms are taken.
+
+A score of exactly 0 or 1 has no logit, and a fixed clip makes it an outlier that flattens any
+logistic fit. Adding e to every probability keeps the ranking and bounds the logits, and e is fitted
+by likelihood like any other parameter, over a grid.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from .._data.rows import Rows
+from ..backends._api import tuning
+
+GRID = (0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6, 1e-9, 1e-12)
+_LEAST_GAIN = 2.0
+"""In total log likelihood. One more parameter gains this much by chance one time in twenty."""
+_SAMPLE_VALUES = 1 << 21
+
+MeanLoss = Callable[[Rows, float], float]
+
+
+def _descend(loss_at: Callable[[float], float]) -> tuple[int, float]:
+    """Go down the grid until the loss has risen twice; return the best place and its loss."""
+    losses: list[float] = []
+    for smoothing in GRID:
+        losses.append(loss_at(smoothing))
+        if len(losses) - np.argmin(losses) > 2:
+            break
+    return int(np.argmin(losses)), min(losses)
+
+
+def _confirm(rows: Rows, mean_loss: MeanLoss, best: int) -> tuple[int, float]:
+    """Move from a sample's best place to a minimum on all rows; return it and its gain."""
+    losses: dict[float, float] = {}
+    while True:
+        near = GRID[max(0, best - 1) : best + 2]
+        missing = [smoothing for smoothing in (0.0, *near) if smoothing not in losses]
+        if not missing:
+            return best, losses[0.0] - losses[GRID[best]]
+        losses.update(
+            zip(missing, rows.source.each(partial(mean_loss, rows), missing), strict=True)
+        )
+        best = GRID.index(min(near, key=losses.__getitem__))
+
+
+def choose_smoothing(rows: Rows, mean_loss: MeanLoss) -> float:
+    """Return the smoothing at which a fit's ``mean_loss`` is least, or 0 if none gains enough."""
+    size = min(max(200, _SAMPLE_VALUES // max(1, rows.n_classes)), tuning.PILOT_ROWS)
+    sample = rows if rows.source.in_memory and len(rows) <= 2 * size else rows.sample(size)
+    if not sample.total_weight > 0:
+        sample = rows
+    best, loss = _descend(partial(mean_loss, sample))
+    gain = mean_loss(sample, 0.0) - loss
+    if sample is not rows and gain * sample.observations() > _LEAST_GAIN / 4:
+        best, gain = _confirm(rows, mean_loss, best)
+    elif sample is not rows:
+        return 0.0
+    return GRID[best] if gain * rows.observations() > _LEAST_GAIN else 0.0
