@@ -3,33 +3,20 @@
 import gc
 import importlib
 import os
-import re
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
 from .arguments import parse
+from .messages import said, say
 
-_EXTRAS = {"pyarrow": "cli", "dateutil": "cli"}
-_IN_OUR_WORDS = {
-    r"^(X|y_pred) ": "--score ",
-    r"^(y|y_true) ": "--label ",
-    r"^sample_weight ": "--weight ",
-    r"^groups ": "--group ",
-    r" For logits or other real scores, use .*": "",
-}
-"""The library's messages name its arguments, which here are flags."""
-
-
-def say(kind: str, message: object) -> None:
-    text = str(message)
-    for pattern, words in _IN_OUR_WORDS.items():
-        text = re.sub(pattern, words, text)
-    print(f"{kind}: {text}", file=sys.stderr)
+_EXTRAS = {"pyarrow": "cli", "dateutil": "cli", "openpyxl": "cli"}
+_MODULES = {"demo": ".about", "info": ".about", "apply": ".applying", "fit": ".fitting"}
+"""Where each command is, if not in ``measuring``."""
 
 
 @contextmanager
@@ -43,6 +30,7 @@ def _as_a_program() -> Iterator[None]:
     previous = (
         signal.signal(signal.SIGTERM, signal.default_int_handler) if handles_signals else None
     )
+    said.set(set())
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
@@ -56,13 +44,15 @@ def _as_a_program() -> Iterator[None]:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     try:
-        with _as_a_program():
-            if arguments.command in ("demo", "info"):
-                getattr(importlib.import_module(".about", __name__), arguments.command)()
+        with _as_a_program(), ExitStack() as stack:
+            module = importlib.import_module(
+                _MODULES.get(arguments.command, ".measuring"), __name__
+            )
+            command = getattr(module, arguments.command)
+            if "file" in arguments:
+                command(arguments, stack)
             else:
-                getattr(importlib.import_module(".commands", __name__), arguments.command)(
-                    arguments
-                )
+                command()
             sys.stdout.flush()
         return 0
     except KeyboardInterrupt:

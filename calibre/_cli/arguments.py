@@ -1,6 +1,8 @@
 """The commands and their flags."""
 
 import argparse
+import math
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -9,10 +11,22 @@ from .. import __version__
 from ..calibrators._registry import BY_METHOD
 
 METHODS = ("auto", *BY_METHOD)
+FORMATS = ("csv", "tsv", "parquet", "feather", "jsonl", "npy")
+
+
+class _FileMissing(Exception):
+    pass
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.endswith("required: file") and "--label" in self._option_string_actions:
+            raise _FileMissing(self, message)
+        self.refuse(message)
+
+    def refuse(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized") and ".parquet" in message:
+            message += "; for several parts, name their folder or put the glob in quotes"
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")
 
 
@@ -27,31 +41,89 @@ def _whole_number(least: int) -> Callable[[str], int]:
     return read
 
 
+def _number_or(*words: str) -> Callable[[str], float | str]:
+    def read(text: str) -> float | str:
+        if text in words:
+            return text
+        try:
+            if 0 <= float(text) < math.inf:
+                return float(text)
+        except ValueError:
+            pass
+        expected = " or ".join([*words, "a number from 0"])
+        raise argparse.ArgumentTypeError(f"expected {expected}, found {text!r}")
+
+    return read
+
+
 def _add_scores(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("file", type=Path, help="CSV or TSV, which may be gzipped, or Parquet")
+    add(
+        "file",
+        type=Path,
+        help="text, Parquet (or a folder or glob of parts), Feather, JSON Lines, .xlsx, .npy or "
+        ".npz, which may be compressed; - is standard input",
+    )
     add(
         "--score",
-        required=True,
         nargs="+",
         action="extend",
         metavar="COL",
-        help="the scores; several columns are one a class",
+        help="the scores; several columns, or a matrix, are one a class",
     )
+    add("--input", choices=("probability", "logit"), help="what the scores are (by their range)")
     add("--percent", action="store_true", help="scores run from 0 to 100, without a %% sign")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, if the file leaves doubt")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook, if several have the columns")
     add("--drop-missing", action="store_true", help="leave out rows with an empty or bad cell")
     add("--device", default="auto", metavar="auto|cpu|cuda", help="where to compute (auto)")
 
 
 def _add_labels(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--label", required=True, metavar="COL", help="what happened")
-    add("--positive", metavar="LABEL", help="the label whose chance the score gives")
+    add(
+        "--label",
+        required=True,
+        nargs="+",
+        metavar="COL",
+        help="what happened: a column, a 0/1 column for each class, or another file",
+    )
+    add("--predicted", metavar="COL", help="the predicted label, of which the score is confidence")
+    add(
+        "--positive",
+        nargs="+",
+        metavar="LABEL",
+        help="the label whose chance the score gives, in each of its spellings",
+    )
+    others = command.add_mutually_exclusive_group().add_argument
+    others("--negative", nargs="+", metavar="LABEL", help="the spellings of the other label")
+    others("--one-vs-rest", action="store_true", help="every label but --positive is negative")
     add("--classes", nargs="+", metavar="LABEL", help="the label of each score column, in order")
+    add("--ties", choices=("half", "drop"), help="for outcomes coded 0.5: half a win, or left out")
     add("--weight", metavar="COL", help="row weights")
+    add(
+        "--weight-kind",
+        choices=("frequency", "sampling"),
+        help="weights count identical rows, or are survey or down-sampling weights",
+    )
     add("--group", metavar="COL", help="rows with the same value are related")
     add("--seed", type=_whole_number(0), default=0, help="for folds and resamples (0)")
+
+
+def _add_settings(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add(
+        "--smoothing",
+        type=_number_or("auto"),
+        metavar="auto|E",
+        help="added to probabilities before their logarithm, for scores of exactly 0 or 1",
+    )
+    add(
+        "--max-log-temperature",
+        type=_number_or(),
+        metavar="L",
+        help="keep a temperature between exp(-L) and exp(L)",
+    )
 
 
 def _add_folds(command: argparse.ArgumentParser) -> None:
@@ -64,12 +136,14 @@ def _add_folds(command: argparse.ArgumentParser) -> None:
 def _add_writing(command: argparse.ArgumentParser, output: str | None) -> None:
     add = command.add_argument
     if output:
-        add("-o", "--output", required=True, type=Path, metavar=output, help="the file to write")
+        words = "the file to write; - is standard output"
+        add("-o", "--output", required=True, type=Path, metavar=output, help=words)
+        add("--format", choices=FORMATS, help="of the rows written (by the name, or as read)")
         add("--column", default="calibrated", metavar="NAME", help="the added column (calibrated)")
     add("--force", action="store_true", help="replace a file that exists")
 
 
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def _parser() -> _Parser:
     parser = _Parser(prog="calibre-xp", description="Calibrate a file of predictions.")
     parser.add_argument("--version", action="version", version=f"calibre-xp {__version__}")
     parser.set_defaults(time=None)
@@ -92,6 +166,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         _add_labels(command)
     for command in (compare, fit):
         _add_folds(command)
+        _add_settings(command)
     for command in (report, compare):
         command.add_argument("--json", action="store_true", help="print JSON")
     report.add_argument(
@@ -110,4 +185,31 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     for command, output in ((report, None), (fit, "MODEL"), (apply, "OUT")):
         _add_writing(command, output)
-    return parser.parse_args(argv)
+    return parser
+
+
+def _with_single_values(words: Sequence[str]) -> list[str]:
+    """Join ``--label won`` into ``--label=won``, so that a file name after it is not a label."""
+    joined: list[str] = []
+    for word in words:
+        flag = joined[-1] if joined else ""
+        if len(flag) > 2 and any(full.startswith(flag) for full in ("--label", "--positive")):
+            joined[-1] = f"{flag}={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser, words = _parser(), sys.argv[1:] if argv is None else argv
+    try:
+        return parser.parse_args(words)
+    except _FileMissing as first:
+        command, message = first.args
+    try:
+        arguments, left_over = parser.parse_known_args(_with_single_values(words))
+        if not left_over:
+            return arguments
+    except _FileMissing:
+        pass
+    return command.refuse(message)

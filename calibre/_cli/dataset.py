@@ -1,107 +1,45 @@
-"""Open a file of any kind, and read the columns that a command names."""
+"""Read the columns that a command names, and say what was understood."""
 
-import stat
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from . import say
-from .labels import many_classes, two_classes
-from .numbers import Numbers, as_numpy, as_text, whole_number
-from .table import Batch, Table, listed
+from .._data.checks import check_rows
+from .._data.rows import Rows
+from .._data.source import ON_HOST
+from ..weights import frequency_weights, sampling_weights
+from .columns import (
+    Column,
+    Places,
+    from_another_file,
+    group_numbers,
+    is_another_file,
+    time_ranks,
+    weights_of,
+)
+from .labels import (
+    TIE,
+    UNREADABLE,
+    Outcomes,
+    correct_predictions,
+    flags_of,
+    many_classes,
+    one_column_a_class,
+    two_classes,
+)
+from .messages import note_once
+from .reader import Reader, Where, complete, tell_dropped
+from .scores import RowSums, decide_kind, tell_scores
+from .tables.table import listed
 
-
-def open_table(path: Path, wanted: Sequence[str]) -> Table:
-    """Tell the kind of file from its content, whatever it is called."""
-    if not stat.S_ISREG(path.stat().st_mode):
-        raise ValueError(f"{path} is not a regular file.")
-    with open(path, "rb") as file:
-        magic = file.read(5)
-    if magic.startswith(b"PAR1") and not magic[4:].decode("latin-1").isprintable():
-        from .parquet import ParquetTable
-
-        return ParquetTable(path)
-    from .delimited import DelimitedTable
-
-    return DelimitedTable(path, magic.startswith(b"\x1f\x8b"), wanted)
-
-
-class Reader:
-    """One command's view of its file."""
-
-    def __init__(self, arguments: Namespace, others: Sequence[str | None] = ()) -> None:
-        self.arguments = arguments
-        self.table = table = open_table(arguments.file, [*arguments.score, *filter(None, others)])
-        names = [
-            n
-            for name in arguments.score
-            for n in ([name] if table.matches(name) else name.split(","))
-        ]
-        self.scores = list(map(table.find, names))
-        if len(set(self.scores)) < len(self.scores):
-            raise ValueError(f"--score names a column twice: {listed(names)}.")
-        self.score_names = [table.names[at].strip() for at in self.scores]
-        self.numbers = Numbers(arguments.decimal, table.delimiter)
-
-    def batches(self, columns: Sequence[int]) -> Iterator[Batch]:
-        batches = self.table.batches(columns)
-        if not sys.stderr.isatty():
-            yield from batches
-            return
-        from tqdm import tqdm
-
-        with tqdm(desc=self.table.path.name, unit=" rows", unit_scale=True, leave=False) as bar:
-            for batch in batches:
-                yield batch
-                bar.update(len(batch.places))
-
-    def refuse(self, place: int, column: int, cell: object, expected: str) -> None:
-        if not self.arguments.drop_missing:
-            text = "" if cell is None else str(cell).strip()
-            problem = f"{text[:60]!r} is not {expected}" if text else "the cell is empty"
-            raise ValueError(
-                f"{self.table.where(place, column)}: {problem}. Pass --drop-missing to leave out "
-                "such rows."
-            )
-
-    def floats(
-        self, batch: Batch, cells: pa.Array, column: int, weights: bool = False
-    ) -> np.ndarray:
-        """Return numbers, with NaN for the bad cells that may be dropped."""
-        values = self.numbers.read(
-            self.table.names[column],
-            cells,
-            lambda row: self.table.where(batch.places[row], column),
-            self.arguments.percent and not weights,
-        )
-        good = np.isfinite(values) & (values >= 0) if weights else np.isfinite(values)
-        if good.all():
-            return values
-        row = int(good.argmin())
-        expected = "a weight of 0 or more" if weights else "a finite number"
-        self.refuse(batch.places[row], column, cells[row].as_py(), expected)
-        return np.where(good, values, np.nan)
-
-    def score_values(self, batch: Batch, cells: Sequence[pa.Array]) -> np.ndarray:
-        columns = list(map(partial(self.floats, batch), cells, self.scores))
-        return columns[0] if len(columns) == 1 else np.column_stack(columns)
-
-
-def complete(values: np.ndarray) -> np.ndarray:
-    missing = np.isnan(values)
-    return ~(missing if values.ndim == 1 else missing.any(axis=1))
-
-
-def tell_dropped(kept: int, total: int) -> None:
-    if kept < total:
-        say("note", f"Dropped {total - kept:,} of {total:,} rows for an empty or unreadable cell.")
+_ROLES = ("label", "predicted", "weight", "group", "time")
+"""The flags that name columns beside the scores. Each may name another file instead."""
 
 
 @dataclass
@@ -111,105 +49,207 @@ class Dataset:
     """Which of the file's rows these are."""
     scores: np.ndarray
     labels: np.ndarray
-    weights: np.ndarray | None
+    """Class numbers; with one score column and ``--ties half``, 0, 0.5 or 1."""
+    classes: list[str]
+    weights: Any
+    """Declared, if ``--weight-kind`` was given."""
     groups: np.ndarray | None
     times: np.ndarray | None
+    kind: str
+    rows: Rows
+    """The scores, labels and weights, as the library checked them on the host."""
+    sums: RowSums
+
+    def fold_options(self) -> dict[str, Any]:
+        arguments = self.reader.arguments
+        options = {"sample_weight": self.weights, "groups": self.groups, "cv": arguments.cv}
+        if self.times is not None:
+            from .forward import ForwardFolds, in_time_order
+
+            options["groups"] = in_time_order(self.times, self.groups)
+            options["cv"] = ForwardFolds(arguments.cv)
+        return options | {"random_state": arguments.seed, "progress": sys.stderr.isatty()}
 
 
-def _group_numbers(name: str, distinct: pa.Array) -> np.ndarray:
-    """Number groups as the library would the same values in a data frame."""
-    texts = as_text(distinct, name).to_pylist()
-    names = sorted(set(texts) - {""})
-    if all(whole_number(text) is not None for text in names):
-        names.sort(key=lambda text: whole_number(text) or 0)
-    number = {text: at for at, text in enumerate(names)}
-    return np.array([number.get(text, -1) for text in texts])
+@dataclass
+class _Cells:
+    """What one pass over the file gives."""
+
+    scores: np.ndarray
+    columns: dict[str, list[Column]]
+    blank: np.ndarray | None
+    where: Where
 
 
-def _time_ranks(reader: Reader, name: str, distinct: pa.Array) -> np.ndarray:
-    if pa.types.is_temporal(distinct.type) or pa.types.is_integer(distinct.type):
-        ranks = pc.rank(distinct, tiebreaker="dense").to_numpy().astype(np.int64)
-        return np.where(distinct.is_null().to_numpy(zero_copy_only=False), -1, ranks)
-    values = reader.numbers.read(name, distinct, lambda _: f"Column {name!r}")
-    if 2 * np.isfinite(values).sum() <= len(distinct):
-        from .dates import read_dates
-
-        dates = read_dates(name, as_text(distinct, name).to_pylist(), reader.arguments.date_order)
-        values = dates if np.isfinite(dates).any() else values
-    return np.where(np.isfinite(values), np.unique(values, return_inverse=True)[1], -1)
+def _named(arguments: Namespace) -> dict[str, list[str]]:
+    given = {role: getattr(arguments, role) for role in _ROLES}
+    return {r: v if isinstance(v, list) else [v] for r, v in given.items() if v is not None}
 
 
-def _label_numbers(reader: Reader, name: str, distinct: pa.Array, index: np.ndarray) -> np.ndarray:
-    labels, counts = as_text(distinct, name).to_pylist(), np.bincount(index)
-    positive, classes = reader.arguments.positive, reader.arguments.classes
-    if len(reader.scores) == 1 and classes is None:
-        return two_classes(name, labels, counts, positive)
-    if len(reader.scores) == 1 or positive is not None:
-        raise ValueError("--positive goes with one score column, and --classes with several.")
-    classes = classes[0].split(",") if classes and len(classes) == 1 else classes
-    return many_classes(name, labels, counts, reader.score_names, classes)
+def _read_cells(reader: Reader, named: dict[str, list[str]]) -> _Cells:
+    table = reader.table
+    files = {name for names in named.values() for name in names if is_another_file(reader, name)}
+    if files.isdisjoint(named["label"]):
+        named = named | {"label": reader.split(named["label"])}
+    at = {n: table.find(n) for names in named.values() for n in names if n not in files}
+    used = [at[n] for role in ("label", "predicted") for n in named.get(role, ()) if n in at]
+    if len({*used, *reader.scores}) < len(used) + len(reader.scores):
+        raise ValueError("--score, --label and --predicted must name different columns.")
+
+    places, scores, blank = Places(table), [], []
+    chunks: dict[str, list[Any]] = {name: [] for name in at}
+    for batch in reader.batches([*reader.scores, *at.values()]):
+        scores.append(reader.score_values(batch))
+        places.runs.append(batch.places)
+        blank += [] if batch.blank is None else [batch.blank]
+        for name, cells in zip(at, batch.columns[len(reader.scores) :], strict=True):
+            chunks[name].append(cells)
+    if not scores:
+        raise ValueError(f"{table.title} has no rows under its header.")
+    length = sum(map(len, scores))
+
+    def column(role: str, name: str) -> Column:
+        if name in at:
+            return places.column(at[name], chunks[name])
+        return from_another_file(reader, f"--{role}", name, length)
+
+    columns = {role: [column(role, name) for name in names] for role, names in named.items()}
+    blanks = np.concatenate(blank) if blank else None
+    return _Cells(np.concatenate(scores), columns, blanks, places.where())
 
 
-def _coded(reader: Reader, role: str, column: int, batches: list[Batch], at: int) -> np.ndarray:
-    """Read each distinct value once, and return a number for each row, or -1."""
-    name, cells = (
-        reader.table.names[column].strip(),
-        pa.chunked_array([b.columns[at] for b in batches]),
-    )
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
-    as_text(batches[0].columns[at][:1], name)  # refuses nested values
-    encoded = pc.dictionary_encode(cells, null_encoding="encode").chunks
-    distinct, index = (
-        encoded[-1].dictionary,
-        np.concatenate([as_numpy(c.indices) for c in encoded]),
-    )
-    if role == "label":
-        codes = _label_numbers(reader, name, distinct, index)
-    else:
-        codes = (
-            _time_ranks(reader, name, distinct)
-            if role == "time"
-            else _group_numbers(name, distinct)
-        )
-    if codes.min() < 0:
-        row = int(np.argmax(codes[index] < 0))
-        place = np.concatenate([batch.places for batch in batches])[row]
-        expected = "a date or a number" if role == "time" else "one of the labels"
-        reader.refuse(place, column, cells[row].as_py(), expected)
-    return codes[index]
+def _check_flags(arguments: Namespace, n_scores: int, n_labels: int) -> None:
+    one_score = ("positive", "negative", "one_vs_rest", "predicted")
+    given = [f"--{name.replace('_', '-')}" for name in one_score if getattr(arguments, name)]
+    if (given and n_scores > 1) or (arguments.classes and n_scores == 1):
+        flag = given[0] if given else "--positive"
+        raise ValueError(f"{flag} goes with one score column, and --classes with several.")
+    if arguments.predicted and (len(given) > 1 or arguments.ties):
+        other = given[0] if len(given) > 1 else "--ties"
+        raise ValueError(f"With --predicted a row is right or wrong, so {other} has no meaning.")
+    if n_labels > 1 and (given or arguments.classes):
+        raise ValueError(f"{(given or ['--classes'])[0]} goes with one --label column.")
+    if arguments.ties == "half" and n_scores > 1:
+        raise ValueError("--ties half needs one score column. Pass that alone, or --ties drop.")
+    if arguments.weight_kind and not arguments.weight:
+        raise ValueError("--weight-kind needs --weight COL.")
 
 
-def read_dataset(arguments: Namespace) -> Dataset:
-    roles = {role: getattr(arguments, role) for role in ("label", "group", "time", "weight")}
-    reader = Reader(arguments, list(roles.values()))
-    columns = {role: reader.table.find(name) for role, name in roles.items() if name is not None}
-    if columns["label"] in reader.scores:
-        raise ValueError("--score and --label must name different columns.")
-    scores, weights, batches = [], [], []
-    for batch in reader.batches([*columns.values(), *reader.scores]):
-        scores.append(reader.score_values(batch, batch.columns[len(columns) :]))
-        if "weight" in columns:
-            weights.append(
-                reader.floats(batch, batch.columns[len(columns) - 1], columns["weight"], True)
+def _outcomes(reader: Reader, cells: _Cells) -> Outcomes:
+    """Read the labels in the layout that the flags give, and refuse the unreadable."""
+    arguments, names = reader.arguments, reader.score_names
+    columns = [each for column in cells.columns["label"] for each in column.unpacked()]
+    _check_flags(arguments, len(names), len(columns))
+    labels = [column.labels() for column in columns]
+    if len(columns) > 1:
+        for column, flags in zip(columns, map(flags_of, labels), strict=True):
+            reader.check(flags == UNREADABLE, cells.blank, column.cells, column.where, "0 or 1")
+        found = one_column_a_class(labels, names)
+        if (tied := found.codes == TIE).any() and not (arguments.ties or arguments.drop_missing):
+            raise ValueError(
+                f"{cells.where(int(tied.argmax()))}: the outcome is a tie. Pass --ties drop, or "
+                "one score and its outcome with --ties half."
             )
-        batches.append(Batch(batch.columns[: len(columns)], batch.places))
-    if not batches:
-        raise ValueError(f"{arguments.file} has no rows under its header.")
-    found = {"score": np.concatenate(scores)}
-    kept = complete(found["score"])
-    for at, (role, column) in enumerate(columns.items()):
-        found[role] = (
-            np.concatenate(weights)
-            if role == "weight"
-            else _coded(reader, role, column, batches, at)
-        )
-        kept &= found[role] >= 0
+        return found
+    if arguments.predicted:
+        columns.append(cells.columns["predicted"][0])
+        found = correct_predictions(labels[0], columns[1].labels())
+    elif len(names) == 1:
+        found = two_classes(labels[0], arguments)
+    else:
+        found = many_classes(labels[0], names, cells.scores, arguments)
+    if found.codes.min() < 0:
+        bad, column = found.codes == UNREADABLE, columns[0]
+        if arguments.predicted and bad.any():
+            row = int((bad if cells.blank is None else bad & ~cells.blank).argmax())
+            column = columns[1] if labels[0].has_value(row) else column
+        reader.check(bad, cells.blank, column.cells, column.where, "one of the labels")
+    return found
+
+
+def _other_columns(reader: Reader, cells: _Cells) -> dict[str, np.ndarray]:
+    """Return each row's weight, group and time, which are negative where unreadable."""
+    readings: dict[str, tuple[Callable[[Column], np.ndarray], str]] = {
+        "weight": (partial(weights_of, reader), "a weight of 0 or more"),
+        "group": (group_numbers, "a group"),
+        "time": (partial(time_ranks, reader), "a date or a number"),
+    }
+    found = {}
+    for role, (read, expected) in readings.items():
+        for column in cells.columns.get(role, ()):
+            found[role] = read(column)
+            reader.check(found[role] < 0, cells.blank, column.cells, column.where, expected)
+    return found
+
+
+def _declared(arguments: Namespace, name: str, weights: np.ndarray) -> tuple[Any, str]:
+    """Return the weights with their kind, and how they were taken."""
+    whole = weights == np.floor(weights)
+    if arguments.weight_kind == "sampling":
+        return sampling_weights(weights), "sampling weights: each row is one observation"
+    if arguments.weight_kind == "frequency":
+        if not whole.all():
+            raise ValueError(
+                f"--weight-kind frequency needs whole numbers, but {name!r} holds "
+                f"{weights[whole.argmin()]:g}. For other weights, pass --weight-kind sampling."
+            )
+        return frequency_weights(weights), f"frequencies: {weights.sum():,.0f} observations"
+    if whole.all():
+        return weights, "counts, since they are whole numbers; --weight-kind says what they are"
+    return weights, "importances: each row is one observation"
+
+
+def read_dataset(arguments: Namespace, stack: ExitStack) -> Dataset:
+    named = _named(arguments)
+    reader = Reader(arguments, stack, [name for names in named.values() for name in names])
+    cells = _read_cells(reader, named)
+    outcomes = _outcomes(reader, cells)
+    found = {"score": cells.scores, "label": outcomes.codes, **_other_columns(reader, cells)}
+
+    readable = complete(cells.scores) & (outcomes.codes != UNREADABLE)
+    for role in found.keys() - {"score", "label"}:
+        readable &= found[role] >= 0
+    tied = readable & (outcomes.codes == TIE)
+    kept, n_ties = readable, np.count_nonzero(tied)
+    if n_ties and arguments.ties == "half":
+        found["label"] = np.where(tied, 0.5, outcomes.codes)
+    elif n_ties:
+        kept = readable & ~tied
     if not kept.any():
-        raise ValueError(f"Every row of {arguments.file} has an empty or unreadable cell.")
+        raise ValueError(f"Every row of {reader.table.title} has an empty or unreadable cell.")
     if not kept.all():
-        tell_dropped(int(kept.sum()), kept.size)
         found = {role: values[kept] for role, values in found.items()}
+
+    scores, sums = found["score"], RowSums()
+    if arguments.input != "logit":
+        scores = sums.mended(scores, lambda row: cells.where(int(np.flatnonzero(kept)[row])))
+    weights, taken = None, ""
+    if "weight" in found:
+        weights, taken = _declared(arguments, cells.columns["weight"][0].name, found["weight"])
+    rows = check_rows(ON_HOST, scores, found["label"], weights, matrix=None)
+    kind = decide_kind(arguments, rows)
+
+    tell_scores(reader, kind, rows.x_range)
+    note_once(outcomes.understood)
+    if n_ties:
+        fate = (
+            "count as half a win and half a loss" if arguments.ties == "half" else "were left out"
+        )
+        note_once(f"Ties: {n_ties:,} row(s) {fate}.")
+    if taken:
+        note_once(f"Weights: {listed([cells.columns['weight'][0].name])}, taken for {taken}.")
+    tell_dropped(int(readable.sum()), readable.size)
+    groups, times = found.get("group"), found.get("time")
     return Dataset(
-        reader, kept, found["score"], found["label"], *map(found.get, ("weight", "group", "time"))
+        reader,
+        kept,
+        scores,
+        found["label"],
+        outcomes.classes,
+        weights,
+        groups,
+        times,
+        kind,
+        rows,
+        sums,
     )

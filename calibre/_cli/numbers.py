@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,8 @@ def _written_with(mark: str) -> str:
 
 def as_text(column: pa.Array, name: str) -> pa.Array:
     """Return trimmed text, which is empty for a null."""
+    if pa.types.is_float16(column.type):
+        column = column.cast(pa.float32())
     try:
         text = pc.utf8_trim(pc.cast(column, pa.string()), PADDING)
     except pa.ArrowException:
@@ -96,7 +99,17 @@ class Numbers:
         return pc.cast(text, pa.float64()).to_numpy() / np.where(hundredths, 100.0, 1.0)
 
 
+def exact_number(text: str) -> Decimal | None:
+    """Return the value of a label such as ``+1``, ``0,5``, ``0E-10`` or ``1.000e+01``."""
+    text = text.strip().replace("\u2212", "-")
+    if not re.fullmatch(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,2})?", text):
+        return None
+    # A code such as 12E4 is a name: programs write a point or a sign in a number's exponent form.
+    return (
+        None if re.fullmatch(r"[0-9]+[eE]0*[1-9][0-9]?", text) else Decimal(text.replace(",", "."))
+    )
+
+
 def whole_number(text: str) -> int | None:
-    """Return the value of text such as ``1``, ``+1``, ``1.0`` or ``1,00``."""
-    found = re.fullmatch(r"([+-]?\d{1,18})(?:[.,]0+)?(?:[eE][+-]?0+)?", text.replace("\u2212", "-"))
-    return int(found[1]) if found else None
+    number = exact_number(text) if len(text) < 100 else None
+    return int(number) if number is not None and number == int(number) else None

@@ -1,31 +1,79 @@
 """The file around a saved calibrator: its version, its size limit and its JSON."""
 
+import io
 import json
 import os
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, TypeAlias
 
 from .._utils.files import replacing
+
+PathOrFile: TypeAlias = str | os.PathLike[str] | IO[str] | IO[bytes]
 
 _FORMAT, _VERSION = "calibre-xp", 2
 _LARGEST_FILE = 256 << 20
 _LIMIT = "the limit is 256 MiB"
 
 
-def write_entry(entry: dict[str, Any], path: str | os.PathLike[str]) -> None:
-    document = {"format": _FORMAT, "version": _VERSION, "calibrator": entry}
-    content = json.dumps(document, allow_nan=False).encode() + b"\n"
-    if len(content) > _LARGEST_FILE:
-        raise ValueError(f"The calibrator takes {len(content) >> 20} MiB to save; {_LIMIT}.")
-    with replacing(path) as file:
-        file.write(content)
+def _is_path(target: Any, method: str) -> bool:
+    if isinstance(target, str | bytes | os.PathLike):
+        return True
+    if not hasattr(target, method):
+        raise TypeError(f"path must be a path or an open file, found {type(target).__name__}.")
+    return False
 
 
-def read_entry(path: str | os.PathLike[str]) -> Any:
-    with open(path, "rb") as file:
-        too_large = os.fstat(file.fileno()).st_size > _LARGEST_FILE
-        content = b"" if too_large else file.read(_LARGEST_FILE + 1)
-    if too_large or len(content) > _LARGEST_FILE:
+def _write_to(file: Any, text: str) -> None:
+    # Wrappers such as tempfile's belong to no class that tells text from bytes, so ask the file.
+    try:
+        file.write(b"")
+    except TypeError:
+        file.write(text)
+        return
+    rest = memoryview(text.encode())
+    if not isinstance(file, io.RawIOBase):
+        file.write(rest.tobytes())
+        return
+    while rest:  # an unbuffered file may take only a part
+        rest = rest[file.write(rest) :]
+
+
+def write_document(fields: dict[str, Any], target: PathOrFile) -> None:
+    text = json.dumps({"format": _FORMAT, "version": _VERSION, **fields}, allow_nan=False) + "\n"
+    if len(text) > _LARGEST_FILE:
+        raise ValueError(f"The calibrator takes {len(text) >> 20} MiB to save; {_LIMIT}.")
+    if not _is_path(target, "write"):
+        return _write_to(target, text)
+    with replacing(target) as file:  # type: ignore[arg-type]
+        file.write(text.encode())
+
+
+def _read_from(file: Any) -> str | bytes:
+    pieces, size = [], 0
+    while size <= _LARGEST_FILE and (piece := file.read(1 << 20)):
+        pieces.append(piece)
+        size += len(piece)
+    if size > _LARGEST_FILE:
         raise ValueError(f"it is too large; {_LIMIT}.")
+    if pieces and isinstance(pieces[0], str):
+        return "".join(pieces).removeprefix("\ufeff")
+    return b"".join(pieces)
+
+
+def _content(source: Any) -> str | bytes:
+    if not _is_path(source, "read"):
+        return _read_from(source)
+    with open(source, "rb") as file:
+        if os.fstat(file.fileno()).st_size > _LARGEST_FILE:
+            raise ValueError(f"it is too large; {_LIMIT}.")
+        return _read_from(file)
+
+
+def read_document(source: PathOrFile) -> dict[str, Any]:
+    content = _content(source)
+    if not content and not _is_path(source, "read"):
+        raise ValueError("nothing is left to read. After saving to it, call seek(0).")
     try:
         document = json.loads(content)
     except RecursionError:
@@ -42,4 +90,15 @@ def read_entry(path: str | os.PathLike[str]) -> Any:
             f"its format version, {version}, is newer than this release reads ({_VERSION}). "
             "Upgrade calibre-xp."
         )
-    return document.get("calibrator")
+    return document
+
+
+@contextmanager
+def loading(source: Any) -> Iterator[None]:
+    """Put the file's name before the reason why it cannot be loaded."""
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        name = os.fspath(source) if _is_path(source, "read") else getattr(source, "name", None)
+        shown = name if isinstance(name, str) else "the open file"
+        raise ValueError(f"Cannot load {shown}: {error}") from None

@@ -1,0 +1,108 @@
+"""The command ``fit``."""
+
+from argparse import Namespace
+from contextlib import ExitStack
+from typing import Any, BinaryIO
+
+import numpy as np
+
+import calibre
+
+from .._data.checks import check_rows
+from .._data.source import opened
+from ..backends._api import HOST
+from ..calibrators._registry import BY_METHOD, load_class
+from .dataset import Dataset, read_dataset
+from .messages import note_once
+from .methods import chosen, comparison, settings
+from .model import Inputs, write_model
+from .reader import complete
+from .tables.destination import format_named, writing
+from .tables.table import Batch
+from .writing import calibrated_columns, check_outputs, inputs_of, results_stream
+
+
+class _OutOfFold:
+    """Writes the file's rows again, each with its held-out value."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._data, self._start = data, 0
+        self._addition = calibrated_columns(data.reader, self._next_values)
+
+    def _next_values(self, batch: Batch) -> np.ndarray:
+        start, self._start = self._start, self._start + len(batch.places)
+        if self._start > len(self._values):
+            raise self._changed()
+        return self._values[start : self._start]
+
+    def _changed(self) -> ValueError:
+        return ValueError(f"{self._data.reader.table.title} changed while it was being read.")
+
+    def write(self, held: np.ndarray, file: BinaryIO) -> None:
+        from .tables.output import write_rows
+
+        if untested := np.count_nonzero(~complete(held)):
+            note_once(f"The earliest {untested:,} rows are only trained on, and get no value.")
+        kept, arguments = self._data.kept, self._data.reader.arguments
+        self._values = HOST.scatter(np.flatnonzero(kept), held, kept.size)
+        write_rows(self._addition, arguments.out_of_fold, arguments.format, file)
+        if self._start != kept.size:
+            raise self._changed()
+        file.flush()
+
+
+def _without_splitters(model: Any, n_folds: int) -> Any:
+    """Put the number of folds in place of a splitter, which a saved file cannot hold."""
+    for part in (model, *getattr(model, "calibrators_", ())):
+        part.set_params(**{name: n_folds for name in part.get_params() if name.endswith("cv")})
+    return model
+
+
+def _fitted_directly(arguments: Namespace, data: Dataset, scores: Any) -> Any:
+    """Fit without importing scikit-learn, which takes longer than the fit; or return ``None``."""
+    entry = BY_METHOD.get(arguments.method)
+    needs_estimator = data.rows.n_classes or arguments.out_of_fold or settings(arguments)
+    if entry is None or entry.without_sklearn is None or needs_estimator:
+        return None
+    with opened(scores) as source:
+        on_host = isinstance(scores, np.ndarray)
+        rows = data.rows if on_host else check_rows(source, scores, data.labels, data.weights)
+        return load_class(entry.without_sklearn)()._fit_rows(rows)
+
+
+def fit(arguments: Namespace, stack: ExitStack) -> None:
+    outputs = arguments.output, arguments.out_of_fold
+    check_outputs(arguments, outputs, inputs_of(arguments))
+    if arguments.out_of_fold:
+        format_named(arguments.out_of_fold, arguments.format)
+    elif arguments.format:
+        raise ValueError("--format goes with --out-of-fold; a model is always JSON.")
+    data, results = read_dataset(arguments, stack), results_stream(*outputs)
+    out_of_fold = _OutOfFold(data) if arguments.out_of_fold else None
+    scores, name = calibre.to_device(data.scores, arguments.device), arguments.method
+    options = data.fold_options()
+
+    with data.sums.explained():
+        if name == "auto":
+            compared = comparison(data, scores)
+            name, model = compared.best_name, compared.best_calibrator
+            print(compared, file=results)
+        elif (model := _fitted_directly(arguments, data, scores)) is None:
+            model = chosen(data, options).fit(scores, data.labels, data.weights, options["groups"])
+
+    # Neither file takes its place until both are written.
+    with ExitStack() as drafts:
+        if out_of_fold:
+            held = calibre.cross_val_calibrate(
+                model, scores, data.labels, uncovered="nan", **options
+            )
+            file = drafts.enter_context(writing(arguments.out_of_fold))
+            out_of_fold.write(calibre.to_device(held, "cpu"), file)
+        if data.times is not None and hasattr(model, "get_params"):
+            model = _without_splitters(model, arguments.cv)
+        if not data.reader.is_matrix:
+            model.feature_names_in_ = np.array(data.reader.score_names, object)
+        inputs = Inputs(data.classes, "percent" if arguments.percent else "unit", data.kind)
+        write_model(model, inputs, arguments.output)
+    saved = f"Fitted {name} on {len(data.labels):,} rows, and saved it to {arguments.output}."
+    print(saved, file=results)

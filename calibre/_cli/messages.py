@@ -1,0 +1,40 @@
+"""What the commands say on standard error."""
+
+import re
+import sys
+from contextvars import ContextVar
+
+_IN_OUR_WORDS = {
+    r"^(X|y_pred) ": "--score ",
+    r"^(y|y_true) ": "--label ",
+    r"^sample_weight ": "--weight ",
+    r"^groups ": "--group ",
+    r" For logits or other real scores, use .*": " If they are logits, fit with --input logit.",
+    r"(calibre\.)?\b(frequency|sampling)_weights\b(\(\w*\))?": r"--weight-kind \2",
+    r"""\b(input|smoothing)=['"]?([\w.]*\w)['"]?""": r"--\1 \2",
+    r"--input clipped": "--input probability",
+    r"\bmax_log_temperature\b=?": "--max-log-temperature",
+}
+"""The library's messages name its arguments, which here are flags."""
+
+said: ContextVar[set[str]] = ContextVar("said")
+"""The notes of this run."""
+
+
+def in_our_words(message: object) -> str:
+    text = str(message)
+    for pattern, words in _IN_OUR_WORDS.items():
+        text = re.sub(pattern, words, text)
+    return text
+
+
+def say(kind: str, message: object) -> None:
+    print(f"{kind}: {in_our_words(message)}", file=sys.stderr)
+
+
+def note_once(message: str) -> None:
+    """Give a note once, however many batches or readings lead to it."""
+    seen = said.get(set())
+    if message not in seen:
+        seen.add(message)
+        print(f"note: {message}", file=sys.stderr)

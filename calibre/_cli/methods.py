@@ -1,0 +1,63 @@
+"""The calibrators that the flags ask for."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import Any
+
+import calibre
+
+from ..calibrators._core import Task
+from ..calibrators._registry import BY_METHOD
+from .dataset import Dataset
+
+_SETTINGS = ("smoothing", "max_log_temperature")
+"""Parameters with a flag of the same name."""
+
+
+def settings(arguments: Namespace) -> dict[str, Any]:
+    return {name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None}
+
+
+def _set(models: Iterable[Any], arguments: Namespace, user: str) -> None:
+    """Give each setting to the calibrators, or those inside them, that take it."""
+    for name, value in settings(arguments).items():
+        takers = [(m, key) for m in models for key in m.get_params() if key.split("__")[-1] == name]
+        if not takers:
+            raise ValueError(f"--{name.replace('_', '-')} does not apply to {user}.")
+        for model, key in takers:
+            model.set_params(**{key: value})
+
+
+def _task(data: Dataset, options: dict[str, Any]) -> Task:
+    return Task(data.kind, data.rows.n_classes, options["cv"], options["random_state"])
+
+
+def chosen(data: Dataset, options: dict[str, Any]) -> Any:
+    """Return the calibrator that ``--method`` names."""
+    from ..calibrators._lineup import for_method
+
+    arguments = data.reader.arguments
+    method = arguments.method
+    model = for_method(method, _task(data, options))
+    if model is None and BY_METHOD[method].load()._tags.matrix and not data.rows.n_classes:
+        raise ValueError(f"--method {method} needs a score column for each class.")
+    if model is None:
+        low, high = data.rows.x_range
+        raise ValueError(
+            f"--method {method} needs probabilities, but the scores, from {low:g} to {high:g}, "
+            "were not taken for those."
+        )
+    _set([model], arguments, f"--method {method}")
+    return model
+
+
+def comparison(data: Dataset, scores: Any) -> Any:
+    from ..calibrators._lineup import lineup
+
+    arguments, options = data.reader.arguments, data.fold_options()
+    if settings(arguments):
+        options["calibrators"] = lineup(_task(data, options)._replace(in_each_fold=True))
+        _set(options["calibrators"].values(), arguments, "any calibrator of these scores")
+    if arguments.input:
+        options["input"] = arguments.input
+    return calibre.compare_calibrators(scores, data.labels, **options)
