@@ -27,6 +27,7 @@ from .oracles import classes, close
 from .processes import python
 
 
+@pytest.mark.filterwarnings("ignore:The data are too few")
 def test_report_and_compare_print_the_librarys_results():
     FRAME.assign(w=1 + Y).to_parquet("in.parquet")
     options = {

@@ -25,6 +25,8 @@ from calibre.evaluation._resampling import Resampler
 from .oracles import X4, Y4, close, isotonic, overconfident, sample
 
 FEW = {"n_resamples": 20}
+small_data = pytest.mark.filterwarnings("ignore:The data are too few")
+bare_counts = pytest.mark.filterwarnings("ignore:sample_weight holds whole numbers")
 
 
 def calibrated(n, seed):
@@ -37,23 +39,25 @@ def width(found):
     return np.mean(found["upper"] - found["lower"])
 
 
+@small_data
+@bare_counts
 @pytest.mark.parametrize("grouped", [False, True])
-@pytest.mark.parametrize("kind", ["ties", "weights", "wild weights"])
+@pytest.mark.parametrize("kind", ["ties", "weights", "wild weights", "sampling"])
 def test_one_seed_gives_one_answer_on_every_backend_and_in_any_batches(on, request, kind, grouped):
-    p, y, w = sample(kind, 120)
+    p, y, w = sample("weights" if kind == "sampling" else kind, 120)
     groups = np.arange(120) % 17 if grouped else None
 
     def results(move, host):
         options = {"sample_weight": move(w), **FEW}
-        bands = (
-            consistency_bands(move(p), **options),
-            confidence_bands(y, move(p), groups=groups, **options),
-        )
+        bands = [consistency_bands(move(p), **options)]
+        if kind == "sampling":
+            options["sample_weight"] = calibre.sampling_weights(move(w))
+        bands.append(confidence_bands(y, move(p), groups=groups, **options))
         found = bootstrap_ci(calibre.log_loss, y, move(p), groups=groups, **options)
         numbers = [
             found["lower"],
             found["upper"],
-            *calibration_test(y, move(p), **options).values(),
+            *calibration_test(y, move(p), groups=groups, **options).values(),
         ]
         return np.concatenate([numbers, *(host(v) for band in bands for v in band.values())])
 
@@ -89,9 +93,10 @@ def test_bands_cover_at_about_their_level():
     refits = [calibre.corp_reliability(rng.random(500) < p, p) for _ in range(200)]
     assert 0.87 < np.mean([share(null, fit.event_probabilities) for fit in refits]) < 0.94
     draws = [confidence_bands(rng.random(500) < p, p, n_resamples=100) for _ in range(60)]
-    assert 0.8 < np.mean([share(bands, np.sort(p)) for bands in draws]) < 0.95
+    assert 0.85 < np.mean([share(bands, np.sort(p)) for bands in draws]) < 0.97
 
 
+@small_data
 @pytest.mark.parametrize("method", ["bca", "basic", "percentile"])
 def test_intervals_cover_at_about_their_level(method):
     options = {"method": method, "n_resamples": 200, "level": 0.9}
@@ -113,6 +118,7 @@ def test_only_grouped_intervals_cover_on_grouped_rows():
     assert by_row < 0.5 < 0.83 < by_group < 0.96
 
 
+@small_data
 @pytest.mark.parametrize("n", [60, 1500])
 def test_bca_agrees_with_scipy(n):
     p, y, _ = sample("rare", n)
@@ -121,6 +127,8 @@ def test_bca_agrees_with_scipy(n):
     close([found["lower"], found["upper"]], expected, 0.04 * width(found))
 
 
+@small_data
+@bare_counts
 @pytest.mark.parametrize("kind", ["logistic", "weights", "wild weights"])
 @pytest.mark.parametrize("groups", [None, np.arange(40) % 9])
 def test_a_wrapped_metric_gives_the_built_in_ones_interval(on, kind, groups):
@@ -130,6 +138,7 @@ def test_a_wrapped_metric_gives_the_built_in_ones_interval(on, kind, groups):
     assert found == pytest.approx(bootstrap_ci(brier_score, y, p, **options))
 
 
+@bare_counts
 def test_whole_weights_count_observations():
     y, p = calibrated(100, 0)
     for call in (lambda *a, **k: bootstrap_ci(brier_score, *a, **k), confidence_bands):
@@ -160,6 +169,7 @@ def test_march_madness_by_game_and_by_row(data):
     assert width(bands[0]) > 3 * width(bands[1])
 
 
+@small_data
 @pytest.mark.parametrize("method", ["bca", "basic", "percentile"])
 def test_a_constant_metric_gives_a_point(on, method):
     for p, value in [([0.5] * 4, 0.25), ([0.0, 1.0, 0.0, 1.0], 0), ([0.1, 0.9, 0.1, 0.9], 0.01)]:
@@ -180,6 +190,8 @@ def test_bca_calls_a_metric_a_bounded_number_of_times(capsys):
     assert "resamples" in capsys.readouterr().err
 
 
+@small_data
+@bare_counts
 @pytest.mark.parametrize("kind", ["logistic", "weights", "wild weights", "saturated"])
 def test_the_report_agrees_with_each_function(on, kind):
     p, y, w = sample(kind, 300)

@@ -1,7 +1,8 @@
 """How well calibrated forecasts are, and how sure that is. Labels come first and are 0/1."""
 
-from ._bands import calibration_test, confidence_bands, consistency_bands
+from ._bands import confidence_bands, consistency_bands
 from ._bootstrap import bootstrap_ci
+from ._calibration_test import calibration_test
 from ._corp import ReliabilityDiagram, corp_reliability, score_decomposition
 from ._report import CalibrationReport, calibration_report
 

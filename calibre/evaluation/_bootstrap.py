@@ -1,7 +1,7 @@
 """Bootstrap intervals for any metric."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, SupportsFloat, TypeAlias, TypedDict, cast, get_args
 
 import numpy as np
 
@@ -10,17 +10,35 @@ from .._data.losses import each_loss, mean_loss
 from .._data.options import check_option
 from .._data.rows import Rows
 from .._data.source import opened
-from .._types import Array, Seed
+from .._data.weights import warn_if_undeclared
+from .._types import Array, ArrayLike, Labels, Seed
 from .._utils.messages import warn
 from ..backends._api import Floats
 from ..metrics import brier_score, log_loss
+from ._assumptions import tail_shares, warn_if_few_outcomes
 from ._resampling import Resampler, check_level, check_resamples
 
-METHODS = ("bca", "basic", "percentile")
+Method: TypeAlias = Literal["bca", "basic", "percentile"]
+Metric: TypeAlias = Callable[..., SupportsFloat]
+METHODS: tuple[Method, ...] = get_args(Method)
+_FEWEST_OUTCOMES = {"bca": 5, "percentile": 10, "basic": 20}
+"""Of each kind, for a 95% interval to cover 90%; from ``python -m bench coverage``."""
 _MEAN_SCORES = {"brier": brier_score, "log_loss": log_loss}
 
 Statistic = Callable[[Array], Floats]
 """From (resamples, units) counts to a value for each resample."""
+
+
+class IntervalResult(TypedDict):
+    """The dict that :func:`bootstrap_ci` returns."""
+
+    estimate: float
+    lower: float
+    upper: float
+    level: float
+    n_resamples: int
+    method: str
+    bias: float
 
 
 class _MeanScore:
@@ -52,7 +70,7 @@ def _jackknife(statistic: Statistic, resampler: Resampler) -> Floats:
     return np.array([statistic(xp.reshape(c, (1, -1)))[0] for c in resampler.jackknife()])
 
 
-def _call(metric: Callable[..., Any], rows: Rows, index: Array, w: Array | None) -> float:
+def _call(metric: Metric, rows: Rows, index: Array, w: Array | None) -> float:
     be = rows.backend
     y = be.take(rows.y, index)
     columns = y if rows.n_classes else be.widen(y), be.take(rows.x, index)
@@ -63,7 +81,7 @@ def _call(metric: Callable[..., Any], rows: Rows, index: Array, w: Array | None)
     return float(value)
 
 
-def _any_metric(metric: Callable[..., Any], resampler: Resampler) -> Statistic:
+def _any_metric(metric: Metric, resampler: Resampler) -> Statistic:
     rows, be, xp = resampler.rows, resampler.backend, resampler.backend.xp
 
     def one(counts: Array) -> float:
@@ -102,7 +120,7 @@ def _bca_shares(shares: Floats, estimate: float, draws: Floats, jackknife: Float
 
 
 def interval(
-    metric: Callable[..., Any],
+    metric: Metric,
     rows: Rows,
     level: float,
     n_resamples: int,
@@ -117,9 +135,7 @@ def interval(
     if kind is not None:
         estimate, statistic = mean_loss(kind, rows, rows.x), _MeanScore(kind, resampler)
     else:
-        w = resampler.carried
-        if resampler.repeats is not None:
-            w = be.widen(be.from_host(resampler.repeats))
+        w = resampler.carried if resampler.repeats is None else resampler.observed_counts
         estimate = _call(metric, rows, be.arange(len(rows)), w)
         statistic = _any_metric(metric, resampler)
     _finite([estimate], "data")
@@ -131,9 +147,12 @@ def interval(
         threads=kind is not None,  # someone else's metric may not be safe in threads
     )
     draws = _finite(found, "resamples")
+    if rows.groups is None:  # groups are resampled alike under either kind of weights
+        warn_if_undeclared(rows)
+    warn_if_few_outcomes(resampler, "the interval", _FEWEST_OUTCOMES[method])
     lower = upper = estimate
     if np.abs(draws - estimate).max() > 1e-13 * abs(estimate):
-        shares = np.array([1 - level, 1 + level]) / 2
+        shares = tail_shares(level, resampler)
         if method == "bca":
             left_out = _jackknife(statistic, resampler)
             shares = _bca_shares(shares, estimate, draws, _finite(left_out, "jackknife samples"))
@@ -152,40 +171,71 @@ def interval(
 
 
 def bootstrap_ci(
-    metric: Callable[..., Any],
-    y_true: Any,
-    y_pred: Any,
+    metric: Metric,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
     level: float = 0.95,
     n_resamples: int = 1000,
     random_state: Seed = 0,
-    method: str = "bca",
-    groups: Any = None,
-    sample_weight: Any = None,
+    method: Method = "bca",
+    groups: Labels | None = None,
+    sample_weight: ArrayLike | None = None,
     progress: bool = False,
-) -> dict[str, Any]:
+) -> IntervalResult:
     """Return a bootstrap confidence interval for a metric.
 
     It is reliable for proper scores. Calibration errors are biased upwards, and more so on a
-    resample, so their intervals are only a rough guide; ``bias`` shows by how much.
+    resample, so their intervals are only a rough guide; ``bias`` shows by how much. With few
+    groups or rows, or a few heavy ones, it is widened as Student's interval would be.
 
     Parameters
     ----------
     metric : callable
         ``metric(y_true, y_pred)``, which also gets ``sample_weight=`` if there are weights.
-    y_true, y_pred : array-like
-        0/1 labels and probabilities, or class numbers and a matrix.
-    method : {"bca", "basic", "percentile"}
-        BCa takes its acceleration from a jackknife over at most 200 random blocks.
-    groups : array-like, optional
+    y_true : array-like of shape (n,)
+        0/1 labels, or class numbers.
+    y_pred : array-like of shape (n,) or (n, k)
+        Probabilities.
+    level : float, default 0.95
+        The chance that the interval should have of covering the metric's true value.
+    n_resamples : int, default 1000
+        The number of resamples.
+    random_state : int, Generator, RandomState or None, default 0
+        One seed gives the same draws on every device.
+    method : {"bca", "basic", "percentile"}, default "bca"
+        BCa takes its acceleration from a jackknife over at most 200 random blocks. The other two
+        do not allow for skew, and need more events.
+    groups : array-like of shape (n,), optional
         Resample whole groups. Without this, related rows give far too narrow an interval.
-    level, n_resamples, random_state, sample_weight
-        As in :func:`consistency_bands`.
+    sample_weight : array-like of shape (n,), optional
+        :func:`frequency_weights` count observations, as bare whole numbers are taken to. Under
+        :func:`sampling_weights` or other bare weights, rows are drawn evenly and keep them.
+    progress : bool, default False
+        Show a progress bar.
 
     Returns
     -------
     dict
-        ``estimate``, ``lower``, ``upper``, ``level``, ``n_resamples``, ``method`` and ``bias``.
+        ``estimate``, ``lower``, ``upper``, ``level``, ``n_resamples``, ``method`` and ``bias``,
+        which is the resamples' mean less the estimate.
+
+    Raises
+    ------
+    ValueError
+        If the metric does not return one finite number, the forecasts are not probabilities,
+        there is only one group, or an option is out of range.
+
+    Warns
+    -----
+    CalibrationWarning
+        If there are too few groups, rows, events or missed forecasts; if resampling biases the
+        metric too much for BCa; or if bare weights are whole numbers.
+
+    References
+    ----------
+    Efron (1987), "Better bootstrap confidence intervals". Hesterberg (2015), "What teachers should
+    know about the bootstrap".
 
     Examples
     --------
@@ -199,4 +249,5 @@ def bootstrap_ci(
     check_option("method", method, METHODS)
     with opened(y_pred) as source:
         rows = check_forecasts(source, y_true, y_pred, sample_weight, groups, matrix=None)
-        return interval(metric, rows, level, n_resamples, random_state, method, progress)
+        found = interval(metric, rows, level, n_resamples, random_state, method, progress)
+    return cast(IntervalResult, found)

@@ -48,6 +48,14 @@ class Resampler:
             weights = np.ones(len(rows)) if rows.w is None else rows.backend.to_host(rows.w)
             self.repeats, self.carried = (weights * rows.count_unit).astype(np.int64), None
 
+    @cached_property
+    def observed_counts(self) -> Array:
+        """How often each row occurs in the data themselves."""
+        be = self.backend
+        if self.repeats is None:
+            return be.full(len(self.rows), 1.0)
+        return be.widen(be.from_host(self.repeats))
+
     def per_row(self, values: Array) -> Array:
         """Spread values for the units, along the last axis, over their rows."""
         if self._unit is None:
