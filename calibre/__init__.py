@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .persistence import *  # noqa: F403
     from .plots import *  # noqa: F403
     from .selection import *  # noqa: F403
+    from .validation import *  # noqa: F403
     from .weights import *  # noqa: F403
 
 __version__ = "0.1.0"
@@ -44,8 +45,11 @@ _EXPORTS = {
     "persistence": "load save",
     "plots": """plot_calibrator_comparison plot_classwise_reliability plot_ece_bin_sensitivity
         plot_mcb_dsc_plane plot_miscalibration_profile plot_reliability_diagram
-        plot_resolution_frontier plot_resolution_loss plot_score_decomposition""",
+        plot_resolution_frontier plot_resolution_loss plot_score_decomposition
+        plot_calibration_table plot_decision_curve""",
     "selection": "assign_folds cross_val_calibrate make_folds resolve_auto select_by_cv",
+    "validation": """CalibrationTable DecisionCurve ValidationStatistics calibration_table
+        decision_curve validation_statistics""",
     "weights": "frequency_weights sampling_weights",
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -17,7 +17,7 @@ LAYERS = [
     "_crossfit",
     "calibrators selection metrics diagnostics",
     "persistence evaluation comparison classifier",
-    "multiclass",
+    "multiclass validation",
     "plots",
     "_cli",
     "__main__ __init__",

@@ -8,10 +8,13 @@ from ._scores import (
     plot_miscalibration_profile,
     plot_score_decomposition,
 )
+from ._validation import plot_calibration_table, plot_decision_curve
 
 __all__ = [
+    "plot_calibration_table",
     "plot_calibrator_comparison",
     "plot_classwise_reliability",
+    "plot_decision_curve",
     "plot_ece_bin_sensitivity",
     "plot_mcb_dsc_plane",
     "plot_miscalibration_profile",
