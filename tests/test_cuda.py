@@ -1,6 +1,7 @@
 """What only the CUDA backend has: kernels, the launcher, streams, transfers and memory."""
 
 import pickle
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,7 @@ from calibre.backends import _tuning
 from . import gpu, hostgpu
 from . import test_fused_sums as fused
 from . import test_primitives as primitives
+from . import test_scaling_sums as scaling
 from .oracles import X4, Y4, classes, close, isotonic, overconfident
 from .processes import python
 
@@ -84,6 +86,7 @@ def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
     """Give each kernel copies of its arrays between guards, which are poison to read."""
     from calibre.backends._cuda import backend as _cuda
     from calibre.backends._cuda import launcher as _launcher
+    from calibre.backends._cuda import scaling as _scaling
 
     guard, launched = 512, set()
 
@@ -106,6 +109,7 @@ def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
             value[...] = inner
 
     monkeypatch.setattr(_cuda, "launch", guarded)
+    monkeypatch.setattr(_scaling, "launch", guarded)
     for kind in ("logistic", "weights", "soft", "saturated"):
         primitives.test_row_passes(on, kind, n)
     primitives.test_checks_see_the_last_row(on, np.float32, n)
@@ -117,6 +121,7 @@ def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
     fused.test_binned_sums(on, 15, n)
     for width in (3, 33):
         fused.test_softmax_sums_give_the_loss_and_its_series(on, min(n, 257), width, np.float32)
+        scaling.test_sums_and_probabilities_match_the_formula(on, min(n, 33), width, True)
         fused.test_row_summaries_take_the_first_of_tied_columns(on, min(n, 257), width)
     np.testing.assert_array_equal(*primitives.both(on, "widen", np.full(n, 1e-42, np.float32)))
     every = {name.split("<")[0] for name in _launcher.instantiations()}
@@ -190,7 +195,7 @@ def test_the_main_calls_use_no_reduction_that_is_slow_to_compile(cupy, counters)
     (x, y), (p, labels, _) = overconfident(200), classes(50, 3)
     x, p, w = cupy.asarray(x), cupy.asarray(p, np.float32), np.arange(200) % 3
     counters.reset()
-    calibre.compare_calibrators(x, y, sample_weight=w)
+    calibre.compare_calibrators(x, y, sample_weight=calibre.sampling_weights(w))
     calibre.TemperatureScaler().fit(p, labels)
     calibre.top_label_ece(labels, p)
     slow = ("cupy_all", "cupy_any", "cupy_count_nonzero", "cupy_argmax", "cupy_sum_with_dtype")
@@ -267,3 +272,24 @@ def test_a_gpu_fit_serves_without_cupy(cupy):
     model.transform(cupy.asarray(X4))
     code = f"import pickle; print(pickle.loads({pickle.dumps(model)!r}).predict(0.25))"
     assert float(python(code, absent=("cupy",))) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("name", "n_classes"), [("VectorScaler", 40), ("MatrixScaler", 5)])
+def test_a_scaling_step_takes_at_most_ten_launches(cupy, counters, monkeypatch, name, n_classes):
+    from calibre.backends._cuda.backend import Cuda
+
+    fused_pass, launches = Cuda.scaling_sums, []
+
+    def counted(*arguments):
+        before = counters.launches
+        sums = fused_pass(*arguments)
+        launches.append(counters.launches - before)
+        return sums
+
+    monkeypatch.setattr(Cuda, "scaling_sums", counted)
+    monkeypatch.setattr(Cuda, "tuning", replace(Cuda.tuning, host_values=0))
+    p, y, _ = classes(200, n_classes)
+    model = getattr(calibre, name)(smoothing=0.0)
+    expected = model.fit(p, y).transform(p)
+    close(model.fit(cupy.asarray(p), cupy.asarray(y)).transform(p), expected, 1e-5)
+    assert 0 < max(launches) <= 10

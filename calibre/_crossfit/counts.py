@@ -23,8 +23,11 @@ _MOST_REPEATED = 1 << 22
 
 def _shares_of_repeats(rows: Rows, counts: Integers, cv: Any, seed: Seed) -> Integers | None:
     owner = np.repeat(np.arange(len(rows)), counts)
-    y = rows.backend.to_host(rows.y)[owner]
-    blank = np.broadcast_to(np.float32(0), (owner.size, *rows.x.shape[1:]))
+    be, blank = rows.backend, np.broadcast_to(np.float32(0), (owner.size, *rows.x.shape[1:]))
+    if not rows.has_soft_labels:
+        y = be.to_host(rows.y)[owner]
+    else:  # only a splitter looks at soft labels, and only at their largest share
+        y = blank if is_count(cv) else be.to_host(be.row_summary(rows.y).column)[owner]
     folds = build_folds(Rows(ON_HOST, blank, y, (0.0, 0.0), rows.y_range), cv, seed)
     if not isinstance(folds, Partition):
         return None

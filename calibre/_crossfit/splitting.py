@@ -43,7 +43,7 @@ def weighted_positions(rows: Rows) -> Integers | None:
 def host_strata(rows: Rows) -> Integers | None:
     """Return the class labels on the host, at one byte a row where they fit."""
     be = rows.backend
-    if rows.n_classes:
+    if rows.n_classes and rows.has_classes:
         return be.to_host(be.xp.astype(rows.y, small_integers(be.xp, rows.n_classes)))
     return be.to_host(rows.y) if rows.binary else None
 
@@ -214,7 +214,9 @@ def _from_numbers(rows: Rows, cv: Any) -> Folds:
 def _from_splitter(rows: Rows, splitter: Any, weighted: Integers | None) -> Folds:
     be, n_rows = rows.backend, len(rows)
     n_split = n_rows if weighted is None else weighted.size
-    targets = _subset(be.to_host(rows.y), weighted)
+    # A stratified splitter goes by the largest share of a soft label.
+    labels = be.row_summary(rows.y).column if rows.has_soft_labels else rows.y
+    targets = _subset(be.to_host(labels), weighted)
     made = splitter.split(np.zeros((n_split, 1), np.int8), targets, _subset(rows.groups, weighted))
     folds = from_pairs(be if weighted is None else HOST, made, n_split)
     if weighted is None:

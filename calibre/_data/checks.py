@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from .._types import Array
-from ..backends._api import significand_bits
+from ..backends._api import Backend, each_piece, significand_bits
 from .columns import (
     Range,
     check_column,
     check_indexes,
+    check_length,
     check_scores,
     column_names,
     finite_range,
@@ -65,6 +66,39 @@ def _check_targets(
     return widened(source, array), (low, high)
 
 
+def _check_label_matrix(
+    source: RowSource, name: str, given: Any, n_classes: int, bits: int
+) -> tuple[Array, Range]:
+    """Return one-hot rows as class numbers, and soft labels as they are."""
+    xp = source.backend.xp
+    if given.shape[1] != n_classes:
+        raise ValueError(
+            f"{name} must hold class numbers, or one-hot or soft labels with one column for each "
+            f"of the {n_classes} classes, found shape {tuple(given.shape)}."
+        )
+
+    def is_one_hot(be: Backend, piece: Array) -> bool:
+        ones = be.xp.astype(piece, be.xp.float64) == 1
+        only_ones = be.xp.all(be.xp.astype(piece, be.xp.bool) == ones)
+        return bool(only_ones) and bool(be.xp.all(be.xp.count_nonzero(ones, axis=1) == 1))
+
+    def class_numbers(be: Backend, part: Array) -> Array:
+        def top(be: Backend, piece: Array) -> Array:
+            return be.xp.astype(be.xp.argmax(be.widen(piece), axis=1), be.xp.int64)
+
+        return be.xp.concat(each_piece(be, top, part))
+
+    if source.reduce(all, is_one_hot, given):
+        labels: Any = source.map(class_numbers, given, dtype=xp.int64, ndim=1)
+        if not source.in_memory:  # pilots take their rows from the sample that a column keeps
+            labels = replace(labels, sample=class_numbers(source.backend, given.sample))
+        return labels, (0.0, n_classes - 1.0)
+    soft = given if given.dtype == xp.float32 else widened(source, given)
+    soft = as_probabilities(source, name, soft, finite_range(source, name, soft))
+    check_row_sums(source, name, soft, bits)
+    return soft, (0.0, 1.0)
+
+
 def check_rows(
     source: RowSource,
     X: Any,
@@ -80,11 +114,18 @@ def check_rows(
     kind, columns = kind_of(sample_weight), column_names(X)
     named = {x_name: X, y_name: y, "sample_weight": undeclared(sample_weight), "groups": groups}
     check_indexes(named)
+    label_bits = significand_bits(y)
     X, y, sample_weight, groups = source.align(named)
     x, x_range, was_column = check_scores(source, x_name, X, matrix=matrix)
     length = x.shape[0]
-    targets = check_column(source, y_name, y, x_name, length)
-    targets, y_range = _check_targets(source, y_name, targets, x.shape[1] if x.ndim == 2 else 0)
+    n_classes = x.shape[1] if x.ndim == 2 else 0
+    y = source.column(y_name, y) if n_classes else y
+    if n_classes and y.ndim == 2 and y.shape[1] > 1:
+        check_length(y_name, y.shape[0], x_name, length)
+        targets, y_range = _check_label_matrix(source, y_name, y, n_classes, label_bits)
+    else:
+        targets = check_column(source, y_name, y, x_name, length)
+        targets, y_range = _check_targets(source, y_name, targets, n_classes)
     if (
         not source.in_memory and groups is not None
     ):  # labels stay in their parts, and are hashed there
@@ -94,7 +135,7 @@ def check_rows(
     rows = Rows(
         source, x, targets, x_range, y_range, groups=codes, was_column=was_column, names=columns
     )
-    if y_name == "y" and length >= 10:  # a handful of rows may be anything
+    if y_name == "y" and length >= 10 and not n_classes:  # a handful of rows may be anything
         warn_if_swapped(rows, names)
     if sample_weight is None:
         return rows
@@ -130,7 +171,13 @@ def check_forecasts(
             f"y_true must hold 0/1 labels, found other values from {low:g} to {high:g}. Labels "
             "come first; convert a coding such as -1/1 or 1/2 with y_true == positive_label."
         )
-    warn_if_swapped(rows, names)
+    if rows.has_soft_labels and not soft:
+        raise ValueError(
+            "y_true must hold class numbers or one-hot rows, found soft labels. Labels come "
+            "first; if these are labels, pass y_true.argmax(axis=1)."
+        )
+    if not rows.n_classes:
+        warn_if_swapped(rows, names)
     x = as_probabilities(source, "y_pred", rows.x, rows.x_range)
     if rows.n_classes:
         check_row_sums(source, "y_pred", x, significand_bits(y_pred))

@@ -51,6 +51,11 @@ def row_losses(be: Backend, kind: str, y: Array, p: Array, eps: float = EPS) -> 
     xp = be.xp
     if p.ndim == 1:
         return row_loss(xp, kind, be.widen(y), be.widen(p), eps)
+    if y.ndim == 2 and kind == "brier":
+        return xp.sum(row_loss(xp, kind, be.widen(y), be.widen(p), eps), axis=1)
+    if y.ndim == 2:  # a class with no share of the label costs nothing, even at probability zero
+        y, p = be.widen(y), be.widen(p)
+        return xp.sum(y * row_loss(xp, kind, be.widen(y > 0), p * be.widen(y > 0), eps), axis=1)
     if kind == "brier":
         outcome = xp.astype(xp.reshape(y, (-1, 1)) == be.arange(p.shape[1]), xp.float64)
         return xp.sum(row_loss(xp, kind, outcome, be.widen(p), eps), axis=1)
@@ -79,6 +84,8 @@ def each_loss(kind: str, rows: Rows, p: Array) -> Array:
 def certain_errors(rows: Rows, p: Array) -> int:
     """Count the observations whose outcome was given no chance at all."""
     be = rows.backend
+    if rows.has_soft_labels:
+        return rows.observations(be.xp.any((p == 0) & (rows.y > 0), axis=1))
     if p.ndim == 2:
         return rows.observations(true_class(be, p, rows.y) == 0)
     p = be.widen(p)

@@ -28,7 +28,10 @@ class Rows:
     x: Array
     """Float32 or float64, shaped (n,), or (n, k) for k classes."""
     y: Array
-    """Uint8 for 0/1 labels, int64 for classes, and otherwise float64."""
+    """Uint8 for 0/1 labels, int64 for classes, and otherwise float64.
+
+    Soft labels for k classes are float32 or float64, shaped (n, k).
+    """
     x_range: tuple[float, float]
     y_range: tuple[float, float]
     w: Array | None = None
@@ -63,9 +66,14 @@ class Rows:
         return int(self.x.shape[1]) if self.x.ndim == 2 else 0
 
     @property
+    def has_soft_labels(self) -> bool:
+        """Whether each row's label is divided among the classes of a matrix."""
+        return bool(self.y.ndim == 2)
+
+    @property
     def has_classes(self) -> bool:
         """Whether the targets are labels, by which folds and samples can be stratified."""
-        return self.binary or self.n_classes > 0
+        return self.binary or (self.n_classes > 0 and not self.has_soft_labels)
 
     @property
     def unit_targets(self) -> bool:
@@ -119,6 +127,17 @@ class Rows:
         weight, _, _, count = self.source.reduce(add_all, by_label, self.y, self.w)
         return float((weight[count > 0] / count[count > 0]).min())
 
+    def label_weights(self, n_classes: int) -> Floats:
+        """Return, on the host, the total weight that the labels give each class of a matrix."""
+
+        def part(be: Backend, y: Array, w: Array | None) -> Floats:
+            weight = be.full(y.shape[0], 1.0) if w is None else w
+            if y.ndim == 1:
+                return be.to_host(be.bin_sum(y, weight, n_classes))
+            return be.to_host(be.xp.sum(be.widen(y) * be.xp.reshape(weight, (-1, 1)), axis=0))
+
+        return self.source.reduce(add_all, part, self.y, self.w)
+
     def tightened(self) -> "Rows":
         """Return the rows with the range of just those scores that have weight."""
 
@@ -135,7 +154,10 @@ class Rows:
     def column(self, number: int) -> "Rows":
         """Return one class of a matrix against the rest."""
         be = self.backend
-        y = be.xp.astype(self.y == number, be.xp.uint8)
+        if self.has_soft_labels:
+            y = be.compact(be.widen(self.y[:, number]))
+        else:
+            y = be.xp.astype(self.y == number, be.xp.uint8)
         return replace(self, x=be.compact(self.x[:, number]), y=y, y_range=(0.0, 1.0), names=None)
 
     def take(self, index: Array) -> "Rows":

@@ -14,7 +14,7 @@ import numpy as np
 from .._data.losses import EPS
 from .._data.rows import Rows
 from .._types import Array, Auto
-from ..backends._api import Backend, Floats, SoftmaxSums, add_all, shifted_logits
+from ..backends._api import NEVER, Backend, Floats, SoftmaxSums, add_all, shifted_logits
 from .newton import Local, minimise, pilot
 from .smoothing import GRID, choose_smoothing
 
@@ -45,6 +45,26 @@ def _curvature(sums: SoftmaxSums) -> float:
     return curvature if plain / 2 < curvature < 2 * plain else plain
 
 
+def _soft_sums(
+    be: Backend, logits: bool, smoothing: float, beta: float, x: Array, y: Array, w: Array | None
+) -> Floats:
+    """Return the sums for soft labels, as if each row were repeated for each class's share.
+
+    Only the terms at the true class differ from those of a label on the row's top class.
+    """
+    xp = be.xp
+    z, shares = shifted_logits(xp, be.widen(x), logits, smoothing), be.widen(y)
+    shares = shares if w is None else shares * xp.reshape(w, (-1, 1))
+    lost = (z == NEVER) & (shares > 0) & (not logits)
+    shares = xp.where(lost, xp.zeros_like(shares), shares)
+    top, weight = be.row_summary(z).column, xp.sum(shares, axis=1)
+    sums = SoftmaxSums(*be.softmax_sums(logits, smoothing, beta, x, top, weight))
+    own, n_lost = beta * float(xp.sum(shares * z)), be.count_nonzero(xp.any(lost, axis=1))
+    return np.array(
+        sums._replace(loss=sums.loss - own, slope=sums.slope - own, own=own, n_left_out=n_lost)
+    )
+
+
 class Tempered(NamedTuple):
     temperature: float
     at_bound: bool
@@ -69,13 +89,13 @@ def fit_temperature(
         beta = float(point[0])
 
         def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+            total = partial(_soft_sums, be) if y.ndim == 2 else be.softmax_sums
             if through_softmax:
-                return be.softmax_sums(False, smoothing, beta, softmax(be, x, True), y, w)
-            return be.softmax_sums(logits, smoothing, beta, x, y, w)
+                return total(False, smoothing, beta, softmax(be, x, True), y, w)
+            return total(logits, smoothing, beta, x, y, w)
 
-        sums = SoftmaxSums(
-            *rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=not through_softmax)
-        )
+        whole = not (through_softmax or rows.has_soft_labels)
+        sums = SoftmaxSums(*rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=whole))
         seen.append(sums)
         weight = sums.weight or 1.0
         slope, curvature = sums.slope / weight / beta, _curvature(sums) / weight / beta**2

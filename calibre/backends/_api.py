@@ -13,6 +13,7 @@ from ._reference.likelihoods import (
     AS_GIVEN,
     LOG_ODDS,
     LOG_SIDES,
+    NEVER,
     Features,
     SoftmaxSums,
     bernoulli,
@@ -20,6 +21,7 @@ from ._reference.likelihoods import (
     shifted_logits,
 )
 from ._reference.pooling import segment_ends, with_first
+from ._reference.scaling import Scaling, ScalingSums, log_probabilities
 from ._threads import single_threaded
 from ._types import Blocks, Floats, Integers, Knots, Totals, add_all, join_columns
 
@@ -31,6 +33,7 @@ __all__ = [
     "HOST",
     "LOG_ODDS",
     "LOG_SIDES",
+    "NEVER",
     "Backend",
     "Blocks",
     "BucketMap",
@@ -38,6 +41,8 @@ __all__ = [
     "Floats",
     "Integers",
     "Knots",
+    "Scaling",
+    "ScalingSums",
     "SoftmaxSums",
     "Totals",
     "add_all",
@@ -54,6 +59,7 @@ __all__ = [
     "join_columns",
     "lazy_source",
     "least_scores",
+    "log_probabilities",
     "map_pieces",
     "native",
     "on_host",

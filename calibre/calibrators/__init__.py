@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .._crossfit.contract import CalibratorTags as CalibratorTags
     from .._curve import Curve as Curve
     from ._base import BaseCalibrator as BaseCalibrator
+    from ._ensemble import EnsembleCalibrator as EnsembleCalibrator
     from ._isotonic import CenteredIsotonicCalibrator as CenteredIsotonicCalibrator
     from ._isotonic import IsotonicCalibrator as IsotonicCalibrator
     from ._isotonic import RelaxedPAVACalibrator as RelaxedPAVACalibrator
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from ._logistic import PlattCalibrator as PlattCalibrator
     from ._nearly_isotonic import NearlyIsotonicCalibrator as NearlyIsotonicCalibrator
     from ._one_vs_rest import OneVsRestCalibrator as OneVsRestCalibrator
+    from ._scaling import MatrixScaler as MatrixScaler
+    from ._scaling import VectorScaler as VectorScaler
     from ._spline import SplineCalibrator as SplineCalibrator
     from ._temperature import TemperatureScaler as TemperatureScaler
     from ._venn_abers import VennAbersCalibrator as VennAbersCalibrator

@@ -17,7 +17,7 @@ from .._data.kind import score_kind
 from .._data.options import check_option
 from .._data.rows import Rows
 from .._data.source import RowSource
-from .._solvers.class_scores import class_log_odds, class_weights
+from .._solvers.class_scores import class_log_odds
 from .._solvers.temperature import softmax
 from .._solvers.training_sets import TrainingSets
 from .._types import AnyCalibrator, Array
@@ -177,7 +177,7 @@ class OneVsRestCalibrator(BaseCalibrator):
         labels = sets.with_rows(replace(rows, x=rows.x[:, 0]))  # spares copies of the matrix
         learned = []
         for number, members in enumerate(zip(*by_class, strict=True)):
-            present = class_weights(labels.subset(number), rows.n_classes) > 0
+            present = labels.subset(number).label_weights(rows.n_classes) > 0
             absent = np.flatnonzero(~present)
             learned.append(
                 {"calibrators_": list(members), "columns_": columns, "absent_classes_": absent}

@@ -43,6 +43,9 @@ ENTRIES = (
     Entry("_isotonic:RelaxedPAVACalibrator"),
     Entry("_venn_abers:VennAbersCalibrator", "venn_abers", by_class=True),
     Entry("_temperature:TemperatureScaler", "temperature"),
+    Entry("_scaling:VectorScaler", "vector"),
+    Entry("_scaling:MatrixScaler", "matrix"),
+    Entry("_ensemble:EnsembleCalibrator", "ensemble", compared=False),
     Entry("_one_vs_rest:OneVsRestCalibrator"),
     Entry("_uncalibrated:Uncalibrated", public=False),
 )

@@ -19,8 +19,10 @@ from .._reference.backend import Backend
 from .._reference.in_place import InPlace
 from .._reference.likelihoods import Features
 from .._reference.pooling import pool_blocks
+from .._reference.scaling import Scaling
 from .._threads import run_all, split
 from .._types import Array, Blocks, Floats, Knots, Totals, add_all
+from . import scaling_passes
 
 T = TypeVar("T")
 
@@ -248,6 +250,18 @@ class Cpu(InPlace):
             return super().softmax_sums(logits, smoothing, beta, x, y, w)
         kernel = functools.partial(kernels.softmax_sums, logits, smoothing, beta)
         return _fused_sum(kernel, 8, x, y, w)
+
+    def scaling_sums(self, scaling: Scaling, x: Array, y: Array, w: Array | None) -> Floats:
+        kernels = _kernels(x.size, ".scaling")
+        if kernels is None:
+            return super().scaling_sums(scaling, x, y, w)
+        return scaling_passes.scaling_sums(kernels, scaling, x, y, w)
+
+    def scaled(self, scaling: Scaling, x: Array) -> Array:
+        kernels = _kernels(x.size, ".scaling")
+        if kernels is None:
+            return super().scaled(scaling, x)
+        return scaling_passes.scaled(kernels, scaling, x)
 
     def binned_sums(self, edges: Floats, x: Array, y: Array, w: Array | None) -> Floats:
         kernels = _kernels(x.size, ".sums")

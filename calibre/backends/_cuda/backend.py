@@ -16,7 +16,9 @@ from .._device import Device
 from .._reference.in_place import InPlace
 from .._reference.likelihoods import Features
 from .._reference.pooling import pool_blocks
+from .._reference.scaling import Scaling
 from .._types import Array, Blocks, Floats, Knots, RowSummary, Totals
+from . import scaling as scaling_passes
 from .launcher import BIN_CELLS, FAN, Strided, block_count, cache_bytes, launch, reads
 
 _UPLOAD_BYTES = 1 << 26
@@ -279,6 +281,12 @@ class Cuda(InPlace):
         n_threads, matrix = _matrix(x)
         rest = _dense(y), _dense(w), logits, smoothing, beta
         return self._summed("softmax_sums", n_threads, 8, *matrix, *rest)
+
+    def scaling_sums(self, scaling: Scaling, x: Array, y: Array, w: Array | None) -> Floats:
+        return scaling_passes.scaling_sums(self, _matrix, scaling, x, y, w)
+
+    def scaled(self, scaling: Scaling, x: Array) -> Array:
+        return scaling_passes.scaled(self, _matrix, scaling, x)
 
     def binned_sums(self, edges: Floats, x: Array, y: Array, w: Array | None) -> Floats:
         if edges.size >= BIN_CELLS:

@@ -19,7 +19,7 @@ OPTIONS = ("--fmad=false",)  # fused arithmetic would round differently from the
 BIN_CELLS = 1024
 SOURCE = "".join(
     resources.files(__package__).joinpath(name).read_text("utf-8")
-    for name in ("kernels.cu", "sums.cu")
+    for name in ("kernels.cu", "sums.cu", "scaling.cu")
 )
 
 _DTYPES = {
@@ -50,6 +50,11 @@ _TEMPLATES: dict[str, list[tuple[str, ...]]] = {
     "count_nonzero": [("bool", "double")],
     "logistic_sums": [_SCORES, _TARGETS],
     "softmax_sums": [_SCORES],
+    "scaling_norms": [_SCORES],
+    "scaling_product": [("double",)],
+    "scaling_rows": [_SCORES, _SCORES],
+    "scaling_columns": [_SCORES, _SCORES],
+    "scaling_outer": [("double",)],
     "row_summary": [_SCORES],
     "binned_sums": [_SCORES, _TARGETS],
 }

@@ -11,12 +11,14 @@ import numpy as np
 
 from .._buckets import BucketMap, locate
 from .._device import Device
-from .._pieces import each_piece
+from .._pieces import each_piece, map_pieces
 from .._random import uniform
 from .._types import Array, Blocks, Floats, Knots, RowSummary, Totals, add_all
 from . import likelihoods, pooling
+from . import scaling as affine
 from . import taut_string as tube
 from .likelihoods import Features
+from .scaling import Scaling
 
 # Where each binade of float64 starts, and the gap between its floats; subnormals come first.
 _BINADE_START = np.concatenate([[0.0], np.ldexp(1.0, np.arange(-1022, 1024))])
@@ -159,6 +161,18 @@ class Backend(Device):
             return be.to_host(sums)
 
         return add_all(each_piece(self, piece, x, y, w))
+
+    def scaling_sums(self, scaling: Scaling, x: Array, y: Array, w: Array | None) -> Floats:
+        """Return the ``ScalingSums`` of a matrix and its hard or soft labels, on the host."""
+
+        def piece(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+            return affine.scaling_sums(be, scaling, x, y, w)
+
+        return add_all(each_piece(self, piece, x, y, w))
+
+    def scaled(self, scaling: Scaling, x: Array) -> Array:
+        """Return the probabilities that a scaling gives for a matrix of scores."""
+        return map_pieces(self, lambda be, x: affine.scaled(be, scaling, x), x)
 
     def binned_sums(self, edges: Floats, x: Array, y: Array, w: Array | None) -> Floats:
         """Total the rows between inner edges that are about even on [0, 1], closed on the left.

@@ -1,0 +1,85 @@
+"""Structured vector and matrix scaling (Berta, Holzmüller, Jordan and Bach 2025).
+
+With x and f as in ``Scaling``, and n observations of k classes, minimise
+
+    mean log loss of softmax(a x + v * f + M f + b)
+        + penalty * (k / n * (|v|^2 + |b|^2) + k (k - 1) / n * |M|^2),
+
+where M has a zero diagonal, and is absent from vector scaling. The problem is convex. The
+coefficients are held end to end as (a, b, v, M), and each step of L-BFGS is one pass over the rows.
+"""
+
+import math
+
+import numpy as np
+
+from .._data.rows import Rows
+from .._types import Array
+from ..backends._api import Backend, Floats, Scaling, ScalingSums, add_all
+from .newton import pilot
+from .quasi_newton import Slope, minimise
+from .scaling_curvature import preconditioner
+
+FLOOR = -36.0
+"""About log(2**-52). A class's own corrections see no log-probability below this."""
+
+_EXACT, _ENOUGH, _ROUGH = 1e-12, 1e-8, 1e-6
+"""Shares of the loss that are left to gain. Each is far below the sampling error of a fit."""
+_CHEAP_VALUES = 1 << 17
+"""A pass over this many scores is measured at a few milliseconds, so exactness costs little."""
+_PILOT_ROWS_A_COEFFICIENT = 20
+"""A smaller sample gives a start that is no nearer than the plain temperature."""
+
+
+def _packed(scaling: Scaling) -> Floats:
+    cross = np.empty(0) if scaling.cross is None else scaling.cross.ravel()
+    return np.concatenate([[scaling.scale], scaling.intercepts, scaling.slopes, cross])
+
+
+def _unpacked(like: Scaling, theta: Floats) -> Scaling:
+    k = like.slopes.size
+    intercepts, slopes, cross = np.split(theta[1:], [k, 2 * k])
+    return like._replace(
+        scale=float(theta[0]),
+        intercepts=intercepts,
+        slopes=slopes,
+        cross=None if like.cross is None else cross.reshape(k, k),
+    )
+
+
+def _solve(rows: Rows, start: Scaling, penalty: float, tolerance: float) -> Scaling:
+    k, theta = rows.n_classes, _packed(start)
+    sizes = [1, 2 * k, theta.size - 1 - 2 * k]
+    ridge = 2 * penalty / rows.observations() * np.repeat([0, k, k * (k - 1)], sizes)
+    inverse_at = preconditioner(rows, start, ridge)
+
+    def objective(theta: Floats) -> Slope:
+        scaling = _unpacked(start, theta)
+
+        def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+            return be.scaling_sums(scaling, x, y, w)
+
+        totals = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
+        sums = ScalingSums.unpack(totals / rows.total_weight, k)
+        by_cross = np.empty(0) if sums.by_cross is None else sums.by_cross * (1 - np.eye(k))
+        gradient = np.concatenate(
+            [[sums.by_scale], sums.by_intercepts, sums.by_slopes, by_cross.ravel()]
+        )
+        loss = sums.loss + ridge @ theta**2 / 2
+        return Slope(loss, gradient + ridge * theta, lambda: inverse_at(scaling, sums))
+
+    return _unpacked(start, minimise(objective, theta, tolerance))
+
+
+def fit_scaling(rows: Rows, start: Scaling, penalty: float, rough: bool = False) -> Scaling:
+    """Return the best coefficients for the temperature of ``start``.
+
+    A ``rough`` fit is good enough to rank penalties.
+    """
+    sample = pilot(rows)
+    if sample is not None and len(sample) >= _PILOT_ROWS_A_COEFFICIENT * _packed(start).size:
+        found = _solve(sample, start, penalty, _ROUGH)
+        # A separable sample would start the fit where the loss has no curvature.
+        start = found if abs(found.scale) < 3 else start
+    is_cheap = rows.source.in_memory and math.prod(rows.x.shape) <= _CHEAP_VALUES
+    return _solve(rows, start, penalty, _ROUGH if rough else _EXACT if is_cheap else _ENOUGH)

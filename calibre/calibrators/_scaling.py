@@ -1,0 +1,269 @@
+"""Vector and matrix scaling."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from .._crossfit.contract import CalibratorTags
+from .._crossfit.models import Model
+from .._crossfit.search import search
+from .._data.columns import Range
+from .._data.folds import TooFewRowsError
+from .._data.options import check_number, is_auto
+from .._data.rows import Rows
+from .._data.source import RowSource
+from .._solvers.scaling import FLOOR, fit_scaling
+from .._solvers.temperature import fit_smoothed_temperature
+from .._solvers.training_sets import TrainingSets
+from .._types import Array, Auto
+from .._utils.messages import warn
+from ..backends._api import Backend, Floats, Scaling
+from ._base import BaseCalibrator
+from ._core import Input, Learned, Smoothed, Task
+from ._learned import read_floats, read_non_negative, read_positive
+
+_PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
+_MAX_LOG_TEMPERATURE = 6.0
+MOST_MATRIX_CLASSES = 300
+_SEARCH_ROWS, _SEARCH_VALUES = 20000, 1 << 23
+
+
+class Scaled(NamedTuple):
+    """Has the fields of ``Scaling``, which states the formula."""
+
+    logits: bool
+    smoothing: float
+    beta: float
+    floor: float
+    scale: float
+    slopes: Floats
+    intercepts: Floats
+    cross: Floats | None
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        return backend.scaled(Scaling(*self), x)
+
+
+def _read_square(name: str, value: Any) -> Floats:
+    rows = [read_floats(name, row) for row in value] if isinstance(value, list) else []
+    if not rows or any(row.size != len(rows) for row in rows):
+        raise ValueError(f"{name} must be a square table of numbers, as a list of its rows.")
+    return np.stack(rows)
+
+
+class _Scaler(Smoothed):
+    _learned_rules: ClassVar = {
+        "temperature_": read_positive,
+        "smoothing_": read_non_negative,
+        "penalty_": read_positive,
+        "scale_": check_number,
+        "slopes_": read_floats,
+        "intercepts_": read_floats,
+    }
+    _tags = CalibratorTags(matrix=True, passes_only=True)
+    _most_compared_classes: ClassVar[int]
+    temperature_: float
+    penalty_: float
+    scale_: float
+    slopes_: Floats
+    intercepts_: Floats
+
+    def __init__(
+        self,
+        *,
+        input: Input = "probability",
+        penalty: float | Auto = 1.0,
+        smoothing: float | Auto = "auto",
+    ) -> None:
+        self.input = input
+        self.penalty = penalty
+        self.smoothing = smoothing
+
+    @classmethod
+    def _for_task(cls, task: Task) -> Self | None:
+        too_slow = task.in_each_fold and task.n_classes > cls._most_compared_classes
+        return None if too_slow else super()._for_task(task)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if not is_auto("penalty", self.penalty):
+            check_number("penalty", self.penalty, 0, 1e12, exclusive=True)
+
+    def _check_learned(self) -> None:
+        for name in ("slopes_", "intercepts_", "matrix_"):
+            if name in self._learned_rules and len(vars(self)[name]) != self.n_features_in_:
+                raise ValueError(
+                    f"{name} must have an entry for each of {self.n_features_in_} classes, found "
+                    f"{len(vars(self)[name])}."
+                )
+
+    def _tempered(self, rows: Rows) -> Scaling:
+        """Return the plain temperature, as a scaling that the fit can start from."""
+        logits, k = self.input == "logit", rows.n_classes
+        found, smoothing = fit_smoothed_temperature(
+            rows, logits, _MAX_LOG_TEMPERATURE, self.smoothing
+        )
+        if found.n_left_out:
+            warn(
+                f"{found.n_left_out} row(s) have a probability of zero on their true class, which "
+                "no scaling changes, and were left out. Pass smoothing='auto', or logits with "
+                "input='logit'."
+            )
+        cross = np.zeros((k, k)) if "matrix_" in self._learned_rules else None
+        beta = 1 / found.temperature
+        return Scaling(logits, smoothing, beta, FLOOR, 1.0, np.zeros(k), np.zeros(k), cross)
+
+    def _selected_penalty(self, rows: Rows) -> float:
+        def fit(sets: TrainingSets, candidate: dict[str, Any]) -> list[Model]:
+            starts = sets.shared("tempered", lambda: sets.each_subset(self._tempered))
+            return [
+                Scaled(*fit_scaling(sets.subset(number), start, candidate["penalty"], rough=True))
+                for number, start in enumerate(starts)
+            ]
+
+        budget = max(1000, min(_SEARCH_ROWS, _SEARCH_VALUES // rows.n_classes))
+        candidates = [{"penalty": penalty} for penalty in _PENALTIES]
+        try:
+            return search(
+                fit,
+                candidates,
+                rows,
+                cv=5,
+                scoring="log_loss",
+                max_cv_samples=budget,
+                random_state=0,
+                movable=True,
+            )["penalty"]
+        except TooFewRowsError as error:
+            warn(
+                f"There are too few rows to select 'auto' parameters, so {type(self).__name__} "
+                f"takes its most regular candidate. {error}"
+            )
+            return _PENALTIES[0]
+
+    def _fit_one(self, rows: Rows) -> Learned:
+        penalty = self._selected_penalty(rows) if self.penalty == "auto" else float(self.penalty)
+        found = fit_scaling(rows, self._tempered(rows), penalty)
+        return {
+            "temperature_": 1 / found.beta,
+            "smoothing_": found.smoothing,
+            "penalty_": penalty,
+            "scale_": found.scale,
+            "slopes_": found.slopes,
+            "intercepts_": found.intercepts,
+            "matrix_": found.cross,
+        }
+
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+        return sets.each_subset(self._fit_one)
+
+    def _build_model(self) -> Model:
+        first = self.input == "logit", self.smoothing_, 1 / self.temperature_, FLOOR
+        return Scaled(
+            *first, self.scale_, self.slopes_, self.intercepts_, vars(self).get("matrix_")
+        )
+
+
+class VectorScaler(_Scaler, BaseCalibrator):
+    """Give each class its own slope and intercept, shrunk towards one temperature.
+
+    A temperature is fitted first. With x the log-probabilities that it gives and
+    ``f = maximum(x, -36)``, the result is ``softmax(scale_ * x + slopes_ * f + intercepts_)``. For
+    n observations of k classes, the fit minimises the mean log loss plus
+    ``penalty * k / n * (|slopes_|^2 + |intercepts_|^2)``, so absent and rare classes stay near the
+    plain temperature. Unlike a temperature, it can change a row's top class.
+
+    Parameters
+    ----------
+    input : {"probability", "logit", "clipped"}
+        ``"logit"`` takes any real score. ``"clipped"`` takes probabilities that may stray outside
+        [0, 1], as a regression's do, and clips them.
+    penalty : float or "auto"
+        Positive; larger values stay closer to the temperature. ``"auto"`` selects from 0.01 to 100
+        by five-fold log loss, as :func:`~calibre.select_by_cv` does.
+    smoothing : float or "auto"
+        As in :class:`TemperatureScaler`. Without it, a probability of zero stays zero.
+
+    Attributes
+    ----------
+    temperature_, smoothing_ : float
+        ``x = log_softmax(log(p + smoothing_) / temperature_)``.
+    scale_ : float
+        The slope that all classes share.
+    slopes_, intercepts_ : ndarray of shape (k,)
+        Each class's corrections.
+    penalty_ : float
+        The value used.
+
+    References
+    ----------
+    Berta, Holzmüller, Jordan and Bach (2025). Structured matrix scaling for multi-class
+    calibration.
+
+    Examples
+    --------
+    No temperature can correct a model that favours the wrong class.
+
+    >>> scores, labels = [[0.5, 0.3, 0.2]] * 1000, [0] * 300 + [1] * 500 + [2] * 200
+    >>> VectorScaler().fit(scores, labels).transform(scores[:1]).round(2)
+    array([[0.3, 0.5, 0.2]])
+    """
+
+    _most_compared_classes = 1000
+
+
+class MatrixScaler(_Scaler, BaseCalibrator):
+    """Vector scaling in which each class's score also corrects the others, for up to 300 classes.
+
+    With x and f as in :class:`VectorScaler`, the result is
+    ``softmax(scale_ * x + slopes_ * f + matrix_ @ f + intercepts_)``. The objective gains the term
+    ``penalty * k * (k - 1) / n * |matrix_|^2``. A step takes time in k squared, and with many
+    classes that penalty leaves the matrix near zero, so more than 300 are refused.
+
+    Parameters
+    ----------
+    input : {"probability", "logit", "clipped"}
+        As in :class:`VectorScaler`.
+    penalty : float or "auto"
+        As in :class:`VectorScaler`.
+    smoothing : float or "auto"
+        As in :class:`VectorScaler`.
+
+    Attributes
+    ----------
+    matrix_ : ndarray of shape (k, k)
+        Entry (i, j) is the effect of class j's log-probability on class i. The diagonal is zero.
+    temperature_, smoothing_, scale_, penalty_ : float
+        As in :class:`VectorScaler`.
+    slopes_, intercepts_ : ndarray of shape (k,)
+        As in :class:`VectorScaler`.
+
+    References
+    ----------
+    Berta, Holzmüller, Jordan and Bach (2025). Structured matrix scaling for multi-class
+    calibration.
+
+    Examples
+    --------
+    When this model says class 0, it is class 1 as often, but never class 2.
+
+    >>> scores = [[0.8, 0.1, 0.1], [0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.1, 0.8]]
+    >>> scaler = MatrixScaler().fit(scores * 1000, [0, 1, 1, 2] * 1000)
+    >>> scaler.transform(scores[1:]).round(1)
+    array([[0.5, 0.5, 0. ],
+           [0. , 1. , 0. ],
+           [0. , 0. , 1. ]])
+    """
+
+    _learned_rules: ClassVar = {**_Scaler._learned_rules, "matrix_": _read_square}
+    _most_compared_classes = 100
+    matrix_: Floats
+
+    def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
+        if x.shape[1] > MOST_MATRIX_CLASSES:
+            raise ValueError(
+                f"X must have at most {MOST_MATRIX_CLASSES} classes for MatrixScaler, found "
+                f"{x.shape[1]}. Use VectorScaler, which takes any number."
+            )
+        super()._check_scores(source, x, extent)
