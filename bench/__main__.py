@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from . import backends, device
+from . import backends, coverage, device
 from .backend_calls import BY_NAME
 from .harness import machine
 from .suites import SUITES
@@ -13,7 +13,14 @@ from .suites import SUITES
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument(
+        "suites",
+        nargs="*",
+        help=f"any of {', '.join(SUITES)}, all by default; or coverage, the statistical audit",
+    )
+    parser.add_argument(
+        "--only", default="", help="for coverage: the rows whose procedure or design has this text"
+    )
     parser.add_argument("--output", type=Path, default=Path("bench-results"), help="a folder")
     parser.add_argument("--backends", help="compare these instead: numpy,portable,cupy")
     parser.add_argument("--max-rows", type=float, default=1e8, help="for --backends")
@@ -25,13 +32,20 @@ def main():
     chosen = arguments.backends.split(",") if arguments.backends else []
     if unknown := set(chosen) - set(backends.NAMES):
         parser.error(f"no backend is named {unknown.pop()}")
-    if unknown := set(arguments.suites) - set(SUITES):
+    if unknown := set(arguments.suites) - {*SUITES, "coverage"}:
         parser.error(f"no suite is named {unknown.pop()}")
+    auditing = "coverage" in arguments.suites
+    if auditing and (chosen or len(arguments.suites) > 1):
+        parser.error("coverage runs on its own, without other suites or --backends")
+    if arguments.only and not (auditing and coverage.rows(arguments.only)):
+        parser.error(f"--only must match a row of the coverage audit, found {arguments.only!r}")
     if not arguments.max_rows >= 1000:
         parser.error(f"--max-rows must be 1000 or more, found {arguments.max_rows:g}")
     if arguments.require_gpu:
         device.require()
     arguments.output.mkdir(parents=True, exist_ok=True)
+    if auditing:
+        return not coverage.audit(arguments.output, arguments.only)
     print(machine())
     if chosen:
         calls = [BY_NAME[name] for name in arguments.call or BY_NAME]

@@ -1,0 +1,121 @@
+"""The simulated data of the statistical audit. In each, the truth is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+import calibre
+
+
+class Sample(NamedTuple):
+    y: np.ndarray
+    p: np.ndarray
+    options: dict
+    """``sample_weight`` or ``groups``, where the design has them."""
+
+
+def shifted(p, shift):
+    return expit(logit(p) + shift)
+
+
+def uniform(rng, n):
+    return rng.random(n)
+
+
+def rare(rng, n):
+    return rng.beta(1, 99, n)
+
+
+def uncommon(rng, n):
+    return rng.beta(1, 9, n)
+
+
+def sharp(rng, n):
+    return expit(rng.normal(0, 6, n))
+
+
+def tenths(rng, n):
+    return (rng.integers(10, size=n) + 0.5) / 10
+
+
+def independent(rng, p, chance):
+    return Sample(rng.random(p.size) < chance, p, {})
+
+
+def in_groups(n_groups):
+    """Groups of neighbouring forecasts, whose outcomes all come from one random number."""
+
+    def observe(rng, p, chance):
+        groups = np.empty(p.size, int)
+        groups[np.argsort(p + rng.normal(0, 0.1, p.size))] = np.arange(p.size) * n_groups // p.size
+        return Sample(rng.random(n_groups)[groups] < chance, p, {"groups": groups})
+
+    return observe
+
+
+def aggregated(rng, p, chance):
+    """One row for each forecast and label, with its count."""
+    pairs = np.column_stack([rng.random(p.size) < chance, p])
+    pairs, counts = np.unique(pairs, axis=0, return_counts=True)
+    return Sample(*pairs.T, {"sample_weight": calibre.frequency_weights(counts)})
+
+
+def surveyed(rng, p, chance):
+    """Skewed whole-number weights, unrelated to the outcomes."""
+    weights = np.ceil(100 * rng.lognormal(0, 0.8, p.size))
+    options = {"sample_weight": calibre.sampling_weights(weights)}
+    return Sample(rng.random(p.size) < chance, p, options)
+
+
+def down_sampled(rng, p, chance):
+    """Every event, and one non-event in 20."""
+    y = rng.random(p.size) < chance
+    kept = y | (rng.random(p.size) < 1 / 20)
+    weights = calibre.sampling_weights(np.where(y[kept], 1, 20))
+    return Sample(y[kept], p[kept], {"sample_weight": weights})
+
+
+@dataclass(frozen=True)
+class Design:
+    n: int
+    forecasts: Callable = uniform
+    observe: Callable = independent
+
+    def draw(self, rng, shift=0.0):
+        """Draw a sample whose true log-odds are the forecasts' plus ``shift``."""
+        p = self.forecasts(rng, self.n)
+        return self.observe(rng, p, shifted(p, shift))
+
+
+@cache
+def expected_score(forecasts, metric, shift=0.0):
+    """Return the true score of calibrated forecasts, once their log-odds are moved by ``shift``."""
+    p = forecasts(np.random.default_rng(0), 1_000_000)
+    moved = shifted(p, shift)
+    outcomes = np.repeat([1, 0], p.size)
+    return metric(outcomes, np.tile(moved, 2), sample_weight=np.concatenate([p, 1 - p]))
+
+
+DESIGNS = {
+    "plain, 30": Design(30),
+    "plain, 200": Design(200),
+    "plain, 2,000": Design(2000),
+    "1% events, 200": Design(200, rare),
+    "1% events, 2,000": Design(2000, rare),
+    "sharp, 200": Design(200, sharp),
+    "tied, 200": Design(200, tenths),
+    "5 groups": Design(200, observe=in_groups(5)),
+    "15 groups": Design(300, observe=in_groups(15)),
+    "60 groups": Design(600, observe=in_groups(60)),
+    "60 groups, 10% events": Design(600, uncommon, in_groups(60)),
+    "aggregated": Design(5000, tenths, aggregated),
+    "survey, 50": Design(50, observe=surveyed),
+    "survey, 500": Design(500, observe=surveyed),
+    "survey, 1% events": Design(1500, rare, surveyed),
+    "down-sampled, 10% events": Design(3000, uncommon, down_sampled),
+    "down-sampled, 50% events": Design(1000, uniform, down_sampled),
+}
