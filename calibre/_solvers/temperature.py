@@ -6,6 +6,7 @@ cumulants of z under the softmax, which one pass gives together.
 """
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -75,10 +76,15 @@ class Tempered(NamedTuple):
 
 
 def fit_temperature(
-    rows: Rows, logits: bool, max_log: float, smoothing: float = 0.0
+    rows: Rows,
+    logits: bool,
+    max_log: float,
+    smoothing: float = 0.0,
+    known: Mapping[float, float] | None = None,
 ) -> Tempered | None:
     """Minimise over the inverse temperature, in which the loss is convex.
 
+    ``known`` holds temperatures found before, by smoothing; the nearest is where it starts.
     Returns ``None`` if every row has to be left out.
     """
     lowest, highest = math.exp(-max_log), math.exp(max_log)
@@ -101,8 +107,10 @@ def fit_temperature(
         slope, curvature = sums.slope / weight / beta, _curvature(sums) / weight / beta**2
         return Local(sums.loss / weight, np.array([slope]), np.array([[curvature]]))
 
-    beta = np.ones(1)
-    for part in (pilot(rows), rows):
+    known = known or {}
+    nearest = min(sorted(known), key=lambda value: abs(value - smoothing), default=None)
+    beta = np.array([1.0 if nearest is None else 1 / known[nearest]])
+    for part in (None if nearest == smoothing else pilot(rows), rows):
         if part is not None:
             beta = minimise(partial(objective, part), beta, lowest, highest)
     last = seen[-1]
@@ -121,12 +129,16 @@ def fit_smoothed_temperature(
 ) -> tuple[Tempered, float]:
     """Return the fit, and the smoothing that it was given or that suits it best."""
 
+    known: dict[float, float] = {}
+
     def mean_loss(part: Rows, value: float) -> float:
-        found = fit_temperature(part, logits, max_log, value)
+        found = fit_temperature(part, logits, max_log, value, known)
+        if found is not None and not found.at_bound:
+            known[value] = found.temperature
         return math.inf if found is None else found.loss
 
     value = choose_smoothing(rows, mean_loss) if smoothing == "auto" else float(smoothing)
-    found = fit_temperature(rows, logits, max_log, value)
+    found = fit_temperature(rows, logits, max_log, value, known)
     if found is not None and found.n_left_out and smoothing == "auto":
         # Too few to show in a sample, but a forecast of zero is never worth keeping for them.
         value = GRID[-1]
