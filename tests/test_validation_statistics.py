@@ -123,7 +123,7 @@ def test_only_ratios_of_sampling_weights_matter():
 @pytest.mark.parametrize(
     ("slope", "shift", "verdict"),
     [
-        (1, 0, "Neither the mean, the slope nor the curve is off beyond noise."),
+        (1, 0, "Allowing for three tests, the mean, the slope and the curve are within noise."),
         (1, -0.5, "The forecasts are too high on average."),
         (1.6, 1, "The forecasts are too low on average and too timid."),
         (0.5, -1, "The forecasts are too high on average and too extreme."),

@@ -73,13 +73,13 @@ class DecisionCurve(Tabular):
         columns = {"net_benefit": self.net_benefit, "treat_all": self.treat_all}
         return pd.DataFrame(columns, index=pd.Index(self.thresholds, name="threshold"))
 
-    def plot(self, **options: Any) -> "Axes":
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the curve beside those of always and never acting.
 
         Parameters
         ----------
-        **options : dict
-            Passed on to :func:`~calibre.plot_decision_curve`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default, on a new figure.
 
         Returns
         -------
@@ -88,7 +88,7 @@ class DecisionCurve(Tabular):
         """
         from ..plots import plot_decision_curve
 
-        return plot_decision_curve(self, **options)
+        return plot_decision_curve(self, ax=ax)
 
     @property
     def _gain(self) -> Floats:

@@ -20,15 +20,13 @@ class LabelSums(NamedTuple):
     where that counts observations, and otherwise w squared.
     """
 
-    count: Floats  # type: ignore[assignment]
-    """Observations."""
     w: Floats
     wq: Floats
     wqq: Floats
-    loss: Floats
     v: Floats
     vq: Floats
     vqq: Floats
+    n_observations: Floats
 
     @property
     def expected(self) -> Floats:
@@ -57,8 +55,8 @@ def scaled_weights(rows: Rows) -> Array | None:
     return rows.w * unit if unit is not None else rows.w / rows.weight_range[1]
 
 
-def label_sums(rows: Rows, codes: Array, size: int) -> LabelSums:
-    """Total rows of positive weight into ``size`` segments, in one pass."""
+def label_sums(rows: Rows, codes: Array, size: int) -> tuple[LabelSums, Floats]:
+    """Total rows of positive weight into ``size`` segments; return their total log loss too."""
     be, xp, weights = rows.backend, rows.backend.xp, scaled_weights(rows)
     are_counts = rows.count_unit is not None
     # A piece is long enough for the compiled loop, and outweighs its own table.
@@ -68,28 +66,37 @@ def label_sums(rows: Rows, codes: Array, size: int) -> LabelSums:
         part = slice(start, min(start + step, len(rows)))
         cell, label = codes[part], xp.astype(rows.y[part], xp.int8)
         w = None if weights is None else weights[part]
-        miss, log_chance = _misses(be, rows.y[part], rows.x[part])
+        miss, square, log_chance = _terms(be, rows.y[part], rows.x[part])
 
-        def total(first: Array, second: Array, w: Array | None) -> list[Array]:
-            """Return the sums of w, of w times ``first`` and of w times ``second``."""
-            totals: Any = be.histogram(cell, (2, size), second, first, w, label, 1.0)
-            return list(totals)
+        def powers(w: Array | None) -> list[Any]:
+            """Return the sums of w, w q and w q q."""
+            return [*be.histogram(cell, (2, size), square, miss, w, label, 1.0)]
 
-        square = miss * miss
-        sums = total(miss, square, w)
-        log_sum = total(log_chance, log_chance, w)[1]
-        if w is None or are_counts:
-            return be.to_host(xp.stack([sums[0], *sums, -log_sum, *sums]))
-        count = total(miss, miss, None)[0]
-        return be.to_host(xp.stack([count, *sums, -log_sum, *total(miss, square, w * w)]))
+        sums = powers(w)
+        if w is not None and not are_counts:
+            count = be.histogram(cell, (2, size), miss, rows.y[part], None, label, None).weight
+            sums += [*powers(w * w), count]
+        logs = be.histogram(cell, (1, size), miss, log_chance, w, None, None).total
+        return be.to_host(xp.concat([*sums, logs]))
 
-    return LabelSums(*add_all(be.each(piece, list(range(0, len(rows), step)))))
+    table = add_all(be.each(piece, list(range(0, len(rows), step))))
+    sums = list(table[:-1].reshape(-1, 2, size))
+    return LabelSums(*([*sums, *sums, sums[0]] if are_counts else sums)), -table[-1]
 
 
-def _misses(be: Backend, y: Array, p: Array) -> tuple[Array, Array]:
-    """Return ``|y - p|``, and the log of the chance given to what happened, as in the log loss."""
-    xp, y, p = be.xp, be.widen(y), be.widen(p)
-    return xp.abs(y - p), xp.log(be.clamp(xp.abs(1 - y - p), EPS, 1 - EPS))
+def _terms(be: Backend, y: Array, p: Array) -> tuple[Array, Array, Array]:
+    """Return q, its square, and the log of the chance of what happened, clipped as in log_loss."""
+    xp, p = be.xp, be.widen(p)
+    if not be.writable:
+        y = be.widen(y)
+        miss, chance = xp.abs(y - p), xp.abs(1 - y - p)
+        return miss, miss * miss, xp.log(be.clamp(chance, EPS, 1 - EPS))
+    # The same in one block of memory: fresh temporaries would cost twice what the arithmetic does.
+    miss, square, chance = xp.empty((3, p.shape[0]), dtype=xp.float64)
+    xp.abs(xp.subtract(y, p, out=miss), out=miss)
+    xp.abs(xp.subtract(1 - y, p, out=chance), out=chance)
+    xp.log(chance.clip(EPS, 1 - EPS, out=chance), out=chance)
+    return miss, xp.multiply(miss, miss, out=square), chance
 
 
 def group_sums(rows: Rows, codes: Array, sums: LabelSums) -> GroupSums:

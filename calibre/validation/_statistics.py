@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 from .._data.checks import check_forecasts
@@ -35,7 +36,7 @@ _IDEAL = {
 }
 """Each statistic, with its value for calibrated forecasts."""
 _FEWEST_UNITS = 15
-"""Of each label. With fewer, some 95% intervals cover under 90% in the statistical audit."""
+"""Of each label. The statistical audit holds the intervals to their level from here."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,8 +127,14 @@ class ValidationStatistics(Tabular):
             lines.append([name, figure(getattr(self, name)), interval, ideal])
         return lines
 
+    def _widened(self, name: str) -> list[float]:
+        """Return an interval that errs a third as often, since the verdict makes three tests."""
+        deviate, tail = NormalDist().inv_cdf, (1 - self.level) / 2
+        estimate, stretch = getattr(self, name), deviate(tail / 3) / deviate(tail)
+        return [estimate + stretch * (limit - estimate) for limit in self.intervals[name]]
+
     def _verdict(self) -> str:
-        ratio, slope = self.intervals["observed_expected"], self.intervals["slope"]
+        ratio, slope = self._widened("observed_expected"), self._widened("slope")
         faults = {
             "too high on average": ratio[1] < 1,
             "too low on average": ratio[0] > 1,
@@ -138,10 +145,8 @@ class ValidationStatistics(Tabular):
         if found := [words for words, holds in faults.items() if holds]:
             return f"The forecasts are {' and '.join(found)}."
         if self.intervals["ici"][0] > 0:
-            return (
-                "The calibration curve leaves the diagonal, though the mean and slope may be right."
-            )
-        return "Neither the mean, the slope nor the curve is off beyond noise."
+            return "The calibration curve leaves the diagonal, in no one clear direction."
+        return "Allowing for three tests, the mean, the slope and the curve are within noise."
 
     def _notes(self) -> list[str]:
         noise = (
@@ -154,7 +159,7 @@ class ValidationStatistics(Tabular):
 def _observed_expected(rows: Rows, level: float) -> Interval:
     be = rows.backend
     codes = be.xp.zeros(len(rows), dtype=be.xp.int32, device=be.device)
-    sums = label_sums(rows, codes, 1)
+    sums, _ = label_sums(rows, codes, 1)
     found = ratios(sums, None if rows.groups is None else group_sums(rows, codes, sums), level)
     return Interval(*(float(column[0]) for column in found[:3]))
 

@@ -117,13 +117,19 @@ class CalibrationTable(Tabular):
             index = pd.Index(list(self.segments), name=name, tupleize_cols=False)
         return pd.DataFrame({name: getattr(self, name) for name in _COLUMNS.split()}, index=index)
 
-    def plot(self, **options: Any) -> "Axes":
+    def plot(
+        self, *, ax: "Axes | None" = None, ordered: bool | None = None, max_segments: int = 40
+    ) -> "Axes":
         """Draw each segment's ratio with its interval; for periods, that is a drift chart.
 
         Parameters
         ----------
-        **options : dict
-            Passed on to :func:`~calibre.plot_calibration_table`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default, on a new figure.
+        ordered : bool, optional
+            Whether to draw a drift chart; see :func:`~calibre.plot_calibration_table`.
+        max_segments : int, default=40
+            The most to list, choosing those most clearly off. A drift chart has all.
 
         Returns
         -------
@@ -132,7 +138,7 @@ class CalibrationTable(Tabular):
         """
         from ..plots import plot_calibration_table
 
-        return plot_calibration_table(self, **options)
+        return plot_calibration_table(self, ax=ax, ordered=ordered, max_segments=max_segments)
 
     def _most_notable(self, most: int) -> Integers:
         """Return, in order, the flagged segments and then those whose intervals most avoid 1."""
@@ -261,9 +267,9 @@ def calibration_table(
         codes = segments.codes
         if rows.has_weightless and rows.w is not None:
             codes, rows = be.take(codes, be.xp.nonzero(rows.w > 0)[0]), rows.weighted_only()
-        sums = label_sums(rows, codes, len(segments))
+        sums, loss = label_sums(rows, codes, len(segments))
         by_group = None if rows.groups is None else group_sums(rows, codes, sums)
-    present = sums.count.sum(axis=0) > 0
+    present = sums.n_observations.sum(axis=0) > 0
     sums = LabelSums(*(column[:, present] for column in sums))
     if by_group is not None:
         by_group = GroupSums(*(column[present] for column in by_group))
@@ -272,15 +278,15 @@ def calibration_table(
     p_value = holm(found.p_value)
     return CalibrationTable(
         segments=tuple(compress(segments.labels, present.tolist())),
-        count=sums.count.sum(axis=0).round().astype(np.int64),
-        events=sums.count[1].round().astype(np.int64),
+        count=sums.n_observations.sum(axis=0).round().astype(np.int64),
+        events=sums.n_observations[1].round().astype(np.int64),
         base_rate=sums.w[1] / weight,
         mean_prediction=sums.expected / weight,
         bias=(sums.wq[0] - sums.wq[1]) / weight,
         observed_expected=found.estimate,
         lower=found.lower,
         upper=found.upper,
-        log_loss=sums.loss.sum(axis=0) / weight,
+        log_loss=loss[present] / weight,
         p_value=p_value,
         flagged=(p_value <= 1 - level) & ((found.lower > 1) | (found.upper < 1)),
         level=level,
