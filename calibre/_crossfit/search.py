@@ -28,9 +28,10 @@ def check_budget(max_cv_samples: Any) -> int | None:
     return None if max_cv_samples is None else check_integer("max_cv_samples", max_cv_samples, 2)
 
 
-def _search_folds(
+def search_folds(
     rows: Rows, cv: Any, budget: int | None, random_state: Seed, reweight: bool
 ) -> CrossFit:
+    """Return about ``budget`` of the rows, in memory, with their folds."""
     if not rows.source.in_memory:
         seed = fixed_seed(random_state)
         sample, cv = gathered_sample(rows, cv, budget, seed, reweight)
@@ -66,7 +67,7 @@ def search(
     Unless they take weights, a sample cannot favour a rare class and ``reweight`` it.
     """
     kind = check_scoring(scoring, rows)
-    trial = _search_folds(rows, cv, check_budget(max_cv_samples), random_state, reweight)
+    trial = search_folds(rows, cv, check_budget(max_cv_samples), random_state, reweight)
     if movable:
         sample = trial.rows.for_small_steps()
         trial = CrossFit(sample, moved(trial.folds, trial.rows.backend, sample.backend))

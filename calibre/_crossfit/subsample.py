@@ -90,7 +90,8 @@ def subsample(
     weighted = weighted_positions(rows)
     if weighted is not None and weighted.size <= budget:
         return rows.weighted_only(), weighted
-    labels = host_strata(rows)
+    # Two rows for each of very many classes would exceed the budget.
+    labels = host_strata(rows) if 2 * rows.n_classes <= budget else None
     strata = np.zeros(len(rows), np.uint8) if labels is None else labels
     among = slice(None) if weighted is None else weighted
     rng = np.random.default_rng(seed)

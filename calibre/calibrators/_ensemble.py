@@ -1,76 +1,173 @@
 """A mixture of calibrators, weighted out of fold."""
 
 import copy
+import math
+import reprlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from .._crossfit.contract import CalibratorTags, check_calibrator
-from .._crossfit.counts import divided
+from .._crossfit.contract import CalibratorTags, check_calibrator, is_built_in, tags_of
 from .._crossfit.fitting import fit_clone, model_of
 from .._crossfit.models import Model
 from .._crossfit.out_of_fold import CrossFit
+from .._crossfit.search import search_folds
 from .._crossfit.splitting import is_count
 from .._data.checks import check_unit_targets
-from .._data.losses import each_loss
+from .._data.folds import TooFewRowsError, moved
 from .._data.options import check_seed
 from .._data.rows import Rows
 from .._solvers.mixture import mixture_weights
 from .._solvers.training_sets import TrainingSets
 from .._types import CV, AnyCalibrator, Array, Seed
-from ..backends._api import Backend, Floats, add_all
+from .._utils.messages import warn
+from ..backends._api import Backend, Floats, Integers
 from ._base import BaseCalibrator
+from ._binary_temperature import BinaryTemperature
 from ._core import Input, Learned, TakesInput
-from ._learned import read_calibrators, read_floats
-from ._logistic import PlattCalibrator
-from ._scaling import VectorScaler
+from ._learned import read_calibrators, read_floats, read_floor
+from ._members import default_members
 from ._uncalibrated import Uncalibrated
-from ._venn_abers import VennAbersCalibrator
+
+_PSEUDO_ROWS = 2.0
+"""Shared among the members, so that none loses all its weight by chance."""
+_UNCALIBRATED_SHARE = 0.3
+"""Of another member's pseudo-rows. Folds flatter it, as it alone loses no training rows."""
+_FLOOR_ROWS, _LEAST_FLOOR = 0.01, 1e-12
+_WEIGHING_ROWS, _WEIGHING_VALUES, _FEWEST_WEIGHING_ROWS = 100_000, 1 << 23, 200
+"""A few weights need no more rows; and 64 MB of forecasts, with temporaries, bound the memory."""
+_BLOCK_VALUES = 1 << 21
+"""Scores that the members are given at once: 16 MB a temporary."""
+
+
+def _possible(backend: Backend, x: Array) -> Array:
+    """Return 0 for each class that is masked by a logit of -inf, and otherwise 1."""
+    return backend.widen(x > -math.inf)
+
+
+def _as_forecasts(backend: Backend, values: Array, x: Array) -> Array:
+    """Clip a member's values to [0, 1], and scale the rows of a matrix to sum to 1."""
+    xp, values = backend.xp, backend.clamp(values, 0.0, 1.0)
+    if x.ndim == 1:
+        return values
+    values = values + backend.widen(xp.sum(values * _possible(backend, x), axis=1) == 0)[:, None]
+    values *= _possible(backend, x)
+    values /= xp.sum(values, axis=1, keepdims=True)
+    return values
 
 
 class Mixture(NamedTuple):
+    """``(1 - floor) * sum(weights[m] * models[m](x)) + floor * the uniform forecast``.
+
+    Each model's values are first clipped to [0, 1]. For a matrix, masked classes are then set to 0,
+    in the uniform forecast too, and rows are scaled to sum to 1; a row of zeros becomes uniform.
+    """
+
     models: Sequence[Model]
     weights: Floats
+    floor: float
+
+    def _block(self, backend: Backend, x: Array) -> Array:
+        halves = backend.xp.full_like(x, 0.5, dtype=backend.xp.float64)
+        total = self.floor * _as_forecasts(backend, halves, x)
+        for weight, model in zip(self.weights.tolist(), self.models, strict=True):
+            total += (1 - self.floor) * weight * _as_forecasts(backend, model.apply(backend, x), x)
+        return total
 
     def apply(self, backend: Backend, x: Array) -> Array:
-        pairs = zip(self.weights.tolist(), self.models, strict=True)
-        return add_all([weight * model.apply(backend, x) for weight, model in pairs])
+        n_rows, step = x.shape[0], max(1, _BLOCK_VALUES // math.prod(x.shape[1:]))
+        if n_rows <= step:
+            return self._block(backend, x)
+        blocks = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+        if not backend.writable:
+            return backend.xp.concat([self._block(backend, x[rows, ...]) for rows in blocks])
+        out = backend.xp.empty(x.shape, dtype=backend.xp.float64)
+        for rows in blocks:
+            out[rows] = self._block(backend, x[rows])
+        return out
+
+
+def _outcomes(held: Rows) -> tuple[Integers, Floats]:
+    """Return the outcomes, as places in the flattened (rows, classes), and their counts."""
+    be, n_classes = held.backend, max(2, held.n_classes)
+    y, w = be.to_host(held.y), np.ones(len(held)) if held.w is None else be.to_host(held.w)
+    if held.has_classes:
+        places, counts = np.arange(len(held)) * n_classes + y, w
+    else:
+        shares = y if held.has_soft_labels else np.column_stack([1 - y, y])
+        places, counts = np.arange(shares.size), (shares * w[:, None]).ravel()
+    kept = counts > 0
+    return places[kept], counts[kept] * (held.observations() / held.total_weight)
+
+
+def _chances(trial: CrossFit, member: Any, places: Integers) -> Floats:
+    """Return the probability that a member gives each outcome, out of fold."""
+    be, xp = trial.rows.backend, trial.rows.backend.xp
+    values = trial.predict(member)
+    if not all(map(math.isfinite, be.extent(values))):
+        raise ValueError(f"calibrators must give finite values, found others from {member!r}.")
+    p = _as_forecasts(be, values, trial.held.x)
+    p = xp.stack([1 - p, p], axis=1) if p.ndim == 1 else p
+    return be.to_host(be.take(xp.reshape(p, (-1,)), be.from_host(places)))
 
 
 class EnsembleCalibrator(TakesInput, BaseCalibrator):
     """Average several calibrators and the scores themselves, with weights fitted out of fold.
 
+    This is the calibrator to use if you want one answer. The weights maximise the likelihood of the
+    held-out outcomes, and each member is then refitted on all rows. Since the uncalibrated scores
+    are a member, it is rarely much worse than doing nothing. It never forecasts exactly 0 or 1,
+    except for a class that is masked by a logit of -inf.
+
     Parameters
     ----------
-    calibrators : list, optional
-        The members. By default they depend on the rows and classes.
+    calibrators : list of calibrators, optional
+        The members, which are cloned; each must take the scores as they are. By default, for one
+        column: a temperature, Venn-Abers, and beta calibration (for logits, Platt's), whose mixture
+        never falls as the score rises. For a matrix: :class:`MatrixScaler`, or above 100 classes
+        :class:`VectorScaler`; and up to 32 classes also a lightly penalised ``MatrixScaler`` and,
+        if all classes occur and there are at most 2**24 scores, Venn-Abers for each class.
     input : {"probability", "logit", "clipped"}
-        What the scores are.
+        ``"logit"`` takes any real score, whose sigmoid or softmax is the uncalibrated member.
+        ``"clipped"`` takes probabilities that may stray outside [0, 1], and clips them.
     cv : int, splitter, iterable of index pairs or array of fold numbers
-        The folds on which the weights are fitted.
+        The folds for the weights, as in :func:`~calibre.make_folds`; ``groups`` are kept whole. At
+        most about 100,000 rows, or 2**23 scores, take part. If the rows are too few to split, the
+        weights are set without them, with a warning.
     random_state : int, Generator, RandomState or None
-        For the folds.
+        For the folds and that subsample.
 
     Attributes
     ----------
     calibrators_ : list
-        The fitted members, of which the first leaves the scores uncalibrated.
+        The fitted members. The first leaves the scores uncalibrated. The temperature of one
+        column is a :class:`PlattCalibrator` whose intercept is 0.
     weights_ : ndarray
-        One for each member. They sum to 1.
+        One for each member. They are positive, and sum to 1.
+    floor_ : float
+        The share of the result that is the uniform forecast: a hundredth of one observation's.
 
     Examples
     --------
     >>> scores, labels = [0.01] * 200 + [0.99] * 200, [0, 0, 0, 1] * 50 + [0, 1] * 100
     >>> model = EnsembleCalibrator().fit(scores, labels)
     >>> model.transform([0.01, 0.99]).round(1)
-    array([0.2, 0.5])
+    array([0.3, 0.5])
+    >>> [type(member).__name__ for member in model.calibrators_]
+    ['Uncalibrated', 'PlattCalibrator', 'VennAbersCalibrator', 'BetaCalibrator']
     """
 
-    _learned_rules: ClassVar = {"calibrators_": read_calibrators, "weights_": read_floats}
+    _learned_rules: ClassVar = {
+        "calibrators_": read_calibrators,
+        "weights_": read_floats,
+        "floor_": read_floor,
+    }
     _tags = CalibratorTags(matrix=None)
     calibrators_: list[Any]
     weights_: Floats
+    floor_: float
 
     def __init__(
         self,
@@ -89,32 +186,80 @@ class EnsembleCalibrator(TakesInput, BaseCalibrator):
         super()._check_parameters()
         is_count(self.cv)
         check_seed(copy.deepcopy(self.random_state))
-        for member in self.calibrators or ():
+        given = self.calibrators
+        if given is not None and not (isinstance(given, list | tuple) and given):
+            raise ValueError(
+                f"calibrators must be None or a non-empty list, found {reprlib.repr(given)}."
+            )
+        for member in given or ():
             check_calibrator(member)
+            if self.input == "logit" and tags_of(member).score_kind == "probability":
+                raise ValueError(
+                    f"calibrators must take logits when input='logit', found {member!r}. Give it "
+                    "input='logit' too, or pass probabilities."
+                )
+
+    def _current_tags(self) -> CalibratorTags:
+        given = self.calibrators if isinstance(self.calibrators, list | tuple) else ()
+        weights = all(tags_of(member).weights for member in given if hasattr(member, "fit"))
+        return replace(super()._current_tags(), weights=weights)
 
     def _check_targets(self, rows: Rows) -> None:
         check_unit_targets(rows, "EnsembleCalibrator")
 
+    def _check_learned(self) -> None:
+        weights, widths = self.weights_, [member.n_features_in_ for member in self.calibrators_]
+        if widths != [self.n_features_in_] * weights.size:
+            raise ValueError(
+                f"calibrators_ must hold one for each of {weights.size} weights, each for "
+                f"{self.n_features_in_} column(s), found columns {reprlib.repr(widths)}."
+            )
+        if (weights < 0).any() or abs(weights.sum() - 1) > 1e-13:
+            raise ValueError(
+                f"weights_ must be non-negative and sum to 1, found {reprlib.repr(weights)}."
+            )
+
     def _searches(self) -> bool:
         return True
 
+    def _folds(self, rows: Rows, members: list[Any]) -> CrossFit:
+        # Each class of a soft label is an outcome, with a chance to keep for each member.
+        width = max(1, rows.n_classes) * (8 if rows.has_soft_labels else 1)
+        budget = max(_FEWEST_WEIGHING_ROWS, min(_WEIGHING_ROWS, _WEIGHING_VALUES // width))
+        trial = search_folds(rows, self.cv, budget, self.random_state, self._current_tags().weights)
+        trial.check_held_weight()
+        if not all(map(is_built_in, members)):
+            return trial
+        sample = trial.rows.for_small_steps()
+        return CrossFit(sample, moved(trial.folds, trial.rows.backend, sample.backend))
+
+    def _weights(self, rows: Rows, members: list[Any], floor: float) -> Floats:
+        shares = np.array([_UNCALIBRATED_SHARE] + [1.0] * (len(members) - 1))
+        shares /= shares.sum()
+        try:
+            trial = self._folds(rows, members)
+        except TooFewRowsError as error:
+            warn(
+                "There are too few rows to fit weights, so EnsembleCalibrator gives the "
+                f"uncalibrated scores half, and its other members equal shares. {error}"
+            )
+            return np.append(0.5, np.full(len(members) - 1, 0.5 / (len(members) - 1)))
+        places, counts = _outcomes(trial.held)
+        chances = np.column_stack([_chances(trial, member, places) for member in members])
+        chances = (1 - floor) * chances + floor / max(2, rows.n_classes)
+        return mixture_weights(chances, counts, _PSEUDO_ROWS * shares)
+
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        rows = sets.rows
-        members: list[Any] = [Uncalibrated(input=self.input, matrix=rows.n_classes > 0)]
-        if self.calibrators is not None:
-            members += self.calibrators
-        elif rows.n_classes:
-            members += [VectorScaler(input=self.input)]
-        else:
-            members += [PlattCalibrator(input=self.input), VennAbersCalibrator()]
-        trial = CrossFit(*divided(rows, self.cv, self.random_state))
-        held, be = trial.held, rows.backend
-        losses = [be.to_host(each_loss("log_loss", held, trial.predict(m))) for m in members]
-        counts = np.ones(len(held)) if held.w is None else be.to_host(held.w)
-        counts = counts * (held.observations() / held.total_weight)
-        prior = np.full(len(members), 2 / len(members))
-        weights = mixture_weights(np.exp(-np.column_stack(losses)), counts, prior)
-        return [{"calibrators_": [fit_clone(m, rows) for m in members], "weights_": weights}]
+        rows = replace(sets.rows, was_column=False)
+        if self.calibrators is None:
+            rows = rows.for_small_steps()
+        others = self.calibrators or default_members(rows, self.input)
+        members = [Uncalibrated(input=self.input, matrix=rows.n_classes > 0), *others]
+        floor = max(_FLOOR_ROWS / rows.observations(), _LEAST_FLOOR)
+        weights = self._weights(rows, members, floor)
+        fitted = [fit_clone(member, rows) for member in members]
+        fitted = [m.as_platt() if isinstance(m, BinaryTemperature) else m for m in fitted]
+        return [{"calibrators_": fitted, "weights_": weights, "floor_": floor}]
 
     def _build_model(self) -> Model:
-        return Mixture([model_of(member) for member in self.calibrators_], self.weights_)
+        return Mixture(list(map(model_of, self.calibrators_)), self.weights_, self.floor_)

@@ -24,7 +24,7 @@ from ._core import Input, Learned, Smoothed, Task
 from ._learned import read_floats, read_non_negative, read_positive
 
 _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
-_MAX_LOG_TEMPERATURE = 6.0
+MAX_LOG_TEMPERATURE = 6.0
 MOST_MATRIX_CLASSES = 300
 _SEARCH_ROWS, _SEARCH_VALUES = 20000, 1 << 23
 
@@ -102,7 +102,7 @@ class _Scaler(Smoothed):
         """Return the plain temperature, as a scaling that the fit can start from."""
         logits, k = self.input == "logit", rows.n_classes
         found, smoothing = fit_smoothed_temperature(
-            rows, logits, _MAX_LOG_TEMPERATURE, self.smoothing
+            rows, logits, MAX_LOG_TEMPERATURE, self.smoothing
         )
         if found.n_left_out:
             warn(

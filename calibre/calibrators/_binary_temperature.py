@@ -1,0 +1,85 @@
+"""A temperature for one column of scores: the simplest member of a binary ensemble."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from .._crossfit.contract import CalibratorTags
+from .._crossfit.models import Model
+from .._data.checks import check_unit_targets
+from .._data.losses import EPS
+from .._data.options import check_number
+from .._data.rows import Rows
+from .._solvers.logistic import event_rate, features_for, platt_targets
+from .._solvers.newton import Local, minimise, pilot
+from .._solvers.training_sets import TrainingSets
+from .._types import Array
+from ..backends._api import LOG_ODDS, Backend, Features, Floats, add_all
+from ._base import BaseCalibrator
+from ._core import Input, Learned, TakesInput
+from ._learned import read_non_negative
+from ._logistic import PlattCalibrator
+
+
+def _slope(rows: Rows, features: Features, targets: tuple[float, float], start: Floats) -> Floats:
+    def objective(slope: Floats) -> Local:
+        def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+            return be.logistic_sums(features, (0.0, float(slope[0]), 0.0), targets, x, y, w)
+
+        sums = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
+        loss, gradient, curvature = sums[[0, 2, 7]] / rows.total_weight
+        return Local(loss, np.array([gradient]), np.array([[curvature]]))
+
+    return minimise(objective, start, 0.0)
+
+
+class BinaryTemperature(TakesInput, BaseCalibrator):
+    """Platt's fit with no intercept and a slope of at least 0, so that it never falls.
+
+    The result is ``sigmoid(slope_ * log_odds)``. Only probabilities are smoothed.
+    """
+
+    _learned_rules: ClassVar = {"slope_": read_non_negative}
+    _tags = CalibratorTags(passes_only=True)
+    slope_: float
+
+    def __init__(self, *, input: Input = "probability", smoothing: float = 0.0) -> None:
+        self.input = input
+        self.smoothing = smoothing
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("smoothing", self.smoothing, 0, 1)
+
+    def _check_targets(self, rows: Rows) -> None:
+        check_unit_targets(rows, type(self).__name__)
+
+    def _fit_one(self, rows: Rows) -> Learned:
+        features, size = features_for(LOG_ODDS, EPS, float(self.smoothing)), 1.0
+        if self.input == "logit":  # brought to [-1, 1], where their squares cannot overflow
+            low, high = rows.tightened().x_range
+            size = max(-low, high, 1e-290)
+            features = features_for(LOG_ODDS, None)._replace(low=low, high=high, scale=(size, 1.0))
+        targets = platt_targets(event_rate(rows), rows.total_weight / rows.observation_weight)
+        slope = np.zeros(1)
+        for part in (pilot(rows), rows):
+            slope = slope if part is None else _slope(part, features, targets, slope)
+        return {"slope_": float(slope[0]) / size}
+
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+        return sets.each_subset(self._fit_one)
+
+    def as_platt(self) -> PlattCalibrator:
+        """Return the fit as a public calibrator, which can be saved and exported."""
+        logits = self.input == "logit"
+        smoothing = 0.0 if logits else float(self.smoothing)
+        platt = PlattCalibrator(input=self.input, smoothing=smoothing)
+        learned = {"slope_": self.slope_, "intercept_": 0.0, "smoothing_": smoothing}
+        platt._set_learned(
+            learned | {"floor_": None if logits else EPS}, 1, None, self.training_range_
+        )
+        return platt
+
+    def _build_model(self) -> Model:
+        return self.as_platt()._build_model()

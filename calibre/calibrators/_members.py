@@ -1,0 +1,70 @@
+"""The members that an ensemble has by default. docs/arena.md says how they were chosen."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._data.rows import Rows
+from .._solvers.logistic import features_for, fit_logistic, log_floor
+from .._solvers.smoothing import choose_smoothing
+from .._solvers.temperature import fit_smoothed_temperature
+from .._utils.messages import warn
+from ..backends._api import LOG_ODDS, Floats
+from ._binary_temperature import BinaryTemperature
+from ._core import Input
+from ._logistic import BetaCalibrator, PlattCalibrator
+from ._one_vs_rest import OneVsRestCalibrator
+from ._scaling import MAX_LOG_TEMPERATURE, MatrixScaler, VectorScaler
+from ._venn_abers import VennAbersCalibrator
+
+_LIGHT_PENALTY = 0.03
+"""With the usual penalty beside it, the weights find how much the rows can teach."""
+_MOST_MATRIX_CLASSES = 100
+_MOST_FLEXIBLE_CLASSES = 32
+"""Beyond this the light penalty and the fits by class take most of the time, for little gain."""
+_MOST_SORTED_VALUES = 1 << 24
+"""Venn-Abers sorts each column: measured at about 0.3 s a million values."""
+
+
+def _for_one_column(rows: Rows, input: Input) -> list[Any]:
+    floor = None if input == "logit" else log_floor(rows)
+    rows = rows.tightened()
+
+    def platt(part: Rows, smoothing: float) -> tuple[Floats, float]:
+        features = features_for(LOG_ODDS, floor, smoothing)
+        return fit_logistic(part, features, np.full(2, -np.inf), platt=True)
+
+    smoothing = 0.0 if floor is None else choose_smoothing(rows, lambda *given: platt(*given)[1])
+    falls = platt(rows, smoothing)[0][1] < -1e-9
+    if falls:
+        warn(
+            "The labels fall as the score rises, which the default members of EnsembleCalibrator "
+            "never do. The labels may be inverted: label 1 must be the outcome whose chance the "
+            "score gives."
+        )
+    members = [BinaryTemperature(input=input, smoothing=smoothing), VennAbersCalibrator()]
+    if input != "logit":
+        return [*members, BetaCalibrator(input=input, smoothing=smoothing)]
+    return members if falls else [*members, PlattCalibrator(input=input)]
+
+
+def _for_a_matrix(rows: Rows, input: Input) -> list[Any]:
+    k, logits = rows.n_classes, input == "logit"
+    smoothing = fit_smoothed_temperature(rows, logits, MAX_LOG_TEMPERATURE, "auto")[1]
+    scaler = MatrixScaler if k <= _MOST_MATRIX_CLASSES else VectorScaler
+    members: list[Any] = [scaler(input=input, smoothing=smoothing)]
+    if k > _MOST_FLEXIBLE_CLASSES:
+        return members
+    members.append(MatrixScaler(input=input, smoothing=smoothing, penalty=_LIGHT_PENALTY))
+    if math.prod(rows.x.shape) <= _MOST_SORTED_VALUES and rows.label_weights(k).all():
+        by_class = OneVsRestCalibrator(
+            VennAbersCalibrator(), input="logit" if logits else "columns"
+        )
+        members.append(by_class)
+    return members
+
+
+def default_members(rows: Rows, input: Input) -> list[Any]:
+    """Return unfitted members. They share one smoothing, which is searched for here, once."""
+    return (_for_a_matrix if rows.n_classes else _for_one_column)(rows, input)
