@@ -267,3 +267,13 @@ def test_a_log_behind_standard_output_is_appended_to():
         )
     expected = run("apply model.json in.csv -o -").raw
     assert Path("log.txt").read_bytes() == b"earlier\n" + expected
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+def test_bytes_go_into_text_only_if_they_are_text(name):
+    run(FIT)
+    pd.DataFrame({"score": [0.5], "raw": [b"\xff"]}).to_parquet("in.parquet")
+    refused(f"apply model.json in.parquet -o {name}", "'raw' is not text")
+    pd.DataFrame({"score": [0.5], "raw": [b"cat"]}).to_parquet("in.parquet")
+    run(f"apply model.json in.parquet -o {name}")
+    assert '"cat"' in Path(name).read_text()

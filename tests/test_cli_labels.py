@@ -183,3 +183,9 @@ def test_rounded_class_probabilities_are_rescaled():
         "apply model.json in.csv -o out.csv",
     ):
         refused(line, "line 11", "sum to 0.9,")
+
+
+def test_outcome_columns_follow_their_names_whatever_else_those_say():
+    put("p_home,p_away,away_win,home_won\n.9,.1,0,1\n.2,.8,1,0\n")
+    data = dataset("in.csv --score p_home p_away --label away_win home_won")
+    assert (data.labels.tolist(), data.classes) == ([0, 1], ["home_won", "away_win"])

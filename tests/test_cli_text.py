@@ -52,6 +52,9 @@ VARIANTS = {
     "aligned": FRAME.to_string(index=False),
     "comments": "# model 3, seed 0\n# id day\n" + spelt(" ").replace("\n008", "\n# a b c d\n008"),
     "comments among commas": CLEAN.replace("\n008", "\n#checked, twice\n008") + "# end\n",
+    "comments after the cells": spelt(" ").replace("é\n", "é  # checked\n"),
+    "spaces and tabs": spelt(" ").replace(" café", "\tcafé"),
+    "commas in the comment alone": "# id,day,score,label,note" + spelt(" ")[23:],
     "commented header": "# " + CLEAN,
     "commented header and spaces": "# run 4\n# " + spelt(" "),
     "row names": FRAME.set_axis(range(1, 61)).to_csv(
@@ -206,3 +209,26 @@ def test_numpys_savetxt():
         run("apply model.json in.txt -o out.txt --force")
         expected = np.c_[P, Y, calibre.IsotonicCalibrator().fit_transform(P, Y)]
         close(np.loadtxt("out.txt", delimiter=delimiter), expected)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "win prob\n0.2\n0.45\n",
+        "win prob\n0,2\n0,45\n",
+        "win prob\n20 %\n45 %\n",
+        '"win prob"\n"1" 0.2\n"2" 0.45\n',
+        "id,win prob,note\n#a,0.2\n#b,0.45,x\n",
+    ],
+)
+def test_narrow_files(content):
+    run(FIT)
+    put(content)
+    run("apply model.json in.csv --score win_prob -o out.npy")
+    close(np.load("out.npy"), calibre.load("model.json").transform([0.2, 0.45]))
+
+
+def test_a_first_value_is_not_taken_for_a_name():
+    run(FIT)
+    put("0.2\n0.5\n0.7\n")
+    refused("apply model.json in.csv -o out.csv", "starts with 0.2", "add a name")

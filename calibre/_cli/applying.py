@@ -16,7 +16,7 @@ from .messages import note_once
 from .model import Inputs, read_model
 from .reader import Reader, complete
 from .scores import KIND_IN_WORDS, RowSums, tell_scores
-from .tables.destination import format_named, writing
+from .tables.destination import format_named, in_words, writing
 from .tables.output import write_rows
 from .tables.table import Batch, listed
 from .writing import calibrated_columns, check_outputs, results_stream
@@ -49,7 +49,9 @@ def _column_order(reader: Reader, fitted: list[str], inputs: Inputs) -> list[int
             f"The model was fitted on {listed(known, 10)}. --score has other names, so the columns "
             "were matched by position."
         )
-    if known:
+    if known == names:
+        note_once("The columns are those of the fit, in the same order.")
+    elif known:
         shown = [
             f"{names[at]!r} as {name!r}" for name, at in zip(known, order or in_order, strict=True)
         ]
@@ -173,4 +175,7 @@ def apply(arguments: Namespace, stack: ExitStack) -> None:
             f"Dropped {n_rows - n_kept:,} of {n_rows:,} rows from the computation, for an empty or "
             "unreadable score. They are written with no value."
         )
-    print(f"Wrote {n_rows:,} rows to {arguments.output}.", file=results_stream(arguments.output))
+    print(
+        f"Wrote {n_rows:,} rows to {in_words(arguments.output)}.",
+        file=results_stream(arguments.output),
+    )

@@ -83,7 +83,7 @@ def from_another_file(reader: Reader, flag: str, name: str, length: int) -> Colu
         places.runs.append(batch.places)
         chunks.append(batch.columns[0])
     if (found := sum(map(len, chunks))) != length:
-        hint = " Its first line is taken for a name." if table.delimiter else ""
+        hint = " Its first line is taken for a name." if table.has_header_row else ""
         raise ValueError(
             f"{name} must have a row for each of the {length:,} in {reader.table.title}, found "
             f"{found:,}.{hint}"

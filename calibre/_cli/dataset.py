@@ -216,7 +216,8 @@ def read_dataset(arguments: Namespace, stack: ExitStack) -> Dataset:
     elif n_ties:
         kept = readable & ~tied
     if not kept.any():
-        raise ValueError(f"Every row of {reader.table.title} has an empty or unreadable cell.")
+        fault = f"{'is a tie or ' if n_ties else ''}has an empty or unreadable cell"
+        raise ValueError(f"Every row of {reader.table.title} {fault}.")
     if not kept.all():
         found = {role: values[kept] for role, values in found.items()}
 

@@ -17,7 +17,7 @@ from .messages import note_once
 from .methods import chosen, comparison, settings
 from .model import Inputs, write_model
 from .reader import complete
-from .tables.destination import format_named, writing
+from .tables.destination import format_named, in_words, writing
 from .tables.table import Batch
 from .writing import calibrated_columns, check_outputs, inputs_of, results_stream
 
@@ -104,5 +104,5 @@ def fit(arguments: Namespace, stack: ExitStack) -> None:
             model.feature_names_in_ = np.array(data.reader.score_names, object)
         inputs = Inputs(data.classes, "percent" if arguments.percent else "unit", data.kind)
         write_model(model, inputs, arguments.output)
-    saved = f"Fitted {name} on {len(data.labels):,} rows, and saved it to {arguments.output}."
-    print(saved, file=results)
+    place = in_words(arguments.output)
+    print(f"Fitted {name} on {len(data.labels):,} rows, and saved it to {place}.", file=results)

@@ -200,6 +200,8 @@ def correct_predictions(truth: Labels, predicted: Labels) -> Outcomes:
 
 
 def _paired(names: Sequence[str], classes: Sequence[str], most: int = 10) -> str:
+    if list(names) == list(classes):
+        return f"each with the score column of that name: {listed(names, most)}"
     pairs = [f"{label!r} with {name!r}" for name, label in zip(names[:most], classes, strict=False)]
     return ", ".join(pairs) + (f" and {len(names) - most} more" if len(names) > most else "")
 
@@ -277,6 +279,13 @@ def order_by_name(names: Sequence[str], others: Sequence[str]) -> list[int] | No
     for ours, theirs in readings:
         if len(set(ours)) == len(ours) and set(ours) == set(theirs):
             return list(map(theirs.index, ours))
+    # One may have more words than the other, as home_won has beside p_home.
+    words = [[set(name.split()) for name in each] for each in readings[1]]
+    akin = [
+        [at for at, b in enumerate(words[1]) if a and b and (a <= b or b <= a)] for a in words[0]
+    ]
+    if sorted(akin) == [[at] for at in range(len(others))]:
+        return [at for (at,) in akin]
     for ours, theirs in readings:
         shifted = any(a and a != b and a in theirs for a, b in zip(ours, theirs, strict=True))
         # Numbers that rise in both lists, such as 0 to 2 and 1 to 3, keep their order.

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .messages import note_once
-from .numbers import Numbers
+from .numbers import Numbers, exact_number
 from .tables import open_table
 from .tables.table import Batch, holds_lists, listed
 
@@ -48,7 +48,12 @@ class Reader:
         self.table = table = open_table(arguments.file, [*named, *others], arguments.sheet, stack)
         self.numbers = Numbers(arguments.decimal, table.delimiter)
         if not arguments.score and len(table.schema) == 1:
-            self.scores = [0]
+            self.scores, name = [0], table.name_of(0)
+            if table.has_header_row and exact_number(name.rstrip(" %")) is not None:
+                raise ValueError(
+                    f"{table.title} starts with {name}. If that is a value, add a name above it; "
+                    f"if it is the name, pass --score {name}."
+                )
         elif named:
             self.scores = list(map(table.find, self.split(named)))
         else:

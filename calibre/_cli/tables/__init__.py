@@ -99,7 +99,7 @@ def _by_content(
     if re.match(r'\s*(\{\s*["}]|\[\s*[{\[]|\[[-+\d\s.,eE]*\]\s*$)', text.head):
         from .json_lines import JsonLinesTable
 
-        return JsonLinesTable(text)
+        return JsonLinesTable(text, wanted)
     from .delimited import DelimitedTable
 
     return DelimitedTable(text, wanted)

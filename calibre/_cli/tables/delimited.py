@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ..._utils.messages import warn
 from ..messages import note_once
-from .header import BLANK, find_header, uncommented
+from .header import BLANK, COMMENT, END_COMMENT, find_header
 from .records import cells_of, cut, measure, parse, without_returns
 from .table import Batch, Table, text_schema
 from .text import Text
@@ -22,23 +22,19 @@ def _flags(mask: pa.Array) -> np.ndarray:
 
 
 class DelimitedTable(Table):
-    format, place = "text", "line"
+    format, place, has_header_row = "text", "line", True
     delimiter: str
     _warned_of_short_rows = False
 
     def __init__(self, text: Text, wanted: Sequence[str]) -> None:
         self.text, self.title = text, text.title
         found = find_header(text, wanted)
-        self.delimiter, self._header_line = found.delimiter, found.line
-        self.header = next(cut(text, self.delimiter, 1, found.line))[0][0].as_py()
-        names = cells_of(
-            uncommented(self.header) if found.is_comment else self.header, self.delimiter
-        )
+        self.delimiter, self._header_line, self.header = found.delimiter, found.line, found.text
         if found.has_row_names:
             note_once(f"{self.title} has no name for its first column, so it holds row names.")
-        self.schema = text_schema([""] * found.has_row_names + names)
+        self.schema = text_schema([""] * found.has_row_names + found.names)
         self._width = len(self.schema)
-        self._has_comments = self.delimiter == " " or bool(re.match(r"\s*#+\s", text.head))
+        self._has_comments = self.delimiter == " " or bool(re.match(COMMENT, text.head))
         first = [part for name in wanted[:1] for part in (name, *name.split(","))]
         self._score = next((at for name in first for at in self.matches(name)), 0)
 
@@ -64,14 +60,14 @@ class DelimitedTable(Table):
                 )
 
     def _comments(self, records: pa.Array) -> np.ndarray:
-        """Flag the comments. A whole row that starts with ``#1`` or ``#N/A`` is not one."""
+        """Flag the comments. A row that starts with ``#1`` or ``#N/A`` is not one."""
         comments = _flags(pc.starts_with(pc.utf8_ltrim(records, " \t"), "#")).copy()
         for at in np.flatnonzero(comments):
             record = records[at].as_py()
-            marked = self._has_comments and re.match(r"\s*#+(\s|$)", record)
-            cells = len(cells_of(record, self.delimiter))
-            is_cell = re.match(r"\s*#(N/A|\d|[A-Z/0]+[!?])", record)
-            comments[at] = bool(marked) or (cells != self._width and not is_cell)
+            cells = cells_of(record, self.delimiter)
+            has_score = self._score < len(cells) and _NUMBER.fullmatch(cells[self._score])
+            is_row = len(cells) == self._width or has_score
+            comments[at] = bool(self._has_comments and re.match(COMMENT, record)) or not is_row
         if comments.any():
             note_once(f"The lines of {self.title} that start with # were taken for comments.")
         return comments
@@ -108,6 +104,8 @@ class DelimitedTable(Table):
             if not is_row.any():
                 continue
             records, lines, blank = records.filter(is_row), lines[is_row], blank[is_row]
+            if mark == " ":
+                records = pc.replace_substring_regex(records, END_COMMENT, r"\1")
             if lines[-1] - lines[0] >= len(lines) or self.text.newline in records[-1].as_py():
                 self._check_quotes(records, lines)
             try:

@@ -46,6 +46,10 @@ def descriptor(path: Path) -> int | None:
     return int(numbered[1]) if numbered else {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}.get(name)
 
 
+def in_words(path: Path) -> str:
+    return "standard output" if str(path) == "-" else str(path)
+
+
 def is_stream(path: Path) -> bool:
     """Say whether a path is written to as it stands, rather than replaced."""
     return descriptor(path) is not None or path.is_fifo() or path.is_char_device()

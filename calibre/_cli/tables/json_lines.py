@@ -15,8 +15,10 @@ from .text import Text
 _NUMBERS = pa.list_(pa.float64())
 
 
-def _is_numbers(value: Any) -> bool:
-    return isinstance(value, list) and all(type(item) is float for item in value)
+def _is_matrix_row(value: Any, is_wanted: bool) -> bool:
+    """Say whether a value is a list of numbers; whole ones, such as ids, only count if wanted."""
+    kinds = (float, int) if is_wanted else (float,)
+    return isinstance(value, list) and bool(value) and all(type(item) in kinds for item in value)
 
 
 def _cell(value: Any) -> str | None:
@@ -30,7 +32,7 @@ class JsonLinesTable(Table):
 
     format, place = "jsonl", "line"
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: Text, wanted: Sequence[str]) -> None:
         self.text, self.title = text, text.title
         first, *others = text.head.strip().split(text.newline, 1)
         by_column = not others and first.count('":{"0":') + first.count('": {"0": ') > 0
@@ -41,7 +43,7 @@ class JsonLinesTable(Table):
         for rows, _, _ in self._objects():
             for row in rows:
                 for key, value in row.items():
-                    is_matrix = bool(value) and _is_numbers(value)
+                    is_matrix = _is_matrix_row(value, key in wanted)
                     kinds[key] = _NUMBERS if is_matrix else kinds.get(key, pa.string())
             if (seen := seen + len(rows)) >= 1000:
                 break

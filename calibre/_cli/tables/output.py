@@ -109,6 +109,16 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _without_bytes(batch: pa.RecordBatch) -> pa.RecordBatch:
+    for at, field in enumerate(batch.schema):
+        if pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type):
+            try:
+                batch = batch.set_column(at, field.name, batch.column(at).cast(pa.string()))
+            except pa.ArrowInvalid:
+                raise ValueError(f"Column {field.name!r} is not text. Write to Parquet.") from None
+    return batch
+
+
 def _write_objects(batches: Iterator[pa.RecordBatch], file: BinaryIO) -> None:
     for batch in batches:
         for start in range(0, len(batch), 10_000):
@@ -143,6 +153,8 @@ def _convert(addition: Addition, kind: str, delimiter: str | None, file: BinaryI
         pa.record_batch([*batch.columns, *added], schema=schema)
         for batch, added in addition.batches(every_column=True)
     )
+    if kind not in ("parquet", "feather"):
+        batches = map(_without_bytes, batches)
     # The first is read before anything is written, so that an early error leaves a stream empty.
     batches = chain(list(islice(batches, 1)), batches)
     if kind == "jsonl":
@@ -158,7 +170,7 @@ def _convert(addition: Addition, kind: str, delimiter: str | None, file: BinaryI
         writer = pa.ipc.new_file(file, plain)
     else:
         batches = map(_flattened, batches)
-        flat = _flattened(pa.RecordBatch.from_pylist([], schema)).schema
+        flat = _flattened(_without_bytes(pa.RecordBatch.from_pylist([], schema))).schema
         options = pyarrow.csv.WriteOptions(delimiter=delimiter)
         writer = pyarrow.csv.CSVWriter(file, flat, write_options=options)
     with writer:

@@ -19,8 +19,8 @@ from .text import LONGEST_LINE, Text, joined
 def _read(
     records: pa.Array, delimiter: str, width: int, columns: Sequence[int], on_misfit: Any = None
 ) -> pa.Table:
-    if delimiter == " ":  # a run of spaces is one delimiter
-        records = pc.utf8_trim(records, " ")
+    if delimiter == " ":  # a run of spaces and tabs is one delimiter
+        records = pc.utf8_trim(pc.replace_substring(records, "\t", " "), " ")
         records = pc.replace_substring_regex(records, r'("[^"]*")|( ) +', r"\1\2")
     content, chosen = joined(records, "\n"), [str(at) for at in dict.fromkeys(columns)]
     return pyarrow.csv.read_csv(
@@ -69,7 +69,7 @@ def measure(lines: pa.Array, delimiter: str) -> tuple[np.ndarray, np.ndarray]:
 
     padded = pc.binary_join_element_wise(without_returns(lines), "x", delimiter)
     if delimiter == " ":  # or an empty line would still have one cell
-        padded = pc.replace_substring_regex(padded, "^ +x$", "x x")
+        padded = pc.replace_substring_regex(padded, r"^[ \t]+x$", "x x")
     _read(padded, delimiter, 1, [0], note)
     heights, widths = np.array(sizes, np.int64).reshape(-1, 2).T
     return heights, widths

@@ -64,6 +64,8 @@ class Table:
     """The output's format, where nothing else names one."""
     delimiter: str | None = None
     place = "row"
+    has_header_row = False
+    """Whether the names are a row like the others, so that a file may lack them."""
 
     @property
     def names(self) -> list[str]:

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -69,10 +69,6 @@ class Text:
             plain, line = plain and text.isascii(), line + text.count(self.newline)
             yield text
 
-    def check_lengths(self, lengths: pa.Array, first_line: int) -> None:
-        if (long := pc.greater(lengths, LONGEST_LINE)).true_count:
-            raise self.too_long(first_line + pc.index(long, True).as_py())
-
     def too_long(self, line: int) -> ValueError:
         return ValueError(
             f"{self.title}, line {line}: a row may be at most {LONGEST_LINE:,} characters long "
@@ -82,17 +78,17 @@ class Text:
     def lines(self) -> Iterator[tuple[pa.Array, int]]:
         """Yield runs of lines, each with its first's number, but no empty lines at the end."""
         rest, line = "", 1
-        for block in self._blocks():
-            text = rest + block
-            # The last line that has content may go on in the next block.
-            end = text.rfind(self.newline, 0, len(text.rstrip("\r\n")))
+        for block, following in pairwise(chain(self._blocks(), [None])):
+            text = rest + (block or "")
+            # Unless this is the last block, the last line that has content may go on in the next.
+            end = len(text.rstrip("\r\n"))
+            end = (end or -1) if following is None else text.rfind(self.newline, 0, end)
             rest = text[end + 1 :]
             if end >= 0:
                 lines = pc.split_pattern(pa.array([text[:end]]), self.newline).flatten()
-                self.check_lengths(pc.utf8_length(lines), line)
+                if (long := pc.greater(pc.utf8_length(lines), LONGEST_LINE)).true_count:
+                    raise self.too_long(line + pc.index(long, True).as_py())
                 yield lines, line
                 line += len(lines)
             if len(rest) > LONGEST_LINE:
                 raise self.too_long(line)
-        if rest := rest.rstrip("\r\n"):
-            yield pa.array([rest]), line

@@ -25,6 +25,8 @@ def _cell(value: Any) -> str:
 class WorkbookTable(Table):
     """Cells are read as text, as in a CSV file, since a column may mix numbers and text."""
 
+    has_header_row = True
+
     def __init__(
         self, title: str, path: Path, wanted: Sequence[str], sheet: str | None, stack: ExitStack
     ) -> None:
