@@ -130,6 +130,7 @@ REFUSED = {
     "JSON document": FRAME[["score", "label"]].to_json(),
     "JSON doc": FRAME[["score", "label"]].to_json(indent=2),
     "line 61: the line is not JSON": LINES + "{",
+    "line 1: the line is not JSON": "// scores\n" + LINES,
     "binary file": bytes(range(256)),
     "never unpickled": written(np.savez, score=P, label=Y.astype(object)),
     "Python objects": written(np.save, P.astype(object)),

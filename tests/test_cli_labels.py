@@ -77,7 +77,8 @@ def test_a_third_label_is_listed_and_never_dropped_as_missing():
         assert "--drop-missing" not in said
     for flags in ("--negative Lose Loss", "--negative lose,loss", "--one-vs-rest"):
         close(dataset(f"in.csv {COLUMNS} --positive Win {flags}").labels, Y)
-    close(dataset(f"in.csv {COLUMNS} --positive Lose Loss").labels, 1 - Y)
+    for flags in ("--positive Lose Loss", "--positive Lose --positive Loss"):
+        close(dataset(f"in.csv {COLUMNS} {flags}").labels, 1 - Y)
     printed = run(f"{FIT} --positive Win --negative Lose --drop-missing")
     assert f"dropped for their label: 'Loss' ({loss})" in printed.err
     refused(f"{FIT} --force --positive Win --negative win", "both")

@@ -45,6 +45,7 @@ VARIANTS = {
     "padding": CLEAN.replace(",", ", "),
     "trailing commas": CLEAN.replace("é\n", "é,\n"),
     "quotes": spelt(note='5" disk, "new"\nline'),
+    "stray NUL": CLEAN.replace("café", "ca\0fé", 1),
     "stray quote": CLEAN.replace("café", '5" disk'),
     "percentages": spelt(score=[f"{100 * p:.2f}%" for p in P]),
     "comma percentages": spelt(";", score=[f"{100 * p:.2f} %".replace(".", ",") for p in P]),

@@ -92,11 +92,18 @@ def _add_labels(command: argparse.ArgumentParser) -> None:
     add(
         "--positive",
         nargs="+",
+        action="extend",
         metavar="LABEL",
         help="the label whose chance the score gives, in each of its spellings",
     )
     others = command.add_mutually_exclusive_group().add_argument
-    others("--negative", nargs="+", metavar="LABEL", help="the spellings of the other label")
+    others(
+        "--negative",
+        nargs="+",
+        action="extend",
+        metavar="LABEL",
+        help="the spellings of the other label",
+    )
     others("--one-vs-rest", action="store_true", help="every label but --positive is negative")
     add("--classes", nargs="+", metavar="LABEL", help="the label of each score column, in order")
     add("--ties", choices=("half", "drop"), help="for outcomes coded 0.5: half a win, or left out")

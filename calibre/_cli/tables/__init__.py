@@ -34,6 +34,7 @@ _NOT_READ = {
     rb".{257}ustar[\0 ]": "a tar archive",
     rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "an HTML or XML document",
 }
+_JSON = r'((```|#|//).*\n)?\s*(\{\s*["}]|\[\s*[{\[]|\[[-+\d\s.,eE]*\]\s*$)'
 _ARCHIVES_NOT_READ = {
     "content.xml": "an OpenDocument file",
     "xl/workbook.bin": "a binary Excel workbook (.xlsb)",
@@ -94,9 +95,9 @@ def _by_content(
     from .text import Text
 
     text = Text(source)
-    if "\0" in text.head[:4096]:
+    if text.head[:4096].count("\0") > 2 or "\0" in text.head[:16]:  # a stray one is let pass
         raise not_read(title, "a binary file of an unknown kind")
-    if re.match(r'\s*(\{\s*["}]|\[\s*[{\[]|\[[-+\d\s.,eE]*\]\s*$)', text.head):
+    if re.match(_JSON, text.head):
         from .json_lines import JsonLinesTable
 
         return JsonLinesTable(text, wanted)

@@ -36,7 +36,7 @@ class JsonLinesTable(Table):
         self.text, self.title = text, text.title
         first, *others = text.head.strip().split(text.newline, 1)
         by_column = not others and first.count('":{"0":') + first.count('": {"0": ') > 0
-        if by_column or not (first.startswith("{") and first.rstrip().endswith("}")):
+        if by_column or first[0] == "[" or (first[0] == "{" and first.rstrip()[-1] != "}"):
             raise not_read(self.title, "one JSON document, not an object on each line")
         kinds: dict[str, pa.DataType] = {}
         seen = 0
