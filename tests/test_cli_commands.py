@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 
 import calibre
 from calibre._cli import main
+from calibre.calibrators._registry import BY_METHOD
 
 from .cli import (
     COLUMNS,
@@ -92,6 +93,7 @@ def test_mistakes():
 def test_help_loads_no_library_and_a_missing_extra_is_named(tmp_path):
     code = f"""
 from calibre._cli import main
+from calibre.calibrators._registry import BY_METHOD
 try:
     main(["fit", "--help"])
 except SystemExit:
@@ -141,6 +143,7 @@ def test_weight_kinds():
             count,
             False,
         )
+    assert "bands" not in run(f"{line} --weight-kind sampling --plot out.png").err
     said = run(line).err
     assert "--weight-kind" in said
     assert "_weights" not in said
@@ -189,3 +192,20 @@ def test_the_file_may_follow_the_flags():
     assert run(f"report {COLUMNS} --positive 1 in.csv").out == expected
     with pytest.raises(SystemExit, match="2"):
         main(f"report {COLUMNS}".split())
+
+
+@pytest.mark.parametrize("method", BY_METHOD)
+@pytest.mark.parametrize("score", ["one", "matrix"])
+def test_every_method_in_the_registry_fits_and_applies(method, score):
+    p, y, _ = classes(150, 3)
+    np.savez(
+        "in.npz", matrix=p, one=p[:, 0], y=y if score == "matrix" else y == 0, t=np.arange(150)
+    )
+    line = f"fit in.npz --score {score} --label y --time t --cv 2 --method {method} -o model.json"
+    if score == "one" and BY_METHOD[method].load()._tags.matrix:
+        refused(line, "needs a score column for each class")
+        return
+    assert "JSON cannot hold" not in run(line).err
+    run(f"apply model.json in.npz --score {score} -o out.npy")
+    expected = calibre.load("model.json").transform(p if score == "matrix" else p[:, 0])
+    close(np.load("out.npy"), expected)

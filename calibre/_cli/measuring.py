@@ -15,6 +15,7 @@ import calibre
 
 from .._data.kind import check_row_sums, is_probability_range
 from .._data.source import ON_HOST
+from .._data.weights import kind_of
 from .dataset import Dataset, read_dataset
 from .messages import note_once
 from .methods import comparison
@@ -48,7 +49,8 @@ def _plot(path: Path, forecasts: _Forecasts, seed: int) -> None:
     bands = []
     if len(labels) <= _MOST_ROWS_WITH_BANDS:
         options = {"sample_weight": weights, "random_state": seed, "progress": sys.stderr.isatty()}
-        if groups is None:
+        # Consistency bands draw outcomes row by row, and cannot allow for groups or for sampling.
+        if groups is None and kind_of(weights) != "sampling":
             bands.append(calibre.consistency_bands(scores, **options))
         bands.append(calibre.confidence_bands(labels, scores, groups=groups, **options))
     ax: Any = calibre.corp_reliability(labels, scores, sample_weight=weights).plot(bands=bands)
@@ -93,7 +95,7 @@ def _with_ties_split(forecasts: _Forecasts, are_counts: bool) -> _Forecasts:
     return _Forecasts(
         np.concatenate([labels == 1, np.ones(tied.size, bool)]),
         scores[rows],
-        replace(declared, values=weights) if hasattr(declared, "kind") else weights,
+        replace(declared, values=weights) if kind_of(declared) else weights,
         None if groups is None else groups[rows],
     )
 
