@@ -11,14 +11,17 @@ from . import calibrators
 
 if TYPE_CHECKING:
     from .backends import *  # noqa: F403
+    from .batches import *  # noqa: F403
     from .calibrators import *  # noqa: F403
     from .classifier import *  # noqa: F403
     from .comparison import *  # noqa: F403
     from .diagnostics import *  # noqa: F403
     from .evaluation import *  # noqa: F403
     from .exceptions import *  # noqa: F403
+    from .export import *  # noqa: F403
     from .metrics import *  # noqa: F403
     from .multiclass import *  # noqa: F403
+    from .pages import *  # noqa: F403
     from .persistence import *  # noqa: F403
     from .plots import *  # noqa: F403
     from .selection import *  # noqa: F403
@@ -29,19 +32,23 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "backends": "available_devices to_device",
+    "batches": "CalibrationMeter as_rows stream",
     "calibrators": " ".join(vars(calibrators)["__all__"]),
     "classifier": "CalibratedClassifier",
     "comparison": "CalibratorComparison compare_calibrators",
     "diagnostics": "detect_plateaus run_plateau_diagnostics",
     "evaluation": """CalibrationReport ReliabilityDiagram bootstrap_ci calibration_report
-        calibration_test confidence_bands consistency_bands corp_reliability score_decomposition""",
+        calibration_test confidence_bands consistency_bands corp_reliability score_decomposition
+        BinnedReport MulticlassReport MultiLabelReport""",
     "exceptions": "CalibrationWarning NotDistributedError",
+    "export": "to_onnx to_sql to_torch",
     "metrics": """brier_score calibration_curve correlation_metrics debiased_calibration_error
         expected_calibration_error log_loss maximum_calibration_error mean_calibration_error
         plugin_calibration_error root_mean_squared_calibration_error smooth_calibration_error
         sweep_calibration_error tie_preservation_score unique_value_counts""",
     "multiclass": """classwise_decomposition classwise_ece classwise_reliability
         miscalibration_profile top_label_ece""",
+    "pages": "html_report",
     "persistence": "load save",
     "plots": """plot_calibrator_comparison plot_classwise_reliability plot_ece_bin_sensitivity
         plot_mcb_dsc_plane plot_miscalibration_profile plot_reliability_diagram

@@ -5,6 +5,7 @@ from typing import overload
 
 import numpy as np
 
+from . import _operations as op
 from ._data.columns import check_query
 from ._data.source import opened, source_in_parts
 from ._types import Array, ArrayLike
@@ -78,6 +79,9 @@ class Curve:
             One value a score.
         """
         return backend.evaluate(pack([self]), x)
+
+    def _describe(self, x: op.Node) -> op.Node:
+        return op.curve(x, *_without_overflow(self))
 
 
 def _without_overflow(curve: Curve) -> tuple[Floats, Floats]:

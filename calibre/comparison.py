@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from ._crossfit.contract import check_calibrator
+from ._crossfit.contract import check_calibrator, takes_segments
 from ._crossfit.counts import divided
 from ._crossfit.fitting import fit_clone
 from ._crossfit.out_of_fold import CrossFit
@@ -336,6 +336,7 @@ def compare_calibrators(
     random_state: Seed = 0,
     progress: bool = False,
     input: Literal["auto", "probability", "logit", "clipped"] = "auto",
+    segments: Labels | Mapping[Any, Labels] | None = None,
 ) -> CalibratorComparison:
     """Score calibrators out of fold, on the same folds, beside doing nothing.
 
@@ -367,6 +368,8 @@ def compare_calibrators(
         What the scores are. ``"auto"`` goes by the rows with weight: a few scores just outside
         [0, 1] are clipped, and otherwise such scores are logits, whose sigmoid or softmax is then
         "uncalibrated".
+    segments : array-like, frame or dict of columns, optional
+        Each row's segment, for any :class:`SegmentedCalibrator`; by default one is added.
 
     Returns
     -------
@@ -386,9 +389,11 @@ def compare_calibrators(
     """
     given = None if calibrators is None else _check_calibrators(calibrators)
     check_option("input", input, ("auto", "probability", "logit", "clipped"))
+    if segments is not None and given is not None and not any(map(takes_segments, given.values())):
+        raise ValueError("segments need a SegmentedCalibrator among the calibrators, found none.")
     seed = fixed_seed(random_state)
     with opened(X) as source:
-        rows = check_rows(source, X, y, sample_weight, groups, matrix=None)
+        rows = check_rows(source, X, y, sample_weight, groups, matrix=None, segments=segments)
         loss, (kind, notes) = check_scoring(scoring, rows), _kind_of(rows, input)
         warn_if_undeclared(rows)
         trial = CrossFit(*divided(rows, cv, seed if random_state is None else random_state))
@@ -398,7 +403,7 @@ def compare_calibrators(
             notes.append("All rows have one outcome, which can show no gain, so none was tried.")
         else:
             task = Task(kind, rows.n_classes, _inner_cv(cv, trial), seed, in_each_fold=True)
-            entrants |= given or lineup(task)
+            entrants |= given or lineup(task, by_segment=segments is not None)
         interval = PairedInterval(trial)
         results = _try_each(trial, entrants, loss, interval, progress)
         best, reasons = _winner(results, interval)

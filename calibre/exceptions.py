@@ -18,7 +18,7 @@ class CalibrationWarning(UserWarning):
 
 
 class NotDistributedError(NotImplementedError, ValueError):
-    """Raised in place of gathering rows that are read in parts, such as a Dask array's.
+    """Raised in place of gathering rows that are read in parts, as Dask arrays and streams are.
 
     Examples
     --------
@@ -28,6 +28,6 @@ class NotDistributedError(NotImplementedError, ValueError):
 
     def __str__(self) -> str:
         return (
-            f"{self.args[0]} has no distributed form, and will not gather a Dask array's rows. "
-            "If they fit in memory, call .compute() on them first."
+            f"{self.args[0]} has no distributed form, and will not gather the rows of a Dask "
+            "array or a stream. If they fit in memory, call .compute() on them first."
         )

@@ -1,8 +1,7 @@
-"""Measures for an (n, k) matrix of class probabilities, with labels from 0 to k - 1."""
+"""Measures for an (n, k) matrix of class probabilities or logits, with labels from 0 to k - 1."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, cast
 
 import numpy as np
 
@@ -13,8 +12,12 @@ from ._data.rows import Rows
 from ._data.source import opened
 from ._solvers.isotonic import isotonic_steps
 from ._solvers.training_sets import TrainingSets
+from ._types import Array, ArrayLike, BinStrategy, Decomposition, ScoreKind
+from .backends._api import significand_bits
 from .evaluation._corp import ReliabilityDiagram, Score, check_score, decompose, diagram_of
-from .metrics._binning import Ordered, check_bins
+from .metrics._binned_errors import check_norm
+from .metrics._binning import Ordered, bin_edges, check_bins, equal_width
+from .metrics._class_rows import are_logits, binary_rows, class_rows
 from .metrics._sweep import sweep
 
 __all__ = [
@@ -30,25 +33,86 @@ T = TypeVar("T")
 _EVEN_SPREAD = 0.25
 
 
+Estimator: TypeAlias = Literal["debiased", "sweep", "plugin"]
+
+
+class Profile(TypedDict):
+    """What :func:`miscalibration_profile` returns."""
+
+    classwise_miscalibration: Array
+    relative_miscalibration_spread: float
+    worst_classes: Array
+    interpretation: str
+
+
 def _each_class(
-    function: Callable[[Rows], T], y_true: Any, y_pred: Any, sample_weight: Any
+    function: Callable[[Rows], T], y_true: Any, y_pred: Any, sample_weight: Any, input: Any
 ) -> list[T]:
+    logits = are_logits(input)
     with opened(y_pred) as source:
-        rows = check_forecasts(source, y_true, y_pred, sample_weight, matrix=True)
-        return [function(rows.column(number)) for number in range(rows.n_classes)]
+        rows = check_forecasts(source, y_true, y_pred, sample_weight, matrix=True, logits=logits)
+        return list(map(function, class_rows(rows, logits)))
 
 
-def _binned_error(n_bins: Any, estimator: Any) -> Callable[[Rows], float]:
-    n_bins = check_bins(n_bins)
-    if check_option("estimator", estimator, ("debiased", "sweep")) == "sweep":
-        return lambda rows: sweep(Ordered(rows))[0].gap(2)
+def _binned_error(
+    n_bins: Any, estimator: Any, norm: Any, strategy: Any, bits: int
+) -> Callable[[Rows], float]:
+    n_bins, norm = check_bins(n_bins), check_norm(norm)
+    check_option("estimator", estimator, ("debiased", "sweep", "plugin"))
+    is_uniform = check_option("strategy", strategy, ("quantile", "uniform")) == "uniform"
+    if estimator != "plugin" and (is_uniform or (estimator == "debiased" and norm != 2)):
+        raise ValueError(
+            f"estimator={estimator!r} takes no {'strategy' if is_uniform else 'norm but 2'}. "
+            "Pass estimator='plugin'."
+        )
+    if is_uniform:
+        return lambda rows: equal_width(rows, bin_edges(n_bins, bits)).gap(norm)
+    if estimator == "plugin":
+        return lambda rows: Ordered(rows).equal_mass(n_bins).gap(norm)
+    if estimator == "sweep":
+        return lambda rows: sweep(Ordered(rows))[0].gap(norm)
     return lambda rows: Ordered(rows).debiased(n_bins)
 
 
+def _precision(y_pred: Any, input: Any) -> int:
+    return 53 if are_logits(input) else significand_bits(y_pred)
+
+
 def classwise_decomposition(
-    y_true: Any, y_pred: Any, *, score: Score = "brier", sample_weight: Any = None, eps: float = EPS
-) -> list[dict[str, float]]:
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    score: Score = "brier",
+    sample_weight: ArrayLike | None = None,
+    eps: float = EPS,
+    input: ScoreKind = "probability",
+) -> list[Decomposition]:
     """Return :func:`~calibre.score_decomposition` for each class against the rest.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        Class numbers from 0 to k - 1.
+    y_pred : array-like of shape (n, k)
+        Scores, on any device.
+    score : {"brier", "log", "log_loss"} or callable, default="brier"
+        The score to split.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights, which may be declared.
+    eps : float, default=2**-52
+        Where the log score clips.
+    input : {"probability", "logit"}, default="probability"
+        What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
+
+    Returns
+    -------
+    list of dict
+        One for each class.
+
+    Raises
+    ------
+    ValueError
+        If a label is out of range, or a row of probabilities does not sum to 1.
 
     Examples
     --------
@@ -58,72 +122,183 @@ def classwise_decomposition(
     """
     score, eps = check_score(score), check_eps(eps)
 
-    def split(rows: Rows) -> dict[str, float]:
-        return decompose(rows, isotonic_steps(TrainingSets(rows))[0], score, eps)
+    def split(rows: Rows) -> Decomposition:
+        return cast(
+            Decomposition, decompose(rows, isotonic_steps(TrainingSets(rows))[0], score, eps)
+        )
 
-    return _each_class(split, y_true, y_pred, sample_weight)
+    return _each_class(split, y_true, y_pred, sample_weight, input)
 
 
 def classwise_reliability(
-    y_true: Any, y_pred: Any, *, sample_weight: Any = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> list[ReliabilityDiagram]:
     """Return :func:`~calibre.corp_reliability` for each class against the rest.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        Class numbers from 0 to k - 1.
+    y_pred : array-like of shape (n, k)
+        Scores, on any device.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights, which may be declared.
+    input : {"probability", "logit"}, default="probability"
+        What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
+
+    Returns
+    -------
+    list of ReliabilityDiagram
+        One for each class.
+
+    Raises
+    ------
+    ValueError
+        If a label is out of range, or a row of probabilities does not sum to 1.
 
     Examples
     --------
     >>> classwise_reliability([0, 1], [[0.6, 0.4], [0.3, 0.7]])[1].event_probabilities
     array([0., 1.])
     """
-    return _each_class(diagram_of, y_true, y_pred, sample_weight)
+    return _each_class(diagram_of, y_true, y_pred, sample_weight, input)
 
 
 def classwise_ece(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
     n_bins: int = 15,
-    estimator: str = "debiased",
-    sample_weight: Any = None,
+    estimator: Estimator = "debiased",
+    sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
+    norm: float = 2,
+    strategy: BinStrategy = "quantile",
 ) -> float:
-    """Return the mean over the classes of the ``"debiased"`` or ``"sweep"`` L2 error.
+    """Return the mean over the classes of each one's calibration error, by default in L2.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        Class numbers from 0 to k - 1.
+    y_pred : array-like of shape (n, k)
+        Scores, on any device.
+    n_bins : int, default=15
+        The number of bins, for all but the sweep.
+    estimator : {"debiased", "sweep", "plugin"}, default="debiased"
+        As in :func:`debiased_calibration_error`, :func:`sweep_calibration_error` and
+        :func:`plugin_calibration_error`.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights, which may be declared.
+    input : {"probability", "logit"}, default="probability"
+        What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
+    norm : float, default=2
+        The p of the Lp mean. The debiased error is L2 only.
+    strategy : {"quantile", "uniform"}, default="quantile"
+        Bins of equal mass or, for ``"plugin"``, of equal width.
+
+    Returns
+    -------
+    float
+        The error.
+
+    Raises
+    ------
+    ValueError
+        If a label is out of range, or a row of probabilities does not sum to 1.
 
     Examples
     --------
     >>> classwise_ece([0, 0], [[0.75, 0.25], [0.75, 0.25]])
     0.25
     """
-    errors = _each_class(_binned_error(n_bins, estimator), y_true, y_pred, sample_weight)
-    return float(np.mean(errors))
+    error = _binned_error(n_bins, estimator, norm, strategy, _precision(y_pred, input))
+    return float(np.mean(_each_class(error, y_true, y_pred, sample_weight, input)))
 
 
 def top_label_ece(
-    y_true: Any,
-    y_pred: Any,
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
     *,
     n_bins: int = 15,
-    estimator: str = "debiased",
-    sample_weight: Any = None,
+    estimator: Estimator = "debiased",
+    sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
+    norm: float = 2,
+    strategy: BinStrategy = "quantile",
 ) -> float:
-    """Return the ``"debiased"`` or ``"sweep"`` L2 error of each row's largest probability.
+    """Return the calibration error of each row's largest probability, by default debiased and L2.
+
+    That is not the ECE of papers and torchmetrics, which is ``estimator="plugin", norm=1,
+    strategy="uniform"``, and is also in :func:`calibration_report`.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        Class numbers from 0 to k - 1.
+    y_pred : array-like of shape (n, k)
+        Scores, on any device.
+    n_bins : int, default=15
+        The number of bins, for all but the sweep.
+    estimator : {"debiased", "sweep", "plugin"}, default="debiased"
+        As in :func:`debiased_calibration_error`, :func:`sweep_calibration_error` and
+        :func:`plugin_calibration_error`.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights, which may be declared.
+    input : {"probability", "logit"}, default="probability"
+        What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
+    norm : float, default=2
+        The p of the Lp mean. The debiased error is L2 only.
+    strategy : {"quantile", "uniform"}, default="quantile"
+        Bins of equal mass or, for ``"plugin"``, of equal width.
+
+    Returns
+    -------
+    float
+        The error.
+
+    Raises
+    ------
+    ValueError
+        If a label is out of range, or a row of probabilities does not sum to 1.
 
     Examples
     --------
     >>> top_label_ece([0, 1], [[0.75, 0.25], [0.25, 0.75]])
     0.25
     """
-    error = _binned_error(n_bins, estimator)
+    error, logits = (
+        _binned_error(n_bins, estimator, norm, strategy, _precision(y_pred, input)),
+        are_logits(input),
+    )
     with opened(y_pred) as source:
-        be = source.backend
-        xp, rows = be.xp, check_forecasts(source, y_true, y_pred, sample_weight, matrix=True)
-        top = be.row_summary(rows.x)
-        right = xp.astype(top.column == rows.y, xp.uint8)
-        return error(replace(rows, x=top.greatest, y=right, y_range=(0.0, 1.0)))
+        rows = check_forecasts(source, y_true, y_pred, sample_weight, matrix=True, logits=logits)
+        return error(binary_rows(rows, logits))
 
 
 def miscalibration_profile(
-    y_true: Any, y_pred: Any, *, sample_weight: Any = None
-) -> dict[str, Any]:
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
+) -> Profile:
     """Say whether miscalibration is shared evenly among the classes.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,)
+        Class numbers from 0 to k - 1.
+    y_pred : array-like of shape (n, k)
+        Scores, on any device.
+    sample_weight : array-like of shape (n,), optional
+        Non-negative weights, which may be declared.
+    input : {"probability", "logit"}, default="probability"
+        What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
 
     Returns
     -------
@@ -132,12 +307,17 @@ def miscalibration_profile(
         device of the forecasts; ``relative_miscalibration_spread``, the deviation over the mean;
         and ``interpretation``, that in words.
 
+    Raises
+    ------
+    ValueError
+        If a label is out of range, or a row of probabilities does not sum to 1.
+
     Examples
     --------
     >>> miscalibration_profile([0, 1], [[0.5, 0.25, 0.25], [0.5, 0.5, 0.0]])["worst_classes"]
     array([1, 2, 0])
     """
-    parts = classwise_decomposition(y_true, y_pred, sample_weight=sample_weight)
+    parts = classwise_decomposition(y_true, y_pred, sample_weight=sample_weight, input=input)
     each = np.array([part["miscalibration"] for part in parts])
     spread = float(each.std() / each.mean()) if each.any() else 0.0
     worst = np.argsort(-each, kind="stable")

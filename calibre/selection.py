@@ -7,7 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from ._crossfit.by_parts import folds_by_part
-from ._crossfit.contract import check_calibrator, check_passes_only, tags_of
+from ._crossfit.contract import (
+    check_calibrator,
+    check_passes_only,
+    multilabel_rule,
+    tags_of,
+    takes_segments,
+)
 from ._crossfit.fitting import fit_models
 from ._crossfit.models import Model
 from ._crossfit.out_of_fold import CrossFit
@@ -73,7 +79,7 @@ def make_folds(
     """
     with opened(X) as source:
         be = source.backend
-        rows = check_rows(source, X, y, groups=groups, matrix=None)
+        rows = check_rows(source, X, y, groups=groups, matrix=None, multilabel=None)
         return build_folds(rows, cv, random_state).pairs(be)
 
 
@@ -114,7 +120,9 @@ def assign_folds(
     """
     with opened(X, in_parts=True) as source:
         be = source.backend
-        folds = _folds(check_rows(source, X, y, groups=groups, matrix=None), cv, random_state)
+        folds = _folds(
+            check_rows(source, X, y, groups=groups, matrix=None, multilabel=None), cv, random_state
+        )
         if not isinstance(folds, Partition):
             raise ValueError(
                 "cv must hold each row out once and train on all the others to have fold numbers. "
@@ -150,6 +158,7 @@ def cross_val_calibrate(
     groups: Labels | None = None,
     uncovered: Literal["raise", "nan"] = "raise",
     progress: bool = False,
+    segments: Labels | Mapping[Any, Labels] | None = None,
 ) -> Array:
     """Return each row's calibrated value from a clone of the calibrator that never saw the row.
 
@@ -175,6 +184,9 @@ def cross_val_calibrate(
         What to do about rows that are in no validation fold.
     progress : bool
         Show a bar when the folds are fitted one by one.
+    segments : array-like, frame or dict of columns, optional
+        For a :class:`SegmentedCalibrator`: each row's segment.
+        Unlike groups, they do not bear on the folds.
 
     Returns
     -------
@@ -197,11 +209,18 @@ def cross_val_calibrate(
     """
     check_calibrator(calibrator)
     check_option("uncovered", uncovered, ("raise", "nan"))
+    if segments is not None and not takes_segments(calibrator):
+        raise ValueError(
+            f"segments need a SegmentedCalibrator, found {calibrator!r}. Wrap it in one."
+        )
     if is_lazy(X):
         check_passes_only(calibrator)
     with opened(X, in_parts=True) as source:
         be = source.backend
-        rows = check_rows(source, X, y, sample_weight, groups, matrix=None)
+        rule = multilabel_rule(calibrator)
+        rows = check_rows(
+            source, X, y, sample_weight, groups, matrix=None, multilabel=rule, segments=segments
+        )
         trial = CrossFit(rows, _folds(rows, cv, random_state))
         positions = trial.held_positions
         if positions is None:
@@ -310,12 +329,13 @@ def select_by_cv(
             raise calibrator
         return fit_models(calibrator, sets)
 
-    usable = (each for each in made.values() if not isinstance(each, Exception))
+    usable = [each for each in made.values() if not isinstance(each, Exception)]
+    multilabel = any(map(multilabel_rule, usable)) or None
     with opened(X, in_parts=True) as source:
         return search(
             fit,
             candidates,
-            check_rows(source, X, y, sample_weight, groups, matrix=None),
+            check_rows(source, X, y, sample_weight, groups, matrix=None, multilabel=multilabel),
             cv=cv,
             scoring=scoring,
             max_cv_samples=max_cv_samples,

@@ -8,7 +8,7 @@ import pytest
 from .processes import ROOT
 
 LAYERS = [
-    "exceptions _types",
+    "exceptions _types _operations",
     "_utils",
     "backends",
     "_data",
@@ -17,8 +17,9 @@ LAYERS = [
     "_crossfit",
     "calibrators selection metrics diagnostics",
     "persistence evaluation comparison classifier",
-    "multiclass validation",
+    "multiclass validation batches export",
     "plots",
+    "pages",
     "_cli",
     "__main__ __init__",
 ]

@@ -84,3 +84,49 @@ except ImportError as error:
     print(error)
 """
     assert "calibre-xp[plots]" in python(code, absent=("matplotlib",))
+
+
+def legend_of(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_a_diagram_straight_from_rows_with_a_second_curve(on):
+    x, y = overconfident(300)
+    ax = calibre.plot_reliability_diagram(y, on(x), bands=True)
+    calibre.plot_reliability_diagram(calibre.corp_reliability(y, x**2), ax=ax, bands=True)
+    first, second = (line for line in ax.lines if line.get_gid())
+    close(first.get_ydata(), calibre.corp_reliability(y, x)(first.get_xdata()))
+    assert first.get_color() != second.get_color()
+    assert sorted(legend_of(ax)) == [
+        "90% consistency band",
+        "forecasts",
+        "isotonic estimate",
+        "isotonic estimate 2",
+    ]
+
+
+def test_bars_from_a_matrix_or_a_meter(on):
+    _, y, logits = classes(300, 3)
+    meter = calibre.CalibrationMeter(input="logit")
+    meter.update(y, on(logits))
+    rates = [row["event_rate"] for row in meter.compute().bins]
+    for ax in (
+        calibre.plot_reliability_diagram(meter, bands=True),
+        calibre.plot_reliability_diagram(y, on(logits), input="logit", style="bars"),
+    ):
+        close([bar.get_height() for bar in ax.containers[0]], rates)
+        assert ax.get_ylabel() == "accuracy"
+    assert (
+        calibre.plot_reliability_diagram(y, on(logits), input="logit").get_xlabel() == "confidence"
+    )
+
+
+def test_axes_fit_rare_events_and_widen_for_a_second_curve():
+    rng = np.random.default_rng(0)
+    p = rng.random(30_000) / 100
+    y = rng.random(p.size) < p
+    y[p.argmax()] = True
+    ax = calibre.plot_reliability_diagram(y, p, bands=True)
+    assert ax.get_xlim() == ax.get_ylim()
+    assert 0.01 < ax.get_xlim()[1] < 0.02
+    assert calibre.plot_reliability_diagram(y, 90 * p, ax=ax).get_xlim() == (0, 1)

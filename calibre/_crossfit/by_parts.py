@@ -9,7 +9,7 @@ import numpy as np
 
 from .._data.columns import check_column
 from .._data.folds import Partition, TooFewRowsError
-from .._data.groups import check_groups
+from .._data.groups import check_groups, group_labels
 from .._data.options import fixed_seed
 from .._data.parts import Parts
 from .._data.rows import Rows
@@ -20,15 +20,13 @@ from ..backends._api import (
     Floats,
     Integers,
     add_all,
-    is_device_array,
     is_lazy,
     join_columns,
-    on_host,
     stream_key,
     uniform,
 )
 from ..exceptions import NotDistributedError
-from .splitting import capped_by_classes, is_count, shuffled_numbers
+from .splitting import build_folds, capped_by_classes, is_count, shuffled_numbers
 from .subsample import class_quotas, reweighted
 
 _MOST_FOLDS = 127
@@ -36,13 +34,9 @@ _HASH_BINS = 1 << 16
 _EXACT = 2**53
 
 
-def _host_labels(groups: Any) -> np.ndarray:
-    return np.ravel(on_host("groups", groups) if is_device_array(groups) else groups)
-
-
 def _group_hashes(seed: int, groups: Any) -> Floats:
     """Return a number in [0, 1) that depends on each row's label and the seed alone."""
-    labels = _host_labels(groups)
+    labels = group_labels(groups)
     if not labels.size:
         return np.empty(0)
     codes = check_groups(labels, "X", labels.size)
@@ -123,12 +117,39 @@ def _given_numbers(rows: Rows, cv: Any) -> Partition:
     )
 
 
+def _as_in_memory(rows: Rows, cv: int, random_state: Seed) -> Partition:
+    """Gather the labels, and make the very folds that rows in memory would get."""
+    source, labelled = cast(Parts, rows.source), rows.has_classes
+
+    def gather(be: Backend, y: Array, w: Array | None, groups: Any) -> list[Any]:
+        labels = be.to_host(y) if labelled else np.zeros(y.shape[0])
+        return [
+            labels,
+            None if w is None else be.to_host(w),
+            groups if groups is None else group_labels(groups),
+        ]
+
+    # The parts' numbers tie this pass to the order of the rows, as the folds will be.
+    columns = rows.y, rows.w, rows.groups, source.part_numbers(rows.x)
+    y, w, groups = source.reduce(
+        join_columns, lambda be, *c: gather(be, *c[:3]), *columns, whole=True
+    )
+    blank = np.broadcast_to(np.float32(0), rows.x.shape if labelled else y.shape)
+    here = replace(
+        rows, source=ON_HOST, x=blank, y=y, w=w, groups=check_groups(groups, "X", y.size)
+    )
+    folds = cast(Partition, build_folds(here, cv, random_state))
+    return Partition(cast(Array, source.beside(rows.x, "cv", folds.numbers)), folds.count)
+
+
 def folds_by_part(rows: Rows, cv: Any, random_state: Seed) -> Partition:
     source = cast(Parts, rows.source)
     if not is_count(cv):
         return _given_numbers(rows, cv)
     if cv > _MOST_FOLDS:
         raise ValueError(f"cv must be at most {_MOST_FOLDS} for rows in parts, found {cv}.")
+    if source.gathers_labels and len(rows) <= source.client_rows:
+        return _as_in_memory(rows, int(cv), random_state)
     seed, count = fixed_seed(random_state), int(cv)
     if rows.groups is not None:
 
@@ -196,7 +217,7 @@ def gathered_sample(
             chosen = _group_hashes(seed, groups)[positions] < limit
         index = be.from_host(positions[chosen])
         columns = [None if c is None else be.to_host(be.take(c, index)) for c in (x, y, w, fold)]
-        return [*columns, None if groups is None else _host_labels(groups)[positions[chosen]]]
+        return [*columns, None if groups is None else group_labels(groups)[positions[chosen]]]
 
     columns = rows.x, rows.y, rows.w, numbers, rows.groups, source.part_numbers(rows.x)
     x, y, w, fold, groups = source.reduce(join_columns, draw, *columns, whole=True)

@@ -1,13 +1,16 @@
 """What the rest of the library may assume of a calibrator, whoever wrote it."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 from .._data.kind import SCORE_KINDS
 from .._data.rows import Rows
+from .._data.segments import Segments
 from .._solvers.training_sets import TrainingSets
 from .._types import ScoreKind
+from ..backends._api import Backend
 from ..exceptions import NotDistributedError
 from .models import Model
 
@@ -51,6 +54,9 @@ class FitsRows:
     Any other is cloned for each set, and driven through its own ``fit`` and ``transform``.
     """
 
+    _takes_segments: ClassVar[bool] = False
+    _is_multilabel: ClassVar[bool] = False
+
     def _is_unmodified(self) -> bool:
         """Say whether no subclass has overridden ``fit`` or ``transform``."""
         raise NotImplementedError
@@ -69,9 +75,22 @@ class FitsRows:
     def _fitted_model(self) -> Model:
         raise NotImplementedError
 
+    def _model_for(self, backend: Backend, columns: Sequence[Segments]) -> Model:
+        """Return the model for rows in these segments, if it takes segments."""
+        raise NotImplementedError
+
 
 def is_built_in(calibrator: Any) -> bool:
     return isinstance(calibrator, FitsRows) and calibrator._is_unmodified()
+
+
+def takes_segments(calibrator: Any) -> bool:
+    return isinstance(calibrator, FitsRows) and calibrator._takes_segments
+
+
+def multilabel_rule(calibrator: Any) -> bool | None:
+    """Say whether a matrix of labels must be multi-label; ``None`` leaves that to its values."""
+    return calibrator._is_multilabel if isinstance(calibrator, FitsRows) else None
 
 
 def inferred_tags(calibrator: Any) -> CalibratorTags:

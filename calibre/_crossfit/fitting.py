@@ -4,6 +4,7 @@ import inspect
 from typing import Any, NamedTuple
 
 from .._data.rows import Rows
+from .._operations import Node
 from .._solvers.training_sets import TrainingSets
 from .._types import Array
 from .._utils.messages import tracked
@@ -32,6 +33,10 @@ class Foreign(NamedTuple):
                 f"{tuple(values.shape)}."
             )
         return backend.xp.reshape(values, x.shape)
+
+    def _describe(self, x: Node) -> Node:
+        name = type(self.fitted).__name__
+        raise ValueError(f"Only the built-in calibrators can be exported, found {name}.")
 
 
 def is_search(estimator: Any) -> bool:
@@ -80,7 +85,7 @@ def _fit_foreign(calibrator: Any, rows: Rows) -> Any:
     extra = _weight_argument(fitted, rows)
     if rows.groups is not None and "groups" in inspect.signature(fitted.fit).parameters:
         extra["groups"] = rows.groups
-    y = rows.y if rows.n_classes else be.widen(rows.y)
+    y = rows.y if rows.n_classes and not rows.is_multilabel else be.widen(rows.y)
     fitted.fit(_for_caller(be, rows.x, rows.was_column), be.export(y), **extra)
     return fitted
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from .._curve import Curve, pack
+from .._operations import Node
 from .._types import Array
 from ..backends._api import Backend
 
@@ -12,6 +13,9 @@ class Model(Protocol):
     """A fitted map. It holds NumPy arrays only, and applies on any backend."""
 
     def apply(self, backend: Backend, x: Array) -> Array: ...
+
+    def _describe(self, x: Node, /) -> Node:
+        """Return the same map as a formula, from which every export is made."""
 
 
 def apply_each(models: Sequence[Model], backend: Backend, x: Array, which: Array) -> Array:

@@ -1,6 +1,7 @@
 """Fit a calibrator on each training set and apply it to the rows held out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,8 +14,8 @@ from .._types import Array
 from .._utils.cached import cached_property
 from .._utils.messages import tracked
 from ..backends._api import Integers, tuning
-from .contract import is_built_in, tags_of
-from .fitting import fit_models
+from .contract import is_built_in, tags_of, takes_segments
+from .fitting import fit_models, fit_sets
 from .models import Model, apply_each
 
 _FOLDS_AT_ONCE, _FOLDS_IN_A_WINDOW = 10, 4
@@ -58,8 +59,23 @@ class CrossFit:
         """Return, for each of ``held``, the value of the model that did not train on it."""
         return self.rows.source.map(partial(apply_each, models), self.held.x, self._held_folds)
 
+    def _predict_by_segment(self, calibrator: Any, progress: bool) -> Array:
+        if not is_built_in(calibrator):
+            raise ValueError(
+                f"A subclass that overrides fit or transform cannot take segments here: "
+                f"{calibrator!r}."
+            )
+        be, places, values = self.rows.backend, [], []
+        for number, fitted in enumerate(fit_sets(calibrator, self.sets, progress)):
+            places.append(be.xp.nonzero(self._held_folds == number)[0])
+            held = replace(self.held, groups=None).take(places[-1])
+            values.append(fitted._model_for(be, held.segments).apply(be, held.x))
+        return be.scatter(be.xp.concat(places), be.xp.concat(values), len(self.held))
+
     def predict(self, calibrator: Any, progress: bool = False) -> Array:
         """Return the calibrator's out-of-fold value for each of ``held``."""
+        if takes_segments(calibrator):
+            return self._predict_by_segment(calibrator, progress)
         rows, be, count = self.rows, self.rows.backend, self.folds.count
         # Labels give these few knots, and their folds share one table of totals.
         is_light = rows.binary and is_built_in(calibrator) and tags_of(calibrator).passes_only

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._types import Array
 from ..backends._api import Backend, each_piece, significand_bits
+from ..exceptions import NotDistributedError
 from .columns import (
     Range,
     check_column,
@@ -18,6 +19,7 @@ from .columns import (
 from .groups import check_groups
 from .kind import as_probabilities, check_row_sums
 from .rows import Rows, is_whole
+from .segments import check_segments
 from .slips import warn_if_swapped
 from .source import RowSource
 from .weights import kind_of, undeclared, with_weights
@@ -67,9 +69,12 @@ def _check_targets(
 
 
 def _check_label_matrix(
-    source: RowSource, name: str, given: Any, n_classes: int, bits: int
+    source: RowSource, name: str, given: Any, n_classes: int, bits: int, multilabel: bool | None
 ) -> tuple[Array, Range]:
-    """Return one-hot rows as class numbers, and soft labels as they are."""
+    """Return one-hot rows as class numbers, soft labels as they are, and any other 0/1 as uint8.
+
+    ``multilabel`` demands that last form, forbids it or, as ``None``, allows it.
+    """
     xp = source.backend.xp
     if given.shape[1] != n_classes:
         raise ValueError(
@@ -88,14 +93,20 @@ def _check_label_matrix(
 
         return be.xp.concat(each_piece(be, top, part))
 
-    if source.reduce(all, is_one_hot, given):
+    if not multilabel and source.reduce(all, is_one_hot, given):
         labels: Any = source.map(class_numbers, given, dtype=xp.int64, ndim=1)
         if not source.in_memory:  # pilots take their rows from the sample that a column keeps
             labels = replace(labels, sample=class_numbers(source.backend, given.sample))
         return labels, (0.0, n_classes - 1.0)
+    if multilabel is not False and source.in_memory:
+        flags = source.binary_labels(source.backend.compact(xp.reshape(given, (-1,))))
+        if flags is not None:
+            return xp.reshape(flags, given.shape), (0.0, 1.0)
+    if multilabel:
+        raise ValueError(f"{name} must hold only 0 and 1 for several labels a row, found others.")
     soft = given if given.dtype == xp.float32 else widened(source, given)
     soft = as_probabilities(source, name, soft, finite_range(source, name, soft))
-    check_row_sums(source, name, soft, bits)
+    check_row_sums(source, name, soft, bits, " For several labels a row, see MultiLabelCalibrator.")
     return soft, (0.0, 1.0)
 
 
@@ -108,6 +119,8 @@ def check_rows(
     *,
     matrix: bool | None = False,
     names: tuple[str, str] = ("X", "y"),
+    multilabel: bool | None = False,
+    segments: Any = None,
 ) -> Rows:
     """Check scores, targets, weights and groups, and bring them to the scores' device."""
     x_name, y_name = names
@@ -122,19 +135,29 @@ def check_rows(
     y = source.column(y_name, y) if n_classes else y
     if n_classes and y.ndim == 2 and y.shape[1] > 1:
         check_length(y_name, y.shape[0], x_name, length)
-        targets, y_range = _check_label_matrix(source, y_name, y, n_classes, label_bits)
+        targets, y_range = _check_label_matrix(source, y_name, y, n_classes, label_bits, multilabel)
+    elif multilabel:
+        raise ValueError(
+            f"{y_name} must have the (n, L) shape of {x_name} for several labels a row."
+        )
     else:
         targets = check_column(source, y_name, y, x_name, length)
         targets, y_range = _check_targets(source, y_name, targets, n_classes)
-    if (
-        not source.in_memory and groups is not None
-    ):  # labels stay in their parts, and are hashed there
+    if not source.in_memory and groups is not None:
+        # The labels stay in their parts, and are hashed there.
         codes: Any = check_column(source, "groups", groups, x_name, length)
     else:
         codes = check_groups(groups, x_name, length)
     rows = Rows(
         source, x, targets, x_range, y_range, groups=codes, was_column=was_column, names=columns
     )
+    if segments is not None:
+        if not source.in_memory:
+            raise NotDistributedError("A fit by segment")
+        if n_classes:
+            raise ValueError(f"segments need one column of scores, found {n_classes}.")
+        found = check_segments(source.backend, "segments", segments, x_name, length, named)
+        rows = replace(rows, segments=tuple(found))
     if y_name == "y" and length >= 10 and not n_classes:  # a handful of rows may be anything
         warn_if_swapped(rows, names)
     if sample_weight is None:
@@ -161,10 +184,21 @@ def check_forecasts(
     *,
     matrix: bool | None = False,
     soft: bool = False,
+    logits: bool = False,
+    multilabel: bool | None = False,
 ) -> Rows:
-    """Check probabilities and their outcomes, which are 0/1 or, if ``soft``, in [0, 1]."""
+    """Check probabilities or ``logits``, and outcomes that are 0/1 or, if ``soft``, in [0, 1]."""
     names = ("y_pred", "y_true")
-    rows = check_rows(source, y_pred, y_true, sample_weight, groups, matrix=matrix, names=names)
+    rows = check_rows(
+        source,
+        y_pred,
+        y_true,
+        sample_weight,
+        groups,
+        matrix=matrix,
+        names=names,
+        multilabel=multilabel,
+    )
     if not (rows.n_classes or rows.binary or (soft and rows.unit_targets)):
         low, high = rows.y_range
         raise ValueError(
@@ -176,9 +210,19 @@ def check_forecasts(
             "y_true must hold class numbers or one-hot rows, found soft labels. Labels come "
             "first; if these are labels, pass y_true.argmax(axis=1)."
         )
+    if logits:
+        if rows.is_multilabel and rows.is_masked:
+            raise ValueError("y_pred must not contain NaN or infinity for several labels a row.")
+        return rows
     if not rows.n_classes:
         warn_if_swapped(rows, names)
-    x = as_probabilities(source, "y_pred", rows.x, rows.x_range)
-    if rows.n_classes:
+    x = as_probabilities(
+        source,
+        "y_pred",
+        rows.x,
+        rows.x_range,
+        " For logits, the report and the scores take input='logit'.",
+    )
+    if rows.n_classes and not rows.is_multilabel:
         check_row_sums(source, "y_pred", x, significand_bits(y_pred))
     return replace(rows, x=x, x_range=(max(rows.x_range[0], 0.0), min(rows.x_range[1], 1.0)))

@@ -22,7 +22,12 @@ def widened(source: RowSource, column: Array) -> Array:
 
 
 def refuse_values(
-    source: RowSource, name: str, rule: str, array: Array, test: Callable[..., Array]
+    source: RowSource,
+    name: str,
+    rule: str,
+    array: Array,
+    test: Callable[..., Array],
+    hint: str = "",
 ) -> None:
     """Raise for the values that the test flags, saying how many there are and where."""
 
@@ -40,7 +45,8 @@ def refuse_values(
     _, count, first, value = source.reduce(join, find, array)
     where = first if array.ndim == 1 else divmod(first, array.shape[1])
     raise ValueError(
-        f"{name} {rule}; found {count} such value(s), the first ({value:g}) at position {where}."
+        f"{name} {rule}; found {count} such value(s), the first ({value:g}) at position "
+        f"{where}.{hint}"
     )
 
 
@@ -53,18 +59,39 @@ def finite_range(source: RowSource, name: str, array: Array) -> Range:
     return low, high
 
 
+def _advice(name: str, shape: tuple[int, ...]) -> str:
+    """Say what to call for scores of another shape."""
+    if len(shape) > 2:
+        return " Flatten extra axes with calibre.as_rows."
+    if len(shape) < 2 or shape[1] < 2:
+        return ""
+    for_classes = {
+        "y_pred": " For a matrix of classes, call calibration_report, top_label_ece or "
+        "classwise_ece.",
+        "X": " For a matrix of classes, use TemperatureScaler, EnsembleCalibrator or "
+        "OneVsRestCalibrator.",
+    }
+    return (f" For two classes, pass {name}[:, 1]." if shape[1] == 2 else "") + for_classes.get(
+        name, ""
+    )
+
+
 def _shaped(source: RowSource, name: str, array: Array, matrix: bool | None = False) -> Array:
     """Return a column as (n,). ``matrix`` forbids, requires or, as ``None``, allows (n, k)."""
     shape = tuple(array.shape)
     if len(shape) == 2 and shape[1] > 1 and matrix is not False:
         return array
     if matrix:
-        raise ValueError(f"{name} must have shape (n, k) for k >= 2 classes, found {shape}.")
+        raise ValueError(
+            f"{name} must have shape (n, k) for k >= 2 classes, found "
+            f"{shape}.{_advice(name, shape)}"
+        )
     if len(shape) == 2 and shape[1] == 1:
         return source.backend.compact(array[:, 0])
     if len(shape) != 1:
-        hint = f" For two classes, pass {name}[:, 1]." if shape[1:] == (2,) else ""
-        raise ValueError(f"{name} must have shape (n,) or (n, 1), found {shape}.{hint}")
+        raise ValueError(
+            f"{name} must have shape (n,) or (n, 1), found {shape}.{_advice(name, shape)}"
+        )
     return source.backend.compact(array) if source.in_memory else array
 
 
@@ -85,7 +112,21 @@ def check_column(source: RowSource, name: str, value: Any, other: str, length: i
 def _as_scores(source: RowSource, name: str, array: Array) -> tuple[Array, Range]:
     if array.dtype != source.backend.xp.float32:
         array = widened(source, array)
-    return array, finite_range(source, name, array) if array.shape[0] else (0.0, 0.0)
+    if not array.shape[0]:
+        return array, (0.0, 0.0)
+    low, high = source.extent(array)
+    if math.isfinite(low) and math.isfinite(high):
+        return array, (low, high)
+    if array.ndim == 1:
+        return array, finite_range(source, name, array)
+    if not (low == -math.inf and high < math.inf):  # a logit of -inf is a masked class
+        rule = "must not contain NaN or infinity"
+        refuse_values(source, name, rule, array, lambda xp, a: ~(a < math.inf))
+    greatest = source.map(lambda be, part: be.row_summary(part).greatest, array, ndim=1)
+    if source.extent(greatest)[0] == -math.inf:
+        rule = "must not have a row of nothing but minus infinity"
+        refuse_values(source, name, rule, greatest, lambda xp, a: a == -math.inf)
+    return array, (low, high)
 
 
 def check_scores(

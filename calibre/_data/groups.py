@@ -43,3 +43,8 @@ def check_groups(groups: Any, other: str, length: int) -> Integers | None:
             codes = np.unique(labels, return_inverse=True)[1]
     check_length("groups", codes.size, other, length)
     return codes
+
+
+def group_labels(groups: Any) -> np.ndarray:
+    """Return the labels as one host array."""
+    return np.ravel(on_host("groups", groups) if is_device_array(groups) else groups)

@@ -1,5 +1,7 @@
 """What the scores are: probabilities, logits, or forecasts of real values."""
 
+import math
+
 from .._types import Array
 from .._utils.messages import warn
 from ..backends._api import Backend
@@ -23,6 +25,10 @@ def check_probability_range(name: str, extent: Range, hint: str = "") -> bool:
     """Refuse values far outside [0, 1]; warn of, and say whether there are, any just outside."""
     low, high = extent
     found = f"found values from {low!r} to {high!r}"
+    if low == -math.inf:
+        raise ValueError(
+            f"{name} must not contain NaN or infinity unless it is logits, {found}.{hint}"
+        )
     if not is_probability_range(extent):
         raise ValueError(f"{name} must hold probabilities in [0, 1], {found}.{hint}")
     if low < 0 or high > 1:
@@ -31,7 +37,9 @@ def check_probability_range(name: str, extent: Range, hint: str = "") -> bool:
     return False
 
 
-def check_row_sums(source: RowSource, name: str, matrix: Array, bits: int = 53) -> None:
+def check_row_sums(
+    source: RowSource, name: str, matrix: Array, bits: int = 53, hint: str = ""
+) -> None:
     # Rounding to bfloat16 moves a sum by up to 2**-8, and stays in values that were widened since.
     tolerance = 2e-2 if bits <= 8 else 5e-3
 
@@ -44,11 +52,13 @@ def check_row_sums(source: RowSource, name: str, matrix: Array, bits: int = 53) 
     if source.reduce(max, worst, matrix) > tolerance:
         rule = f"must have rows that sum to 1 within {tolerance:g}, and no other sums"
         sums = source.map(row_sums, matrix, ndim=1)
-        refuse_values(source, name, rule, sums, lambda xp, s: xp.abs(s - 1) > tolerance)
+        refuse_values(source, name, rule, sums, lambda xp, s: xp.abs(s - 1) > tolerance, hint)
 
 
-def as_probabilities(source: RowSource, name: str, array: Array, extent: Range) -> Array:
-    if not check_probability_range(name, extent):
+def as_probabilities(
+    source: RowSource, name: str, array: Array, extent: Range, hint: str = ""
+) -> Array:
+    if not check_probability_range(name, extent, hint):
         return array
     return source.map(
         lambda be, part: be.clamp(part, 0.0, 1.0), array, dtype=array.dtype, same_values=True

@@ -51,6 +51,8 @@ def row_losses(be: Backend, kind: str, y: Array, p: Array, eps: float = EPS) -> 
     xp = be.xp
     if p.ndim == 1:
         return row_loss(xp, kind, be.widen(y), be.widen(p), eps)
+    if y.ndim == 2 and y.dtype == xp.uint8:  # each label is a forecast of its own
+        return xp.mean(row_loss(xp, kind, be.widen(y), be.widen(p), eps), axis=1)
     if y.ndim == 2 and kind == "brier":
         return xp.sum(row_loss(xp, kind, be.widen(y), be.widen(p), eps), axis=1)
     if y.ndim == 2:  # a class with no share of the label costs nothing, even at probability zero

@@ -114,6 +114,8 @@ class Parts(ABC):
     """The most rows that may be gathered in this process."""
     table_cells = 1 << 23
     """The most (bucket, fold) cells in a table of totals."""
+    gathers_labels = False
+    """Whether, within that bound, labels are gathered to make the folds of rows in memory."""
     advice = "Use PlattCalibrator or BetaCalibrator."
     """What to do if those bounds are too tight for an exact isotonic fit."""
 

@@ -9,6 +9,7 @@ import numpy as np
 from .._types import Array
 from .._utils.cached import cached_property
 from ..backends._api import Backend, Floats, Integers, add_all
+from .segments import Segments
 from .source import ON_HOST, InMemory, RowSource
 
 WeightKind: TypeAlias = Literal["frequency", "sampling"]
@@ -30,7 +31,8 @@ class Rows:
     y: Array
     """Uint8 for 0/1 labels, int64 for classes, and otherwise float64.
 
-    Soft labels for k classes are float32 or float64, shaped (n, k).
+    Soft labels for k classes are float32 or float64, shaped (n, k), and labels that do not
+    exclude one another are uint8 of that shape.
     """
     x_range: tuple[float, float]
     y_range: tuple[float, float]
@@ -48,6 +50,7 @@ class Rows:
     was_column: bool = False
     names: tuple[str, ...] | None = None
     """Of the score columns, if they came in a frame."""
+    segments: tuple[Segments, ...] | None = None
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -58,7 +61,16 @@ class Rows:
 
     @property
     def binary(self) -> bool:
-        return bool(self.y.dtype == self.backend.xp.uint8)
+        return bool(self.y.dtype == self.backend.xp.uint8 and self.y.ndim == 1)
+
+    @property
+    def is_multilabel(self) -> bool:
+        return bool(self.y.dtype == self.backend.xp.uint8 and self.y.ndim == 2)
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether some logits are -inf."""
+        return self.x_range[0] == -math.inf
 
     @property
     def n_classes(self) -> int:
@@ -68,12 +80,12 @@ class Rows:
     @property
     def has_soft_labels(self) -> bool:
         """Whether each row's label is divided among the classes of a matrix."""
-        return bool(self.y.ndim == 2)
+        return self.y.ndim == 2 and not self.is_multilabel
 
     @property
     def has_classes(self) -> bool:
         """Whether the targets are labels, by which folds and samples can be stratified."""
-        return self.binary or (self.n_classes > 0 and not self.has_soft_labels)
+        return self.binary or (self.n_classes > 0 and self.y.ndim == 1)
 
     @property
     def unit_targets(self) -> bool:
@@ -168,6 +180,8 @@ class Rows:
             x=be.take(self.x, index),
             y=be.take(self.y, index),
             w=be.take(self.w, index),
+            segments=self.segments
+            and tuple(replace(s, codes=be.take(s.codes, index)) for s in self.segments),
             groups=None if self.groups is None else self.groups[be.to_host(index)],
         )
 

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from .. import _operations as op
 from .._data.rows import Rows
 from .._types import Array
-from ..backends._api import Backend, Floats, add_all, shifted_logits
+from ..backends._api import NEVER, Backend, Floats, add_all, shifted_logits
 
 
 def class_log_odds(backend: Backend, logits: Array) -> Array:
@@ -32,3 +33,13 @@ def class_weights(rows: Rows, n_classes: int) -> Floats:
         return be.to_host(be.bin_sum(index, weight, n_classes))
 
     return rows.source.reduce(add_all, part, rows.y, rows.w, whole=True)
+
+
+def described_class_log_odds(logits: op.Node) -> op.Node:
+    """Return :func:`class_log_odds` as a formula."""
+    z = op.clip(logits - op.row_max(logits), NEVER, 0)
+    rest, n_tops = op.if_less(z, 0, z, -math.inf), op.row_sum(op.if_less(z, 0, 0, 1))
+    second = op.clip(op.row_max(rest), NEVER, 0)
+    log_rest = second + op.log(op.row_sum(op.exp(rest - second)))
+    others = op.log(op.clip(n_tops + op.exp(log_rest) - op.exp(z), 1, math.inf))
+    return z - op.if_less(z, 0, others, op.if_less(n_tops, 1.5, log_rest, others))

@@ -23,9 +23,10 @@ from .smoothing import GRID, choose_smoothing
 def softmax(
     backend: Backend, x: Array, logits: bool, temperature: float = 1.0, smoothing: float = 0.0
 ) -> Array:
-    if logits and smoothing:  # it is probabilities that are smoothed
-        x, logits = softmax(backend, x, True), False
     xp = backend.xp
+    if logits and smoothing:  # it is probabilities that are smoothed, but a masked class has none
+        z = xp.log(softmax(backend, x, True) + smoothing)
+        x, smoothing = xp.where(x == -math.inf, xp.full_like(z, -math.inf), z), 0.0
     with np.errstate(under="ignore"):
         odds = xp.exp(shifted_logits(xp, backend.widen(x), logits, smoothing) / temperature)
         return odds / xp.sum(odds, axis=1, keepdims=True)
@@ -56,7 +57,7 @@ def _soft_sums(
     xp = be.xp
     z, shares = shifted_logits(xp, be.widen(x), logits, smoothing), be.widen(y)
     shares = shares if w is None else shares * xp.reshape(w, (-1, 1))
-    lost = (z == NEVER) & (shares > 0) & (not logits)
+    lost = (z == NEVER) & (shares > 0)
     shares = xp.where(lost, xp.zeros_like(shares), shares)
     top, weight = be.row_summary(z).column, xp.sum(shares, axis=1)
     sums = SoftmaxSums(*be.softmax_sums(logits, smoothing, beta, x, top, weight))
@@ -97,6 +98,8 @@ def fit_temperature(
         def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
             total = partial(_soft_sums, be) if y.ndim == 2 else be.softmax_sums
             if through_softmax:
+                if rows.is_masked:
+                    return total(False, 0.0, beta, softmax(be, x, True, 1.0, smoothing), y, w)
                 return total(False, smoothing, beta, softmax(be, x, True), y, w)
             return total(logits, smoothing, beta, x, y, w)
 
@@ -139,7 +142,7 @@ def fit_smoothed_temperature(
 
     value = choose_smoothing(rows, mean_loss) if smoothing == "auto" else float(smoothing)
     found = fit_temperature(rows, logits, max_log, value, known)
-    if found is not None and found.n_left_out and smoothing == "auto":
+    if found is not None and found.n_left_out and smoothing == "auto" and not logits:
         # Too few to show in a sample, but a forecast of zero is never worth keeping for them.
         value = GRID[-1]
         found = fit_temperature(rows, logits, max_log, value)

@@ -62,12 +62,23 @@ class _CuPy:
         return value.get() if backend.xp is np else value
 
 
+def _is_traced(torch: Any, tensor: Any) -> bool:
+    is_placeholder = type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
+    return is_placeholder or (hasattr(torch, "jit") and torch.jit.is_tracing())
+
+
 class _Torch:
     def matches(self, value: Any) -> bool:
         return bool(compat.is_torch_array(value))
 
     def backend(self, value: Any) -> Backend:
         torch, device = sys.modules["torch"], value.device
+        if _is_traced(torch, value):
+            raise RuntimeError(
+                "calibre cannot run under a torch tracer or exporter, which would record its "
+                "result "
+                "as a constant. Put calibre.to_torch(calibrator) in the model instead."
+            )
         if device.type in ("cpu", "mps"):  # Apple's GPUs have no float64
             return Cpu(torch.from_numpy)
         if device.type != "cuda":

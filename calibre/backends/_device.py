@@ -1,7 +1,7 @@
 """An array library and a device: transfers, and the few helpers that every kernel uses."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
@@ -34,6 +34,13 @@ class Device:
     def scope(self) -> AbstractContextManager[object]:
         """Return the context in which all work on this backend runs."""
         return nullcontext()
+
+    def queue(self) -> Hashable:
+        """Name the queue that work now goes to. Work on one queue runs in order."""
+        return self.xp.__name__, str(self.device)
+
+    def wait(self) -> None:
+        """Wait for all work on the device, whichever queue it is on."""
 
     def from_host(self, array: np.ndarray) -> Array:
         return self.xp.asarray(array, device=self.device, copy=True)

@@ -29,6 +29,8 @@ def untuned() -> Iterator[None]:
 
 def lazy_source(value: Any) -> str | None:
     """Name the module that reads a value in parts, or return ``None`` if it is in memory."""
+    if module := getattr(type(value), "__row_source__", None):
+        return str(module)
     graph = getattr(value, "__dask_graph__", None) if "dask" in sys.modules else None
     # An xarray object has that method even when NumPy holds its values, and then has no graph.
     if graph is not None and hasattr(value, "ndim"):
@@ -48,7 +50,7 @@ def is_device_array(value: Any) -> bool:
 def backend_for(value: Any) -> Backend:
     """Return the backend for an array, or the CPU's for a list, a column or a scalar."""
     if is_lazy(value):
-        raise NotDistributedError("This function, or this mix of Dask and in-memory arguments,")
+        raise NotDistributedError("This function, or this mix of lazy and in-memory arguments,")
     if (adapter := adapter_for(value)) is not None:
         return adapter.backend(value)
     return Backend(np, "cpu") if _untuned.get() else Cpu()

@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from ._isotonic import RelaxedPAVACalibrator as RelaxedPAVACalibrator
     from ._logistic import BetaCalibrator as BetaCalibrator
     from ._logistic import PlattCalibrator as PlattCalibrator
+    from ._multilabel import MultiLabelCalibrator as MultiLabelCalibrator
     from ._nearly_isotonic import NearlyIsotonicCalibrator as NearlyIsotonicCalibrator
     from ._one_vs_rest import OneVsRestCalibrator as OneVsRestCalibrator
     from ._scaling import MatrixScaler as MatrixScaler
     from ._scaling import VectorScaler as VectorScaler
+    from ._segmented import SegmentedCalibrator as SegmentedCalibrator
     from ._spline import SplineCalibrator as SplineCalibrator
     from ._temperature import TemperatureScaler as TemperatureScaler
     from ._venn_abers import VennAbersCalibrator as VennAbersCalibrator

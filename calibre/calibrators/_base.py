@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from .._crossfit.contract import CalibratorTags, inferred_tags
+from .._data.axes import check_class_axis
 from .._data.checks import check_rows
 from .._data.columns import check_column_order, check_query
 from .._data.losses import mean_loss
@@ -16,9 +17,10 @@ from .._data.options import check_option
 from .._data.source import opened, source_in_parts
 from .._types import Array, ArrayLike, Labels
 from .._utils.messages import once_each
-from ..backends._api import is_lazy, on_host
+from ..backends._api import is_lazy, map_rows_in_shape, on_host, own_array
 from ..exceptions import NotDistributedError
 from ._core import Calibrator
+from ._inverse import least_scores_reaching
 
 
 class BaseCalibrator(Calibrator, BaseEstimator):
@@ -39,7 +41,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
     feature_names_in_ : ndarray of str
         Their names, if they came in a frame. A matrix with them in another order is refused.
     training_range_ : (float, float) or None
-        The least and greatest training score; ``None`` for a model from release 0.1.0.
+        The least and greatest training score; ``None`` for masked logits, or from release 0.1.0.
     diagnostics_ : dict or None
         What :meth:`get_diagnostics` returns.
 
@@ -114,21 +116,39 @@ class BaseCalibrator(Calibrator, BaseEstimator):
             raise NotDistributedError(f"Fitting {self!r}")
         with opened(X, in_parts=True) as source:
             return self._fit_rows(
-                check_rows(source, X, y, sample_weight, groups, matrix=tags.matrix)
+                check_rows(
+                    source,
+                    X,
+                    y,
+                    sample_weight,
+                    groups,
+                    matrix=tags.matrix,
+                    multilabel=self._is_multilabel,
+                )
             )
 
     @overload
     def transform(self, X: float) -> float: ...
     @overload
-    def transform(self, X: ArrayLike) -> Array: ...
-    def transform(self, X: ArrayLike | float) -> Array | float:
+    def transform(
+        self, X: ArrayLike, *, class_axis: int | None = None, dtype: object = None
+    ) -> Array: ...
+    def transform(
+        self, X: ArrayLike | float, *, class_axis: int | None = None, dtype: object = None
+    ) -> Array | float:
         """Return calibrated probabilities.
 
         Parameters
         ----------
         X : array-like or float
-            Scores like those of the fit, on any device. For a Dask array the result is lazy, and
-            bad values are reported when it is computed.
+            Scores like those of the fit, on any device. A one-column calibrator also takes three
+            axes or more. For a Dask array or a stream the result is lazy, and bad values are
+            reported when it is computed.
+        class_axis : int, optional
+            Where a matrix calibrator finds the classes among extra axes. The shape is kept.
+        dtype : dtype, optional
+            Of the result, in the library of ``X``. Rows are then converted a few at a time, with
+            no float64 copy of them all.
 
         Returns
         -------
@@ -142,8 +162,74 @@ class BaseCalibrator(Calibrator, BaseEstimator):
         ValueError
             If the scores are not finite, or not of the shape and kind that were fitted.
         """
-        values = self._calibrated(X)
-        return _as_configured(self, values, X)
+        if class_axis is None and dtype is None and len(getattr(X, "shape", ())) < 3:
+            return self._as_configured(self._calibrated(X), X)
+        self._fitted_model()
+        if is_lazy(X):
+            raise NotDistributedError("A transform with extra axes or a dtype")
+        matrix = self.n_features_in_ > 1
+        if matrix:
+            check_column_order(X, vars(self).get("feature_names_in_"))
+        scores = own_array("X", X)
+        shape = tuple(scores.shape)
+        axis = None if class_axis is None else check_class_axis(class_axis, shape)
+        if matrix and axis is None and len(shape) != 2:
+            raise ValueError(f"X must have shape (n, k), or a class_axis; found {shape}.")
+        if not matrix and axis is not None and shape[axis] > 1:
+            raise ValueError(
+                f"{type(self).__name__} takes one score an element, found {shape[axis]} classes on "
+                "class_axis. Leave that out, or fit a matrix calibrator."
+            )
+        with opened(scores):
+            axis = (1 if axis is None else axis) if matrix else None
+            return map_rows_in_shape(self._calibrated, scores, axis, dtype)
+
+    @overload
+    def inverse_transform(self, probabilities: float) -> float: ...
+    @overload
+    def inverse_transform(self, probabilities: ArrayLike) -> Array: ...
+    def inverse_transform(self, probabilities: ArrayLike | float) -> Array | float:
+        """Return the least raw score that reaches each probability, to use as a threshold.
+
+        ``scores >= inverse_transform(p)`` picks the same rows as ``transform(scores) >= p``.
+
+        Parameters
+        ----------
+        probabilities : array-like of shape (n,), or float
+            On any device.
+
+        Returns
+        -------
+        array of float64, or float
+            ``inf`` where no score reaches it. Where all do, 0 for probabilities and otherwise
+            ``-inf``.
+
+        Raises
+        ------
+        ValueError
+            If the calibrator takes a matrix, or its fit ever falls.
+        """
+        if not self._is_unmodified():
+            raise ValueError(
+                f"inverse_transform needs a built-in fit and transform, found {self!r}."
+            )
+        model = self._fitted_model()
+        if self.n_features_in_ > 1:
+            raise ValueError(f"inverse_transform needs a calibrator of one column, found {self!r}.")
+        return least_scores_reaching(self, probabilities, model, model)
+
+    def _as_configured(self, values: Any, X: Any) -> Any:
+        """Put an array of results in the kind of frame that ``set_output`` asked for, if any."""
+        library = vars(self).get("_sklearn_output_config", {}).get("transform", "default")
+        if library == "default" or isinstance(values, float) or is_lazy(values):
+            return values
+        names = self.get_feature_names_out().tolist()
+        table = on_host("X", values).reshape(-1, len(names))
+        frames = importlib.import_module(library)
+        if library == "polars":
+            return frames.DataFrame(table, schema=names, orient="row")
+        index = X.index if isinstance(X, frames.Series | frames.DataFrame) else None
+        return frames.DataFrame(table, index, names)
 
     def _calibrated(self, X: Any) -> Any:
         model = self._fitted_model()
@@ -219,10 +305,15 @@ class BaseCalibrator(Calibrator, BaseEstimator):
         float
             Higher is better, as scikit-learn's searches expect.
         """
+        return self._negative_brier(self.predict(X), X, y, sample_weight)
+
+    def _negative_brier(self, predicted: Any, X: Any, y: Any, sample_weight: Any) -> float:
         with opened(X) as source:
             be, matrix = source.backend, self.calibrator_tags().matrix
-            rows = check_rows(source, X, y, sample_weight, matrix=matrix)
-            values = be.compact(be.widen(source.column("X", self.predict(X))))
+            rows = check_rows(
+                source, X, y, sample_weight, matrix=matrix, multilabel=self._is_multilabel
+            )
+            values = be.compact(be.widen(source.column("X", predicted)))
             return -mean_loss("brier", rows, be.xp.reshape(values, rows.x.shape))
 
     def set_output(
@@ -320,17 +411,3 @@ class BaseCalibrator(Calibrator, BaseEstimator):
     def _is_unmodified(self) -> bool:
         kind = type(self)
         return kind.fit is BaseCalibrator.fit and kind.transform is BaseCalibrator.transform
-
-
-def _as_configured(calibrator: BaseCalibrator, values: Any, X: Any) -> Any:
-    """Put an array of results in the kind of frame that ``set_output`` asked for, if any."""
-    library = vars(calibrator).get("_sklearn_output_config", {}).get("transform", "default")
-    if library == "default" or isinstance(values, float) or is_lazy(values):
-        return values
-    names = calibrator.get_feature_names_out().tolist()
-    table = on_host("X", values).reshape(-1, len(names))
-    frames = importlib.import_module(library)
-    if library == "polars":
-        return frames.DataFrame(table, schema=names, orient="row")
-    index = X.index if isinstance(X, frames.Series | frames.DataFrame) else None
-    return frames.DataFrame(table, index, names)

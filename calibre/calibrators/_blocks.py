@@ -10,6 +10,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._curve import Curve
@@ -49,6 +50,15 @@ class Bounded(NamedTuple):
             )
 
         return map_pieces(backend, piece, x)
+
+    def _describe(self, x: op.Node) -> op.Node:
+        if self.raises:
+            raise ValueError(
+                "out_of_bounds='raise' cannot be exported, as an export cannot raise. Set it to "
+                "'clip' or 'nan'."
+            )
+        inside = op.if_less(self.curve.x[-1], x, math.nan, self.curve._describe(x))
+        return op.if_less(x, self.curve.x[0], math.nan, inside)
 
 
 class Isotonic(Calibrator):

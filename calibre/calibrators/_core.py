@@ -127,6 +127,11 @@ class Calibrator(FitsRows):
             raise ValueError(
                 f"X must have shape {shape} for {type(self).__name__}, found {tuple(rows.x.shape)}."
             )
+        if rows.is_multilabel != self._is_multilabel:
+            raise ValueError(
+                "y must have several 0/1 labels a row for MultiLabelCalibrator, and for no other; "
+                f"found shape {tuple(rows.y.shape)} for {type(self).__name__}."
+            )
         self._check_scores(rows.source, rows.x, rows.x_range)
         self._check_targets(rows)
 
@@ -135,7 +140,7 @@ class Calibrator(FitsRows):
         with once_each():
             self._check_fit_input(rows)
             fitted = self._fitted_copy(self._solve(TrainingSets(rows))[0], rows)
-            if rows.has_weightless:
+            if rows.has_weightless and not rows.is_masked:
                 fitted.training_range_ = rows.tightened().x_range
             fitted._check_fit()
         if diagnose:
@@ -173,7 +178,9 @@ class Calibrator(FitsRows):
     def _fitted_copy(self, learned: Learned, rows: Rows) -> Self:
         fitted = object.__new__(type(self))
         vars(fitted).update(vars(self))
-        fitted._set_learned(learned, max(1, rows.n_classes), rows.names, rows.x_range)
+        fitted._set_learned(
+            learned, max(1, rows.n_classes), rows.names, None if rows.is_masked else rows.x_range
+        )
         return fitted
 
     def _forget(self) -> None:

@@ -63,6 +63,12 @@ def read_non_negative(name: str, value: Any) -> float:
     return check_number(name, value, 0)
 
 
+def read_calibrator(name: str, value: Any) -> Any:
+    if not is_built_in(value):
+        raise ValueError(f"{name} must be a calibrator.")
+    return value
+
+
 def read_calibrators(name: str, value: Any) -> list[Any]:
     if not isinstance(value, list) or not all(map(is_built_in, value)):
         raise ValueError(f"{name} must be a list of calibrators.")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from ._core import Task
 from ._one_vs_rest import OneVsRestCalibrator
 from ._registry import BY_METHOD
+from ._segmented import SegmentedCalibrator
 
 _MOST_CLASSES_ONE_BY_ONE = 100
 
@@ -21,7 +22,7 @@ def for_method(method: str, task: Task) -> Any:
     return None if matrix else OneVsRestCalibrator(calibrator, input=kind)
 
 
-def lineup(task: Task) -> dict[str, Any]:
+def lineup(task: Task, by_segment: bool = False) -> dict[str, Any]:
     """Return what a comparison tries by default."""
     direct, by_class = {}, {}
     for method, entry in BY_METHOD.items():
@@ -31,4 +32,6 @@ def lineup(task: Task) -> dict[str, Any]:
                 by_class[f"{method}_by_class"] = calibrator
         elif calibrator is not None:
             direct[method] = calibrator
+    if by_segment and task.kind != "value":
+        direct["segmented"] = SegmentedCalibrator()
     return direct | by_class

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._data.checks import check_unit_targets
@@ -47,6 +48,13 @@ class Platt(NamedTuple):
 
         return map_pieces(backend, piece, x)
 
+    def _describe(self, x: op.Node) -> op.Node:
+        if self.floor is not None:
+            x = op.log_odds(x, self.floor, self.smoothing)
+        elif self.smoothing:
+            x = op.log_odds(op.sigmoid(x), EPS, self.smoothing)
+        return op.sigmoid(x * self.slope + self.intercept)
+
 
 class Beta(NamedTuple):
     a: float
@@ -63,6 +71,10 @@ class Beta(NamedTuple):
             return sigmoid(be, self.a * lower + self.b * upper + self.c)
 
         return map_pieces(backend, piece, x)
+
+    def _describe(self, x: op.Node) -> op.Node:
+        p, e = op.clip(x, self.floor, 1 - EPS), self.smoothing
+        return op.sigmoid(op.log(p + e) * self.a - op.log(1 - p + e) * self.b + self.c)
 
 
 class _Logistic(Smoothed):

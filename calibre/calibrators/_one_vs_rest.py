@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from .. import _operations as op
 from .._crossfit.contract import CalibratorTags, check_calibrator, is_built_in, tags_of
 from .._crossfit.fitting import fit_clone, fit_sets, model_of
 from .._crossfit.models import Model
@@ -17,12 +18,12 @@ from .._data.kind import score_kind
 from .._data.options import check_option
 from .._data.rows import Rows
 from .._data.source import RowSource
-from .._solvers.class_scores import class_log_odds
+from .._solvers.class_scores import class_log_odds, described_class_log_odds
 from .._solvers.temperature import softmax
 from .._solvers.training_sets import TrainingSets
 from .._types import AnyCalibrator, Array
 from .._utils.messages import warn, withheld
-from ..backends._api import HOST, Backend, Integers, map_pieces, tuning
+from ..backends._api import HOST, NEVER, Backend, Integers, map_pieces, tuning
 from ._base import BaseCalibrator
 from ._core import Calibrator, Learned
 from ._learned import read_calibrators, read_positions
@@ -39,12 +40,28 @@ def _member_scores(columns: str, backend: Backend, x: Array) -> Array:
     return map_pieces(backend, lambda be, x: softmax(be, x, True), x)
 
 
-def _rescaled(backend: Backend, values: Array) -> Array:
-    """Scale rows of non-negative values to sum to 1; a row of zeros becomes uniform."""
+def _within_unmasked_range(backend: Backend, log_odds: Array) -> Array:
+    """Bring in the log-odds of masked classes, which would be outliers to any fit."""
     xp = backend.xp
-    values = values + backend.widen(xp.sum(values, axis=1, keepdims=True) == 0)
-    values /= xp.sum(values, axis=1, keepdims=True)
+    ordinary = xp.where(xp.abs(log_odds) < -NEVER / 2, log_odds, xp.zeros_like(log_odds))
+    return backend.clamp(log_odds, *backend.extent(ordinary))
+
+
+def _rescaled(backend: Backend, values: Array, open_to: Any = 1.0) -> Array:
+    """Scale rows of non-negative values to sum to 1; a row of zeros goes evenly where it may."""
+    xp = backend.xp
+    values = (
+        values + backend.widen(xp.sum(values * open_to, axis=1, keepdims=True) == 0)
+    ) * open_to
+    total = xp.sum(values, axis=1, keepdims=True)
+    values /= total + backend.widen(total == 0)
     return values
+
+
+def _described_rescaling(values: op.Node, open_to: op.Node) -> op.Node:
+    values = op.if_less(0, op.row_sum(values), values, open_to)
+    total = op.row_sum(values)
+    return values / op.if_less(0, total, total, 1)
 
 
 class OneVsRest(NamedTuple):
@@ -63,7 +80,12 @@ class OneVsRest(NamedTuple):
         columns = [
             model.apply(backend, backend.compact(scores[:, k])) for k, model in fitted.items()
         ]
-        values = _rescaled(backend, backend.clamp(xp.stack(columns, axis=1), 0.0, 1.0))
+        open_to = 1.0
+        if self.columns != "given":  # a masked class keeps its probability of zero
+            open_to = backend.widen(
+                xp.take(x > -math.inf, backend.from_host(np.array([*fitted])), axis=1)
+            )
+        values = _rescaled(backend, backend.clamp(xp.stack(columns, axis=1), 0.0, 1.0), open_to)
         if len(fitted) == len(self.models):
             return values
         if self.columns == "given":
@@ -76,6 +98,26 @@ class OneVsRest(NamedTuple):
         )
         room = xp.sum(shares * backend.widen(is_fitted), axis=1, keepdims=True)
         return xp.where(is_fitted, xp.take(values, place, axis=1) * room, shares)
+
+    def _describe(self, x: op.Node) -> op.Node:
+        scores = x
+        if self.columns != "given":
+            scores = op.softmax(x) if self.columns == "softmax" else described_class_log_odds(x)
+        fitted = np.array([model is not None for model in self.models], float)
+        stand_in = next(model for model in self.models if model is not None)
+        describers = [(stand_in if model is None else model)._describe for model in self.models]
+        values, open_to = op.clip(op.by_class(describers, scores), 0, 1), op.constant(fitted)
+        if self.columns != "given":
+            open_to = op.if_less(x, NEVER, 0, fitted)
+        values = _described_rescaling(values * open_to, open_to)
+        if fitted.all():
+            return values
+        shares = op.softmax(x)
+        if self.columns == "given":
+            shares = _described_rescaling(
+                op.clip(x, 0, math.inf), op.constant(np.ones(fitted.size))
+            )
+        return values * op.row_sum(shares * fitted) + shares * (1 - fitted)
 
 
 class OneVsRestCalibrator(BaseCalibrator):
@@ -141,6 +183,9 @@ class OneVsRestCalibrator(BaseCalibrator):
         return CalibratorTags(score_kind=kind, matrix=True, weights=member.weights)
 
     def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
+        as_given = self.input == "columns" or vars(self).get("columns_") == "given"
+        if as_given and extent[0] == -math.inf:
+            raise ValueError("X must not contain NaN or infinity unless it is logits, found -inf.")
         if isinstance(self.calibrator, Calibrator) and self.input != "logit":
             self.calibrator._check_scores(source, x[:, 0], extent)
 
@@ -168,6 +213,8 @@ class OneVsRestCalibrator(BaseCalibrator):
         rows = rows.for_small_steps() if is_built_in(self.calibrator) else rows
         if columns != "given":
             scores = _member_scores(columns, rows.backend, rows.x)
+            if rows.is_masked and columns == "log_odds":
+                scores = _within_unmasked_range(rows.backend, scores)
             rows = replace(rows, x=scores, x_range=rows.backend.extent(scores))
         sets = sets.with_rows(rows)
         with withheld(INVERTED):  # the fit for a rare class often falls by chance

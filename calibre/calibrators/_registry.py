@@ -47,6 +47,8 @@ ENTRIES = (
     Entry("_scaling:MatrixScaler", "matrix"),
     Entry("_ensemble:EnsembleCalibrator", "ensemble", compared=False),
     Entry("_one_vs_rest:OneVsRestCalibrator"),
+    Entry("_segmented:SegmentedCalibrator"),
+    Entry("_multilabel:MultiLabelCalibrator"),
     Entry("_uncalibrated:Uncalibrated", public=False),
 )
 BY_NAME = {entry.name: entry for entry in ENTRIES}

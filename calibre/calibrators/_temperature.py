@@ -1,8 +1,10 @@
 """Temperature scaling."""
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
+from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._data.options import check_number
@@ -11,7 +13,7 @@ from .._solvers.temperature import fit_smoothed_temperature, softmax
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto
 from .._utils.messages import warn
-from ..backends._api import Backend, map_pieces
+from ..backends._api import NEVER, Backend, map_pieces
 from ._base import BaseCalibrator
 from ._core import Input, Learned, Smoothed, Task
 from ._learned import read_non_negative, read_positive
@@ -27,6 +29,14 @@ class Temperature(NamedTuple):
             return softmax(be, x, self.logits, self.temperature, self.smoothing)
 
         return map_pieces(backend, piece, x)
+
+    def _describe(self, x: op.Node) -> op.Node:
+        if self.logits and not self.smoothing:
+            return op.softmax(x / self.temperature)
+        if not self.logits:
+            return op.softmax(op.log(op.clip(x, 0, 1) + self.smoothing) / self.temperature)
+        z = op.log(op.softmax(x) + self.smoothing) / self.temperature
+        return op.softmax(op.if_less(x, NEVER, -math.inf, z))
 
 
 class TemperatureScaler(Smoothed, BaseCalibrator):
@@ -96,7 +106,9 @@ class TemperatureScaler(Smoothed, BaseCalibrator):
     def _fit_one(self, rows: Rows) -> Learned:
         logits, bound = self.input == "logit", float(self.max_log_temperature)
         found, smoothing = fit_smoothed_temperature(rows, logits, bound, self.smoothing)
-        if found.n_left_out:
+        if found.n_left_out and logits:
+            warn(f"{found.n_left_out} row(s) have their true class masked, and were left out.")
+        elif found.n_left_out:
             warn(
                 f"{found.n_left_out} row(s) have a probability of zero on their true class, which "
                 "no temperature changes, and were left out. Pass smoothing='auto', or logits with "

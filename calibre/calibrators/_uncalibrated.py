@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
+from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._data.kind import SCORE_KINDS
@@ -18,6 +19,7 @@ from ._core import Learned
 
 class Unchanged(NamedTuple):
     input: str
+    matrix: bool = False
 
     def apply(self, backend: Backend, x: Array) -> Array:
         def piece(be: Backend, x: Array) -> Array:
@@ -27,6 +29,11 @@ class Unchanged(NamedTuple):
             return be.clamp(x, 0.0, 1.0) if self.input != "value" else x + 0.0
 
         return map_pieces(backend, piece, x)
+
+    def _describe(self, x: op.Node) -> op.Node:
+        if self.input == "logit":
+            return op.softmax(x) if self.matrix else op.sigmoid(x)
+        return x + 0.0 if self.input == "value" else op.clip(x, 0, 1)
 
 
 class Uncalibrated(BaseCalibrator):
@@ -48,4 +55,4 @@ class Uncalibrated(BaseCalibrator):
         return [{}] * len(sets)
 
     def _build_model(self) -> Model:
-        return Unchanged(self.input)
+        return Unchanged(self.input, self.matrix)

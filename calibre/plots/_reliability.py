@@ -1,16 +1,38 @@
 """Reliability diagrams."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .._data.checks import check_forecasts, check_predictions
 from .._data.columns import check_columns
 from .._data.options import check_integer, check_option
+from .._data.rows import Rows
 from .._data.source import opened
+from .._types import ArrayLike, ScoreKind, Seed
 from ..backends._api import HOST, Floats, on_host
+from ..batches import CalibrationMeter
 from ..evaluation import ReliabilityDiagram
-from ._style import BLUE, GREY, ORANGE, SKY, Panels, axes_for, histogram, names_of_classes, panels
+from ..evaluation._binned_reports import BinnedReport, MulticlassReport, report_of
+from ..evaluation._corp import diagram_of
+from ..metrics._binning import check_bins
+from ..metrics._class_rows import are_logits, binary_rows
+from ..metrics._tally import tallied, tally_edges
+from ._bars import draw_bars
+from ._quick_bands import band_for
+from ._style import (
+    COLOURS,
+    CURVE,
+    GREY,
+    ORANGE,
+    SKY,
+    Panels,
+    axes_for,
+    histogram,
+    names_of_classes,
+    panels,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,18 +90,103 @@ def _draw_density(ax: Any, diagram: ReliabilityDiagram, edges: Floats, rug: bool
     ax.fill_between(edges, steps, step="post", color="#CCCCCC", label="forecasts", **on_floor)
 
 
+class _Look(NamedTuple):
+    density: str = "hist"
+    n_edges: int = 31
+    style: str = "line"
+    diagonal: bool = True
+    color: str | None = None
+    label: str | None = None
+    scale: str = "linear"
+
+
+def _reach(diagram: ReliabilityDiagram) -> float:
+    """Return where linear axes should end: at 1, or for rare events soon after the forecasts."""
+    with opened(diagram.prediction_values) as source:
+        named = {"values": diagram.prediction_values, "weights": diagram.prediction_weights}
+        values, weights = check_columns(source, named)
+        if not 0 < (highest := float(values[-1])) < 0.5:
+            return 1.0
+        edges = np.linspace(0, highest, 201)
+        mass = np.cumsum(histogram(source.backend, values, weights, edges))
+    # The last few rows may all be events, and are left to run off the top.
+    bulk = diagram(float(edges[np.searchsorted(mass, 0.98 * mass[-1])]))
+    return min(1.0, 1.1 * max(highest, bulk))
+
+
+def _draw_curve(
+    ax: Any, diagram: ReliabilityDiagram, look: _Look, span: tuple[float, float], **line: Any
+) -> None:
+    curve, x = diagram._curve, diagram._curve.x
+    if x.size > _MOST_VERTICES or (look.scale == "logit" and look.style == "line"):
+        between = np.clip(_evenly(span, look.scale, _MOST_VERTICES // 2), x[0], x[-1])
+        x = np.union1d(x[:: 1 + 2 * x.size // _MOST_VERTICES], between)
+    ax.plot(
+        np.clip(x, *span),
+        np.clip(curve.apply(HOST, x), *span),
+        drawstyle="steps-post" if look.style == "step" else "default",
+        marker="o" if x.size == 1 else "",
+        gid=CURVE,
+        **line,
+    )
+
+
+def _draw(ax: Any, shown: Any, bands: Any, look: _Look, is_top_label: bool) -> "Axes":
+    earlier = sum(line.get_gid() == CURVE for line in ax.lines)
+    earlier += sum(len(bars) > 0 and bars[0].get_gid() == CURVE for bars in ax.containers)
+    colour, is_curve = (
+        look.color or COLOURS[earlier % len(COLOURS)],
+        isinstance(shown, ReliabilityDiagram),
+    )
+    name = "isotonic estimate" if is_curve else "accuracy" if is_top_label else "event rate"
+    label = look.label or (f"{name} {earlier + 1}" if earlier else name)
+    if not is_curve and (look.scale != "linear" or not isinstance(bands, bool | None)):
+        raise ValueError("Bars take scale='linear', and bands=True or none.")
+    span = _span(shown._curve.x, look.scale) if is_curve else (0.0, 1.0)
+    before = ax.get_xlim()
+    names = ("confidence", "accuracy") if is_top_label else ("forecast probability", "event rate")
+    ax.set(xscale=look.scale, yscale=look.scale, xlabel=names[0], ylabel=names[1])
+    if look.diagonal and not earlier:
+        ax.plot(span, span, "--", color=GREY, linewidth=1)
+    if is_curve:
+        limits = (0.0, _reach(shown)) if look.scale == "linear" else span
+        if look.density != "none":
+            _draw_density(
+                ax, shown, _evenly(limits, look.scale, look.n_edges), look.density == "rug"
+            )
+        if bands is not None and bands is not False:
+            _draw_bands(ax, bands, span)
+        _draw_curve(ax, shown, look, span, color=colour, label=label, clip_on=limits != span)
+    else:
+        highest = draw_bars(ax, shown, colour, label, bands is True)
+        limits = 0.0, 1.0 if highest > 0.5 else 1.1 * highest
+    if earlier:
+        limits = min(limits[0], before[0]), max(limits[1], before[1])
+    if look.scale == "logit":
+        ax.tick_params(axis="x", labelrotation=45)
+    ax.set(xlim=limits, ylim=limits, box_aspect=1)
+    handles, labels = ax.get_legend_handles_labels()
+    once = dict(zip(labels, handles, strict=True))
+    ax.legend(once.values(), once, loc="upper left", frameon=False, fontsize="small")
+    return ax
+
+
 def plot_reliability_diagram(
-    diagram: ReliabilityDiagram,
+    diagram: ReliabilityDiagram | CalibrationMeter | BinnedReport | MulticlassReport | ArrayLike,
+    y_pred: ArrayLike | None = None,
     *,
     ax: "Axes | None" = None,
-    bands: Mapping[str, object] | Sequence[Mapping[str, object]] | None = None,
+    bands: Mapping[str, object] | Sequence[Mapping[str, object]] | bool | None = None,
     density: Density = "hist",
     density_bins: int = 30,
-    style: Literal["line", "step"] = "line",
+    style: Literal["line", "step", "bars"] = "line",
     diagonal: bool = True,
     color: str | None = None,
     label: str | None = None,
     scale: Literal["linear", "logit"] = "linear",
+    input: ScoreKind = "probability",
+    sample_weight: ArrayLike | None = None,
+    n_bins: int = 15,
 ) -> "Axes":
     """Draw the event rate against the forecast.
 
@@ -87,26 +194,38 @@ def plot_reliability_diagram(
 
     Parameters
     ----------
-    diagram : ReliabilityDiagram
-        From :func:`~calibre.corp_reliability`.
+    diagram : ReliabilityDiagram, CalibrationMeter or array-like
+        From :func:`~calibre.corp_reliability`; a meter or its report, which is drawn as bars; or
+        the labels that go with ``y_pred``.
+    y_pred : array-like of shape (n,) or (n, k), optional
+        Scores. For a matrix, the top label's confidence is drawn against its accuracy.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default, on a new figure.
-    bands : dict or list of dicts, optional
+    bands : bool, dict or list of dicts, optional
         From :func:`~calibre.consistency_bands` (hatched) or :func:`~calibre.confidence_bands`.
+        ``True`` draws where a calibrated curve would lie; for sampling weights, the confidence
+        band.
     density : {"hist", "rug", "none"}, default="hist"
         How to show where the forecasts lie.
     density_bins : int, default=30
         The number of bars for ``density="hist"``.
-    style : {"line", "step"}, default="line"
-        Join the estimates by straight lines, or by steps.
+    style : {"line", "step", "bars"}, default="line"
+        Join the isotonic estimates by straight lines or by steps, or draw bins as papers do.
     diagonal : bool, default=True
         Draw the line of perfect calibration.
     color : str, optional
-        The curve's Matplotlib colour.
+        The curve's Matplotlib colour; by default, the next that these axes have not had.
     label : str, optional
         The curve's name in the legend.
     scale : {"linear", "logit"}, default="linear"
         ``"logit"`` spreads out the ends, down to 1e-6; anything beyond is drawn at the edge.
+        Linear axes stop soon after the highest forecast if that is under one half.
+    input : {"probability", "logit"}, default="probability"
+        What ``y_pred`` holds.
+    sample_weight : array-like of shape (n,), optional
+        For ``y_pred``.
+    n_bins : int, default=15
+        The number of bars for ``y_pred``.
 
     Returns
     -------
@@ -133,41 +252,48 @@ def plot_reliability_diagram(
     >>> plot_reliability_diagram(corp_reliability(y, p), bands=bands).get_xlabel()
     'forecast probability'
     """
-    if not isinstance(diagram, ReliabilityDiagram):
-        raise ValueError(
-            f"diagram must come from corp_reliability, found {type(diagram).__name__}."
-        )
     check_option("density", density, ("hist", "rug", "none"))
-    check_option("style", style, ("line", "step"))
+    check_option("style", style, ("line", "step", "bars"))
     check_option("scale", scale, ("linear", "logit"))
     n_edges = 1 + (500 if density == "rug" else check_integer("density_bins", density_bins, 1))
-    ax, curve = axes_for(ax, (5.0, 5.0)), diagram._curve
-    span = _span(curve.x, scale)
-    ax.set(xscale=scale, yscale=scale, xlabel="forecast probability", ylabel="event rate")
-    if density != "none":
-        _draw_density(ax, diagram, _evenly(span, scale, n_edges), density == "rug")
-    if diagonal:
-        ax.plot(span, span, "--", color=GREY, linewidth=1)
-    if bands is not None:
-        _draw_bands(ax, bands, span)
-    x = curve.x
-    if x.size > _MOST_VERTICES or (scale == "logit" and style == "line"):
-        between = np.clip(_evenly(span, scale, _MOST_VERTICES // 2), x[0], x[-1])
-        x = np.union1d(x[:: 1 + 2 * x.size // _MOST_VERTICES], between)
-    ax.plot(
-        np.clip(x, *span),
-        np.clip(curve.apply(HOST, x), *span),
-        color=color or BLUE,
-        label=label or "isotonic estimate",
-        drawstyle="steps-post" if style == "step" else "default",
-        marker="o" if x.size == 1 else "",
-        clip_on=False,
-    )
-    if scale == "logit":
-        ax.tick_params(axis="x", labelrotation=45)
-    ax.set(xlim=span, ylim=span, box_aspect=1)
-    ax.legend(loc="upper left", frameon=False, fontsize="small")
-    return ax
+    look = _Look(density, n_edges, style, diagonal, color, label, scale)
+    shown: Any = diagram.compute() if isinstance(diagram, CalibrationMeter) else diagram
+    is_result = isinstance(shown, ReliabilityDiagram | BinnedReport | MulticlassReport)
+    if is_result == (y_pred is not None):
+        raise ValueError(
+            "diagram must come from corp_reliability, be a meter, or be labels followed by y_pred; "
+            f"found {type(diagram).__name__}{' and y_pred' * is_result}."
+        )
+    is_matrix = isinstance(shown, MulticlassReport)
+    if y_pred is not None:
+        logits = are_logits(input)
+        with opened(y_pred) as source:
+            rows = check_forecasts(source, shown, y_pred, sample_weight, matrix=None, logits=logits)
+            is_matrix = rows.n_classes > 0
+            if style == "bars":
+                found = tallied(rows, logits, tally_edges(check_bins(n_bins), logits, y_pred))
+                shown = report_of(found, rows.observations(), rows.count_unit is not None)
+            else:
+                shown = diagram_of(rows := binary_rows(rows, logits))
+                bands = band_for(rows) if bands is True else bands
+    elif isinstance(shown, ReliabilityDiagram) and style == "bars":
+        raise ValueError("style='bars' needs labels and y_pred, or a meter; found a diagram.")
+    elif isinstance(shown, ReliabilityDiagram) and bands is True:
+        with opened(shown.prediction_values) as source:
+            bands = band_for(
+                check_predictions(source, shown.prediction_values, shown.prediction_weights),
+                counted=True,
+            )
+    return _draw(axes_for(ax, (5.0, 5.0)), shown, bands, look, is_matrix)
+
+
+def draw_rows(rows: Rows, is_top_label: bool, random_state: Seed, ax: Any) -> None:
+    """Draw checked rows of one column, with their band."""
+    try:
+        band = band_for(rows, random_state)
+    except ValueError:  # one group cannot be resampled
+        band = None
+    _draw(axes_for(ax), diagram_of(rows), band, _Look(), is_top_label)
 
 
 def plot_classwise_reliability(
@@ -226,5 +352,5 @@ def plot_classwise_reliability(
     for ax, diagram, name in zip(grid, diagrams, names, strict=True):
         plot_reliability_diagram(diagram, ax=ax, density=density)
         ax.get_legend().remove()
-        ax.set_title(f"class {name}" if class_names is None else name)
+        ax.set_title(f"class {name}" if class_names is None else name, parse_math=False)
     return grid[0].figure

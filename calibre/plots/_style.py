@@ -86,3 +86,7 @@ def name_points(
         ax.plot(*point, next(markers), color=colour, markersize=size, label=name, clip_on=False)
     if legend:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+
+
+CURVE = "calibre-curve"
+"""Marks an artist as a reliability curve, so that the next one on its axes can differ."""

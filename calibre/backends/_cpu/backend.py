@@ -20,6 +20,7 @@ from .._reference.in_place import InPlace
 from .._reference.likelihoods import Features
 from .._reference.pooling import pool_blocks
 from .._reference.scaling import Scaling
+from .._reference.tally import TallyRules
 from .._threads import run_all, split
 from .._types import Array, Blocks, Floats, Knots, Totals, add_all
 from . import scaling_passes
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 
 _NO_WEIGHTS = np.empty(0)
+_NO_CODES = np.empty(0, np.int32)
 _NO_FOLDS = np.empty(0, np.int8)
 
 
@@ -70,6 +72,13 @@ def _frozen(array: Array) -> Array:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def _from_bits(scores: Array) -> Array:
+    """Return floats, for half precision that came as its bits."""
+    if scores.dtype == np.int16:
+        return (scores.astype(np.int32) << 16).view(np.float32)
+    return scores.view(np.float16) if scores.dtype == np.uint16 else scores
 
 
 def _part(array: Array | None, rows: slice, absent: Array) -> Array:
@@ -269,6 +278,56 @@ class Cpu(InPlace):
             return super().binned_sums(edges, x, y, w)
         kernel = functools.partial(kernels.binned_sums, _frozen(edges))
         return _fused_sum(kernel, (edges.size + 1, 4), x, y, w).T
+
+    def tally(
+        self, table: Array, rules: TallyRules, edges: Array, x: Array, y: Array, w: Array | None
+    ) -> Array:
+        kernels = _kernels(x.size, ".tally")
+        if kernels is None:
+            return super().tally(table, rules, edges, _from_bits(x), y, w)
+        _, width, inner = x.shape
+        step = max(1, _tuning.FUSED_VALUES // min(width, 32))
+
+        def share(elements: slice) -> Array:
+            own = np.zeros(table.size)
+            for start in range(elements.start, elements.stop, step):
+                part = slice(start, min(start + step, elements.stop))
+                block = x[start // inner : -(-part.stop // inner)]  # copied only if it has gaps
+                labels, weights = _frozen(self.widen(y[part])), _part(w, part, _NO_WEIGHTS)
+                kernels.tally(
+                    rules, _frozen(edges), _frozen(block), start % inner, labels, weights, own
+                )
+            return own
+
+        return add_all([table, *run_all(share, split(y.size, max(1, (1 << 16) // width)))])
+
+    def correction_sums(
+        self,
+        offsets: Floats,
+        slopes: Floats,
+        z: Array,
+        rest: Array | None,
+        y: Array,
+        w: Array | None,
+        codes: Array | None,
+    ) -> Floats:
+        kernels = _kernels(z.size, ".corrections")
+        if kernels is None:
+            return super().correction_sums(offsets, slopes, z, rest, y, w, codes)
+        table = _frozen(np.column_stack([offsets, slopes]))
+
+        def share(rows: slice) -> Floats:
+            sums, (x, labels) = (
+                np.zeros((offsets.size, 5)),
+                (_frozen(c[rows]).ravel() for c in (z, y)),
+            )
+            others, weights = _part(rest, rows, _NO_WEIGHTS), _part(w, rows, _NO_WEIGHTS)
+            kernels.correction_sums(
+                table, x, others, labels, weights, _part(codes, rows, _NO_CODES), sums
+            )
+            return sums
+
+        return add_all(run_all(share, split(len(z), max(1, (1 << 16) * len(z) // z.size)))).T
 
     def order(self, values: Array) -> Array:
         if values.dtype != np.float64 or not _tuning.PACKED_SORT_ROWS <= values.size < 1 << 28:

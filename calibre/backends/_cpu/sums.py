@@ -3,7 +3,7 @@
 Numba calls libm for ``exp`` and ``log``, one value at a time. The versions here are a range
 reduction and a polynomial, good to two units in the last place, which it can vectorise. Rows go in
 tiles that stay in the first cache, one short loop for each stage. Numba's cache does not notice a
-change in another file, so the functions that these loops inline stay in this one.
+change in another file, so after changing these, touch the files that import them.
 """
 
 import math
@@ -211,7 +211,7 @@ def softmax_sums(
         _exp_tile(u[: tile.size], term)
         for r in range(tile.shape[0]):
             weight = w[start + r] if w.size else 1.0
-            if own[r] == NEVER and not logits:
+            if own[r] == NEVER:
                 sums[7] += weight > 0.0
                 continue
             part = slice(r * width, (r + 1) * width)

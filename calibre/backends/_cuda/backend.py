@@ -1,7 +1,7 @@
 """The primitives tuned for CUDA, through CuPy and the kernels in the ``.cu`` files."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +17,7 @@ from .._reference.in_place import InPlace
 from .._reference.likelihoods import Features
 from .._reference.pooling import pool_blocks
 from .._reference.scaling import Scaling
+from .._reference.tally import TallyRules
 from .._types import Array, Blocks, Floats, Knots, RowSummary, Totals
 from . import scaling as scaling_passes
 from .launcher import BIN_CELLS, FAN, Strided, block_count, cache_bytes, launch, reads
@@ -104,6 +105,12 @@ class Cuda(InPlace):
     @property
     def name(self) -> str:
         return f"cuda:{self.device.id}"
+
+    def queue(self) -> Hashable:
+        return self.name, cupy.cuda.get_current_stream().ptr
+
+    def wait(self) -> None:
+        self.device.synchronize()
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any = np.float64) -> Array:
         return cupy.empty(shape, dtype)
@@ -295,6 +302,29 @@ class Cuda(InPlace):
         bounds = self.from_host(np.append(edges, np.inf))
         launch("binned_sums", x.size, *columns, x.size, bounds, edges.size + 1, sums)
         return sums.get()
+
+    def tally(
+        self, table: Array, rules: TallyRules, edges: Array, x: Array, y: Array, w: Array | None
+    ) -> Array:
+        y = y.view(np.uint8) if y.dtype == np.bool_ else y
+        y = _dense(y if reads("tally", y.dtype, 1) else self.widen(y))
+        _, width, inner = x.shape
+        steps = [stride // x.itemsize for stride in x.strides]
+        lanes = 32 if width >= _tuning.WIDE_ROW and abs(steps[1]) == 1 else 1
+        scores = Strided(x), y.size, inner, width, *steps, lanes
+        launch(
+            "tally",
+            lanes * y.size,
+            *scores,
+            y,
+            _dense(w),
+            *rules,
+            edges,
+            edges.size,
+            table.size,
+            table,
+        )
+        return table
 
     def row_summary(self, x: Array) -> RowSummary:
         n_threads, matrix = _matrix(x)

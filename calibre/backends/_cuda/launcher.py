@@ -19,14 +19,14 @@ OPTIONS = ("--fmad=false",)  # fused arithmetic would round differently from the
 BIN_CELLS = 1024
 SOURCE = "".join(
     resources.files(__package__).joinpath(name).read_text("utf-8")
-    for name in ("kernels.cu", "sums.cu", "scaling.cu")
+    for name in ("kernels.cu", "sums.cu", "scaling.cu", "tally.cu")
 )
 
 _DTYPES = {
     name: np.dtype(code)
     for name, code in zip(
-        ["bool", "i8", "u8", "i32", "u32", "i64", "u64", "float", "double"],
-        ["?", "i1", "u1", "i4", "u4", "i8", "u8", "f4", "f8"],
+        ["bool", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "float", "double"],
+        ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"],
         strict=True,
     )
 }
@@ -56,6 +56,7 @@ _TEMPLATES: dict[str, list[tuple[str, ...]]] = {
     "scaling_columns": [_SCORES, _SCORES],
     "scaling_outer": [("double",)],
     "row_summary": [_SCORES],
+    "tally": [(*_SCORES, "i16", "u16"), ("i64", "i32", "u8", *_SCORES)],
     "binned_sums": [_SCORES, _TARGETS],
 }
 """The types that each template parameter may take. Every kernel is a template, so that a module
@@ -90,9 +91,9 @@ def instantiations() -> list[str]:
     ]
 
 
-def reads(kernel: str, dtype: Any) -> bool:
-    """Say whether a kernel's first template parameter can be this dtype."""
-    return any(_DTYPES[name] == dtype for name in _TEMPLATES[kernel][0])
+def reads(kernel: str, dtype: Any, parameter: int = 0) -> bool:
+    """Say whether one of a kernel's template parameters can be this dtype."""
+    return any(_DTYPES[name] == dtype for name in _TEMPLATES[kernel][parameter])
 
 
 @functools.cache

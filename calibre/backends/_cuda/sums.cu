@@ -108,7 +108,7 @@ __global__ void softmax_sums(const T* x, i64 n, i64 width, i64 row_step, i64 col
     const double weight = w ? w[row] : 1.0;
     double own = as_logit(wide(scores[y[row] * column_step]), logits, smoothing) - top;
     own = own < NEVER ? NEVER : own;
-    if (own == NEVER && !logits) {
+    if (own == NEVER) {
       sums[7] += weight > 0.0;
       continue;
     }

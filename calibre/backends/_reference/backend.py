@@ -19,6 +19,7 @@ from . import scaling as affine
 from . import taut_string as tube
 from .likelihoods import Features
 from .scaling import Scaling
+from .tally import TallyRules, tally_rows
 
 # Where each binade of float64 starts, and the gap between its floats; subnormals come first.
 _BINADE_START = np.concatenate([[0.0], np.ldexp(1.0, np.arange(-1022, 1024))])
@@ -190,6 +191,55 @@ class Backend(Device):
             return be.to_host(be.bin_sum(index, columns, edges.size + 1))
 
         return add_all(each_piece(self, piece, x, y, w))
+
+    def tally(
+        self, table: Array, rules: TallyRules, edges: Array, x: Array, y: Array, w: Array | None
+    ) -> Array:
+        """Add (outer, classes, inner) scores to a table, as ``tally.py`` defines, and return it.
+
+        Labels and weights are flat. The table may be changed in place.
+        """
+        rows = self.xp.reshape(self.xp.permute_dims(x, (0, 2, 1)), (-1, x.shape[1]))
+
+        def piece(be: Backend, x: Array, y: Array, w: Array | None) -> Array:
+            return tally_rows(be, rules, edges, be.widen(x), be.widen(y), w)
+
+        return add_all([table, *each_piece(self, piece, rows, y, w)]) if y.shape[0] else table
+
+    def correction_sums(
+        self,
+        offsets: Floats,
+        slopes: Floats,
+        z: Array,
+        rest: Array | None,
+        y: Array,
+        w: Array | None,
+        codes: Array | None,
+    ) -> Floats:
+        """Total by segment the log loss's derivatives at ``z + offset + slope * z + rest``.
+
+        Returns (5, segments), on the host: the first derivative times 1 and z, and the second times
+        1, z and z**2. Without ``codes``, z is a matrix and each of its columns a segment.
+        """
+        tables = self.from_host(offsets), self.from_host(slopes)
+
+        def piece(be: Backend, z: Array, rest: Any, y: Array, w: Any, codes: Any) -> Floats:
+            xp, z = be.xp, be.widen(z)
+            offset, slope = tables if codes is None else (be.take(t, codes) for t in tables)
+            eta = z + offset + slope * z
+            _, first, second = likelihoods.bernoulli(
+                xp, eta if rest is None else eta + rest, be.widen(y)
+            )
+            if w is not None:
+                w = xp.reshape(w, (-1, 1)) if codes is None else w
+                first, second = first * w, second * w
+            terms = xp.stack([first, first * z, second, second * z, second * z * z])
+            sums = (
+                xp.sum(terms, axis=1) if codes is None else be.bin_sum(codes, terms, offsets.size)
+            )
+            return be.to_host(sums)
+
+        return add_all(each_piece(self, piece, z, rest, y, w, codes))
 
     def row_summary(self, x: Array) -> RowSummary:
         """Return each row's float64 sum and greatest value, and the column of that."""

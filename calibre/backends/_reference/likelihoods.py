@@ -56,7 +56,7 @@ class SoftmaxSums(NamedTuple):
     """Of ``u`` at the true class; zero if that is always on top."""
     weight: float
     n_left_out: float
-    """Rows with weight whose true class has probability zero. They are in no other sum."""
+    """Rows with weight whose true class is masked or has no chance. They are in no other sum."""
 
 
 def _clip(xp: Any, values: Array, low: float, high: float) -> Array:
@@ -141,7 +141,7 @@ def softmax_sums(
         peak = fourth - 3 * variance**2 - mean * (4 * skew + mean * (6 * variance + mean**2))
     ones = xp.ones_like(own)
     weight = ones if w is None else w
-    lost = xp.astype((own == NEVER) & (weight > 0), xp.float64) * (0.0 if logits else 1.0)
+    lost = xp.astype((own == NEVER) & (weight > 0), xp.float64)
     own = own * beta
     columns = xp.log(mass) - own, mean - own, variance, skew, peak, own, ones
     kept = weight * (1 - lost)

@@ -1,0 +1,140 @@
+"""The few operations in which a fitted model describes itself, for export.
+
+A description is a formula of :class:`Node` objects over float64 values. For a matrix the classes
+are on the last axis, and a constant vector has one value a class.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An operation, with the nodes that it takes and any numbers of its own."""
+
+    name: str
+    inputs: tuple["Node", ...] = ()
+    data: Any = None
+
+    def __add__(self, other: "Value") -> "Node":
+        return _of("add", self, other)
+
+    def __radd__(self, other: "Value") -> "Node":
+        return _of("add", other, self)
+
+    def __sub__(self, other: "Value") -> "Node":
+        return _of("subtract", self, other)
+
+    def __rsub__(self, other: "Value") -> "Node":
+        return _of("subtract", other, self)
+
+    def __mul__(self, other: "Value") -> "Node":
+        return _of("multiply", self, other)
+
+    def __truediv__(self, other: "Value") -> "Node":
+        return _of("divide", self, other)
+
+
+Value: TypeAlias = Node | float | np.ndarray
+
+SCORES = Node("scores")
+
+
+def _of(name: str, *values: Value, data: Any = None) -> Node:
+    nodes = (v if isinstance(v, Node) else constant(v) for v in values)
+    return Node(name, tuple(nodes), data)
+
+
+def constant(values: float | np.ndarray) -> Node:
+    return Node("constant", data=np.array(values, float))
+
+
+def clip(x: Value, low: Value, high: Value) -> Node:
+    return _of("clip", x, low, high)
+
+
+def log(x: Node) -> Node:
+    """Return the logarithm, which is ``-inf`` at 0."""
+    return _of("log", x)
+
+
+def exp(x: Node) -> Node:
+    return _of("exp", x)
+
+
+def sigmoid(x: Node) -> Node:
+    return _of("sigmoid", x)
+
+
+def softmax(x: Node) -> Node:
+    return _of("softmax", x)
+
+
+def row_sum(x: Node) -> Node:
+    return _of("row_sum", x)
+
+
+def row_max(x: Node) -> Node:
+    return _of("row_max", x)
+
+
+def matrix_product(x: Node, matrix: np.ndarray) -> Node:
+    """Return ``x @ matrix``."""
+    return _of("matrix_product", x, matrix)
+
+
+def if_less(a: Value, b: Value, then: Value, otherwise: Value) -> Node:
+    return _of("if_less", a, b, then, otherwise)
+
+
+def curve(x: Node, knots_x: np.ndarray, knots_y: np.ndarray) -> Node:
+    """Interpolate, with constant ends. The data are a list of curves: one, or one a class."""
+    return _of("curve", x, data=[(knots_x, knots_y)])
+
+
+def by_segment(column: int, values: np.ndarray) -> Node:
+    """Look up a value for each row's segment in one column of segments; an unseen one has 0."""
+    return Node("by_segment", data=(column, values))
+
+
+def log_odds(p: Node, floor: float, smoothing: float = 0.0) -> Node:
+    """Return ``log((p + e) / (1 - p + e))``, with p clipped to ``[floor, 1 - 2**-52]``."""
+    p = clip(p, floor, 1 - 2.0**-52)
+    return log((p + smoothing) / (1 - p + smoothing))
+
+
+def in_order(root: Node) -> list[Node]:
+    """Return every node once, after those that it takes."""
+    done: dict[Node, None] = {}
+    waiting = [root]
+    while waiting:
+        missing = [node for node in waiting[-1].inputs if node not in done]
+        if missing:
+            waiting.extend(reversed(missing))
+        else:
+            done[waiting.pop()] = None
+    return list(done)
+
+
+def by_class(describers: Sequence[Callable[[Node], Node]], x: Node) -> Node:
+    """Apply a one-column description to each class: as one formula, if only numbers differ."""
+    formulas = [in_order(describe(SCORES)) for describe in describers]
+
+    def form(nodes: list[Node]) -> list[Any]:
+        place = {node: at for at, node in enumerate(nodes)}
+        return [(node.name, [place[taken] for taken in node.inputs]) for node in nodes]
+
+    if any(form(nodes) != form(formulas[0]) for nodes in formulas[1:]):
+        columns = (describe(_of("column", x, data=k)) for k, describe in enumerate(describers))
+        return _of("join_columns", *columns)
+    merged = {SCORES: x}
+    for nodes in zip(*formulas, strict=True):
+        first, data = nodes[0], [node.data for node in nodes]
+        if first is not SCORES:
+            joined: Any = np.array(data) if first.name == "constant" else None
+            joined = [knots for (knots,) in data] if first.name == "curve" else joined
+            merged[first] = Node(first.name, tuple(merged[n] for n in first.inputs), joined)
+    return merged[formulas[0][-1]]

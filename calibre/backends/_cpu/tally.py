@@ -1,0 +1,193 @@
+"""The CPU's fused pass for the running totals that ``_reference/tally.py`` defines.
+
+Half-precision scores come as their bits: float16 as uint16, and bfloat16 as int16.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from .._reference.tally import BAD_LABELS, BAD_SCORES, BRIER, LOSS, N_TOTALS, TallyRules
+from .._types import Array
+from .jit import compiled, fused, reordered
+from .sums import _exp, _largest, _log
+
+_TILE = 256
+
+
+def _decoded(score: Any) -> float:
+    raise NotImplementedError("Only compiled code can call this.")
+
+
+@overload(_decoded)  # type: ignore[untyped-decorator]
+def _decoder(score: Any) -> Any:
+    def bfloat16(score: Any) -> Any:
+        return np.float64(np.int32(np.int32(score) << 16).view(np.float32))
+
+    def float16(score: Any) -> Any:
+        bits = np.int64(score)
+        size: Any = np.int64((bits & 0x7FFF) << 42)  # float16's fields, in float64's places
+        special: Any = np.int64(size | 0x7FF0000000000000).view(np.float64)
+        value = special if bits & 0x7C00 == 0x7C00 else size.view(np.float64) * 2.0**1008
+        return -value if bits >> 15 else value
+
+    def plain(score: Any) -> Any:
+        return np.float64(score)
+
+    return {types.int16: bfloat16, types.uint16: float16}.get(score, plain)
+
+
+@fused
+def _term(logits: bool, value: float, top: float) -> float:
+    return _exp(value - top) if logits else min(max(value, 0.0), 1.0)
+
+
+@reordered
+def _row_sums(z: Array, term: Array, logits: bool, slack: float) -> tuple[float, float]:
+    """Return a row's mass, NaN or infinite if a score is unsound, and its squared terms."""
+    mass = squares = 0.0
+    if logits:
+        for i in range(z.size):
+            mass += term[i] if z[i] < math.inf else math.nan
+            squares += term[i] * term[i]
+    else:
+        for i in range(z.size):
+            mass += math.inf if z[i] < -slack else z[i]
+            squares += term[i] * term[i]
+    return mass, squares
+
+
+@fused
+def _along_rows(rules: TallyRules, x: Array, z: Array, term: Array, found: Array) -> None:
+    """Fill ``found`` with top, best class, mass and squares, where a row's classes are adjacent."""
+    for row in range(x.shape[0]):
+        scores = x[row]
+        for k in range(scores.size):
+            z[k] = _decoded(scores[k])
+        top = _largest(z)
+        for k in range(scores.size):
+            term[k] = _term(rules.logits, z[k], top)
+        best = scores.size - 1
+        for k in range(scores.size):
+            best = min(best, k if z[k] == top else scores.size)
+        found[0, row], found[1, row] = top, best
+        found[2, row], found[3, row] = _row_sums(z, term, rules.logits, rules.slack)
+
+
+@fused
+def _across_rows(rules: TallyRules, x: Array, start: int, size: int, found: Array) -> None:
+    """Do the same for (classes, elements), where each loop runs along adjacent elements."""
+    top, best, mass, squares = found[0], found[1], found[2], found[3]
+    top[:], best[:], mass[:], squares[:] = -math.inf, 0.0, 0.0, 0.0
+    for k in range(x.shape[0]):
+        scores = x[k, start : start + size]
+        for i in range(size):
+            value = _decoded(scores[i])
+            best[i] = k if value > top[i] else best[i]
+            top[i] = value if value > top[i] else top[i]
+    for k in range(x.shape[0]):
+        scores = x[k, start : start + size]
+        if rules.logits:
+            for i in range(size):
+                value = _decoded(scores[i])
+                term = _exp(value - top[i])
+                mass[i] += term if value < math.inf else math.nan
+                squares[i] += term * term
+        else:
+            for i in range(size):
+                value = _decoded(scores[i])
+                mass[i] += math.inf if value < -rules.slack else value
+                squares[i] += min(max(value, 0.0), 1.0) ** 2
+
+
+@fused
+def _finish(rules: TallyRules, width: int, labels: Array, found: Array) -> None:
+    """Turn top, mass, squares and own score into confidence, soundness, Brier loss and log loss."""
+    top, mass, squares, own = found[0], found[2], found[3], found[4]
+    if width == 1:
+        for i in range(labels.size):
+            x, sign = own[i], 2 * labels[i] - 1
+            if rules.logits:
+                odds = _exp(-abs(x))
+                p, sound = (1.0 if x > 0 else odds) / (1.0 + odds), x == x
+                own[i] = _log(1.0 + odds) + max(-sign * x, 0.0)
+            else:
+                p, sound = min(max(x, 0.0), 1.0), -rules.slack <= x <= 1 + rules.slack
+                chance = p if sign > 0 else 1 - p
+                own[i] = -_log(chance) if chance > 0 else math.inf
+            top[i], mass[i], squares[i] = p, sound, (p - labels[i]) ** 2
+    elif rules.logits:
+        for i in range(labels.size):
+            gap, share = own[i] - top[i], 1.0 / mass[i]
+            squares[i] = (squares[i] * share - 2 * _exp(gap)) * share + 1
+            own[i] = _log(mass[i]) - gap
+            top[i], mass[i] = share, 1.0 if mass[i] >= 1 else 0.0
+    else:
+        for i in range(labels.size):
+            chance = min(max(own[i], 0.0), 1.0)
+            squares[i] += 1 - 2 * chance
+            own[i] = -_log(chance) if chance > 0 else math.inf
+            top[i], mass[i] = min(top[i], 1.0), 1.0 if abs(mass[i] - 1) <= rules.slack else 0.0
+
+
+@compiled
+def _add(
+    rules: TallyRules, edges: Array, width: int, y: Array, w: Array, found: Array, table: Array
+) -> None:
+    n_bins, loss, brier = edges.size, 0.0, 0.0
+    for i in range(y.size):
+        label, weight = y[i], w[i] if w.size else 1.0
+        if label == rules.ignored or not weight > 0:
+            continue
+        if not (0 <= label < max(2, width) and label == int(label)):
+            table[BAD_LABELS] += 1
+            continue
+        if not found[2, i]:
+            table[BAD_SCORES] += 1
+            continue
+        confidence, best, own_loss = found[0, i], found[1, i], found[4, i]
+        hit = label if width == 1 else 1.0 * (best == label)
+        loss += weight * (
+            rules.zero_loss if own_loss == math.inf else min(own_loss, rules.most_loss)
+        )
+        brier += weight * found[3, i]
+        at = min(int(confidence * n_bins), n_bins - 1)
+        while at > 0 and confidence < edges[at - 1]:
+            at -= 1
+        while confidence >= edges[at]:
+            at += 1
+        for cell in (N_TOTALS + 4 * at, N_TOTALS + 4 * n_bins + 3 * int(best)):
+            table[np.uint64(cell)] += weight
+            table[np.uint64(cell + 1)] += weight * hit
+            table[np.uint64(cell + 2)] += weight * confidence
+        table[np.uint64(N_TOTALS + 4 * at + 3)] += weight * weight
+    table[LOSS] += loss
+    table[BRIER] += brier
+
+
+@compiled
+def tally(
+    rules: TallyRules, edges: Array, x: Array, first: int, y: Array, w: Array, table: Array
+) -> None:
+    """Add elements of contiguous (outer, classes, inner) scores, one a label from ``first``."""
+    n_outer, width, inner = x.shape
+    found, z, term = np.zeros((5, _TILE)), np.empty(width), np.empty(width)
+    rows, flat, done = x.reshape(n_outer, width * inner), x.reshape(-1), 0
+    while done < y.size:
+        outer, start = divmod(first + done, inner)
+        size = min(_TILE, y.size - done, y.size if inner == 1 or width == 1 else inner - start)
+        labels = y[done : done + size]
+        if width > 1 and inner == 1:
+            _along_rows(rules, rows[outer : outer + size], z, term, found)
+        elif width > 1:
+            _across_rows(rules, x[outer], start, size, found)
+        base, step = outer * width * inner + start, width if inner == 1 else 1
+        for i in range(size):
+            label = int(labels[i]) if 0 <= labels[i] < width else 0
+            found[4, i] = _decoded(flat[base + i * step + label * inner])
+        _finish(rules, width, labels, found)
+        _add(rules, edges, width, labels, w[done : done + size], found, table)
+        done += size

@@ -1,0 +1,159 @@
+"""Reshape arrays with extra axes in their own library and dtype, before any backend reads them."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from ._adapters import adapter_for
+from ._dispatch import backend_for, is_lazy
+from ._ingest import host_array, ingest, on_host
+from ._reference.backend import Backend
+from ._types import Array
+
+_SLAB_VALUES = 1 << 22
+_LEAST_BLOCK = 1 << 14
+"""Smaller slices are copied together, since each view would take a call of its own."""
+
+
+def own_array(name: str, value: Any) -> Array:
+    """Return an array of some standard library as it is, and anything else as NumPy's or CuPy's."""
+    if compat.is_torch_array(value):
+        backend_for(value)  # which refuses a tensor that is being traced
+        return value.detach()
+    if is_lazy(value):
+        return value
+    if (adapter := adapter_for(value)) is None:
+        short = isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes"
+        return value if short else host_array(name, value)
+    return (
+        value if compat.is_array_api_obj(value) else adapter.unwrap(value, adapter.backend(value))
+    )
+
+
+def library_of(array: Array) -> Any:
+    return compat.array_namespace(array)
+
+
+def n_bytes(array: Array) -> int:
+    return int(getattr(array, "nbytes", 8 * math.prod(array.shape)))
+
+
+def copied(array: Array) -> Array:
+    return library_of(array).asarray(array, copy=True)
+
+
+def joined(arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else library_of(arrays[0]).concat(arrays)
+
+
+def flat_rows(array: Array, class_axis: int | None) -> Array:
+    """Return (n,), or (n, k) with the classes last. It is a view where the layout allows."""
+    xp = library_of(array)
+    if class_axis is None:
+        return xp.reshape(array, (-1,))
+    return xp.reshape(xp.moveaxis(array, class_axis, -1), (-1, array.shape[class_axis]))
+
+
+def without_label(scores: Array, labels: Array, ignored: int) -> tuple[Array, Array]:
+    """Drop the rows with one label. Each array stays in its library and on its device."""
+    xp = library_of(labels)
+    if xp.isdtype(labels.dtype, "bool") and ignored not in (0, 1):
+        return scores, labels
+    if xp.isdtype(labels.dtype, "integral"):  # -100 would wrap around to a label of uint8
+        limits = xp.iinfo(labels.dtype)
+        if not limits.min <= ignored <= limits.max:
+            return scores, labels
+    kept = beside = labels != ignored
+    if not is_lazy(labels) and bool(xp.all(kept)):
+        return scores, labels
+    if library_of(scores) is not xp or compat.device(scores) != compat.device(labels):
+        beside = library_of(scores).asarray(on_host("labels", kept), device=compat.device(scores))
+    return scores[beside], labels[kept]
+
+
+def _slabs(shape: tuple[int, ...], class_axis: int | None) -> Iterator[tuple[slice, ...]]:
+    """Cut an array into slabs of bounded size, along every axis but that of the classes."""
+    steps, size = list(shape), math.prod(shape)
+    for axis, length in enumerate(shape):
+        if axis != class_axis and size > _SLAB_VALUES:
+            steps[axis] = max(1, _SLAB_VALUES // (size // length))
+            size = size // length * steps[axis]
+    counts = [-(-length // step) if step else 1 for length, step in zip(shape, steps, strict=True)]
+    for place in np.ndindex(*counts):
+        ends = zip(place, steps, shape, strict=True)
+        yield tuple(slice(at * step, min((at + 1) * step, length)) for at, step, length in ends)
+
+
+def _float_dtype(xp: Any, dtype: Any) -> Any:
+    name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
+    name = "float64" if name == "float" else name
+    if name == "bfloat16" and compat.is_numpy_namespace(xp) and not isinstance(dtype, str):
+        return dtype
+    if "float" not in name or not hasattr(xp, name):
+        raise ValueError(f"dtype must be a float type of the scores' library, found {dtype!r}.")
+    return getattr(xp, name)
+
+
+def map_rows_in_shape(
+    function: Callable[[Array], Array], array: Array, class_axis: int | None, dtype: Any
+) -> Array:
+    """Apply a function of rows to each slab of an array, and return the results in its shape."""
+    out = None
+    for slab in _slabs(tuple(array.shape), class_axis):
+        piece = array[slab]
+        values = function(flat_rows(piece, class_axis))
+        xp = library_of(values)
+        if class_axis is None:
+            values = xp.reshape(values, piece.shape)
+        else:
+            others = [n for axis, n in enumerate(piece.shape) if axis != class_axis]
+            values = xp.reshape(values, (*others, piece.shape[class_axis]))
+            values = xp.moveaxis(values, -1, class_axis)
+        if out is None:
+            kind = xp.float64 if dtype is None else _float_dtype(xp, dtype)
+            with backend_for(values).scope():
+                out = xp.empty(tuple(array.shape), dtype=kind, device=compat.device(values))
+        with backend_for(values).scope():
+            if hasattr(out, "at"):  # JAX's arrays cannot be written
+                out = out.at[slab].set(xp.astype(values, out.dtype))
+            else:
+                out[slab] = xp.astype(values, out.dtype, copy=False)
+    return out
+
+
+def raw_scores(backend: Backend, name: str, value: Any) -> Array:
+    """Return floats on the backend with no copy. Where it can, half precision comes as its bits.
+
+    float16 is then uint16, and bfloat16 is int16.
+    """
+    array = own_array(name, value)
+    dtype = str(getattr(array, "dtype", ""))
+    if "float16" in dtype and backend.writable and hasattr(array, "view"):
+        bits = ingest(backend, name, array.view(library_of(array).int16))
+        return bits if "bfloat16" in dtype else bits.view(np.uint16)
+    array = ingest(backend, name, array)
+    return array if array.dtype == backend.xp.float32 else backend.widen(array)
+
+
+def tally_blocks(
+    backend: Backend, scores: Array, labels: Array, class_axis: int | None
+) -> Iterator[tuple[Array, Array]]:
+    """Yield scores as (outer, classes, inner) with their flat labels, large ones as views."""
+    xp = backend.xp
+    if class_axis is None:
+        scores, class_axis = xp.expand_dims(scores, axis=-1), scores.ndim
+    if not math.prod(scores.shape):
+        return
+    shape, rows = tuple(scores.shape), xp.moveaxis(scores, class_axis, -1)
+    width, outer = shape[class_axis], math.prod(shape[:class_axis])
+    is_sliced = backend.writable and len(shape) > 2 and not rows.flags.c_contiguous
+    if is_sliced and scores.flags.c_contiguous:
+        yield scores.reshape(outer, width, -1), labels.reshape(-1)
+    elif is_sliced and class_axis > 0 and math.prod(shape[1:]) >= _LEAST_BLOCK:
+        for one, own in zip(scores, labels.reshape(rows.shape[:-1]), strict=True):
+            yield from tally_blocks(backend, one, own, class_axis - 1)
+    else:
+        yield xp.reshape(rows, (-1, width, 1)), xp.reshape(labels, (-1,))

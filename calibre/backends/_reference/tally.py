@@ -1,0 +1,106 @@
+"""Running totals of a classifier's outputs, in the array API standard: the definition.
+
+Scores are shaped (outer, classes, inner), and labels and weights (outer, inner). With one class, a
+score is the chance of label 1. With several, an element's *confidence* is its greatest probability,
+and it is a *hit* if that is its label's.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._types import Array, Floats
+
+LOSS, BRIER, BAD_SCORES, BAD_LABELS, N_TOTALS = range(5)
+"""The first entries of a table."""
+
+
+class TallyRules(NamedTuple):
+    logits: bool
+    ignored: float
+    """The label of elements that count for nothing; NaN for none."""
+    slack: float
+    """How far a probability may be outside [0, 1], and a row's sum from 1."""
+    most_loss: float
+    """The clip on a finite log loss."""
+    zero_loss: float
+    """The log loss of an outcome with no chance."""
+
+
+class Tally(NamedTuple):
+    """The parts of one flat table of float64, as views."""
+
+    totals: Floats
+    bins: Floats
+    """(bins, 4): weight, hits, confidence and squared weight."""
+    classes: Floats
+    """(classes, 3): weight, hits and confidence, by predicted class."""
+
+    @classmethod
+    def of(cls, table: Floats, n_bins: int) -> "Tally":
+        totals, bins, classes = np.split(table, [N_TOTALS, N_TOTALS + 4 * n_bins])
+        return cls(totals, bins.reshape(-1, 4), classes.reshape(-1, 3))
+
+
+def tally_size(n_bins: int, width: int) -> int:
+    return N_TOTALS + 4 * n_bins + 3 * width
+
+
+def _one_score(xp: Any, rules: TallyRules, x: Array, y: Array) -> tuple[Array, ...]:
+    if rules.logits:
+        is_sound, p = ~xp.isnan(x), 1 / (1 + xp.exp(-x))
+        loss = xp.logaddexp(xp.zeros_like(x), xp.where(y == 1, -x, x))
+    else:
+        is_sound, p = (x >= -rules.slack) & (x <= 1 + rules.slack), xp.clip(x, 0.0, 1.0)
+        loss = -xp.log(xp.where(y == 1, p, 1 - p))
+    return is_sound, p, y, xp.zeros_like(y, dtype=xp.int64), loss, (p - y) ** 2
+
+
+def _several_scores(xp: Any, rules: TallyRules, x: Array, y: Array) -> tuple[Array, ...]:
+    label, best = xp.astype(y, xp.int64), xp.argmax(x, axis=1)
+    top = xp.max(x, axis=1, keepdims=True)
+
+    def own(matrix: Array) -> Array:
+        return xp.take_along_axis(matrix, xp.reshape(label, (-1, 1)), axis=1)[:, 0]
+
+    if rules.logits:
+        mass = xp.sum(p := xp.exp(x - top), axis=1)
+        p = p / xp.reshape(mass, (-1, 1))
+        is_sound, loss = xp.isfinite(mass), xp.log(mass) - own(x - top)
+    else:
+        p = xp.clip(x, 0.0, 1.0)
+        is_sound = (xp.abs(xp.sum(x, axis=1) - 1) <= rules.slack) & (
+            xp.min(x, axis=1) >= -rules.slack
+        )
+        loss = -xp.log(own(p))
+    brier = xp.sum(p * p, axis=1) - 2 * own(p) + 1
+    return is_sound, xp.max(p, axis=1), xp.astype(best == label, xp.float64), best, loss, brier
+
+
+def tally_rows(
+    be: Any, rules: TallyRules, edges: Array, x: Array, y: Array, w: Array | None
+) -> Array:
+    """Return the table of float64 scores shaped (n, classes), with float64 labels."""
+    xp, width = be.xp, x.shape[1]
+    zero = xp.zeros_like(y)
+    counts = (y != rules.ignored) if w is None else (y != rules.ignored) & (w > 0)
+    is_label = (y >= 0) & (y < max(2, width)) & (y == xp.floor(y))
+    y = xp.where(is_label, y, zero)
+    with np.errstate(all="ignore"):
+        found = (
+            _one_score(xp, rules, x[:, 0], y) if width == 1 else _several_scores(xp, rules, x, y)
+        )
+    is_sound, confidence, hit, best, loss, brier = found
+    loss = xp.where(
+        loss == math.inf, zero + rules.zero_loss, xp.minimum(loss, zero + rules.most_loss)
+    )
+    used = counts & is_label & is_sound
+    weight = be.widen(used) if w is None else be.widen(used) * w
+    confidence, loss, brier = (xp.where(used, column, zero) for column in (confidence, loss, brier))
+    bad = be.widen(counts & is_label & ~is_sound), be.widen(counts & ~is_label)
+    totals = be.row_totals(xp.stack([weight * loss, weight * brier, *bad]))
+    sums = xp.stack([weight, weight * hit, weight * confidence, weight * weight])
+    bins = be.bin_sum(xp.searchsorted(edges, confidence, side="right"), sums, edges.shape[0])
+    classes = be.bin_sum(best, sums[:3, :], width)
+    return xp.concat([totals, *(xp.reshape(table.T, (-1,)) for table in (bins, classes))])

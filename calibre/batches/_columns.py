@@ -1,0 +1,74 @@
+"""Lazy columns over the parts of a stream."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from .._data.source import opened
+from .._types import Array
+from ..backends._api import Backend, copied, joined
+from ..exceptions import NotDistributedError
+from ._reader import Part, Reader
+
+
+class StreamColumn:
+    """One value, or one row of values, for each row of a stream. Nothing is kept here."""
+
+    __row_source__ = "calibre.batches._source"
+
+    def __init__(
+        self,
+        reader: Reader,
+        function: Callable[..., Any],
+        parents: Sequence["StreamColumn | None"] | None = None,
+        *,
+        by_position: bool = False,
+    ) -> None:
+        """Without ``parents`` the function takes a part, and else a backend and their values."""
+        self.reader, self._function, self._parents = reader, function, parents
+        self.by_position: bool = by_position or any(p and p.by_position for p in parents or ())
+        """Whether its values depend on where a row comes in the stream."""
+        self.row_shape: tuple[int, ...] = ()
+        self.dtype: Any = None
+        self.n_rows: int | None = None
+        """Its own length, if it comes from an array and not from the stream."""
+        self.surveyed: Any = None
+        """The checked column, once a call has seen all its values."""
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        n_rows = self.reader.n_rows if self.n_rows is None else self.n_rows
+        return math.nan if n_rows is None else n_rows, *self.row_shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def values(self, backend: Backend, part: Part, known: dict["StreamColumn", Any]) -> Any:
+        if self not in known:
+            if self._parents is None:
+                known[self] = self._function(part)
+            else:
+                given = (p and p.values(backend, part, known) for p in self._parents)
+                known[self] = self._function(backend, *given)
+        return known[self]
+
+    def __iter__(self) -> Iterator[Array]:
+        """Yield the rows part by part, in the library and on the device of the scores."""
+        for part in self.reader.parts(in_order=True):
+            with opened(part.scores) as source:
+                values = source.export(
+                    source.column("A part", self.values(source.backend, part, {}))
+                )
+            yield copied(values) if self._parents is None else values
+
+    def compute(self) -> Array:
+        """Return all the rows as one array."""
+        return joined(list(self))
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotDistributedError("This function")
+
+    def __repr__(self) -> str:
+        count = self.reader.n_rows
+        return "StreamColumn(not read yet)" if count is None else f"StreamColumn({count:,} rows)"

@@ -1,0 +1,187 @@
+"""Run a source of batches: cut it into even parts, keep them if they fit, and notice any change."""
+
+import math
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._data.axes import rows_of
+from .._data.source import RowSource, opened
+from .._types import Array, ArrayLike
+from .._utils.messages import tracked
+from ..backends._api import HOST, Backend, copied, each_piece, joined, n_bytes
+
+Batches: TypeAlias = Iterable[Sequence[ArrayLike]] | Callable[[], Iterable[Sequence[ArrayLike]]]
+
+_PART_VALUES = 1 << 23
+"""Each part fills a table of totals, which small batches would make dear. Parts of one size also
+keep folds and rounding independent of the size of the batches."""
+_CHECKED_COLUMNS = 64
+_RUN_AGAIN = "Pass a function that returns a fresh iterator, or raise cache_bytes to keep them all."
+
+
+class Part(NamedTuple):
+    scores: Array
+    labels: Array
+    number: int
+    start: int
+    """The position of its first row."""
+
+
+class _Fingerprint(NamedTuple):
+    """Sums, modulo 2**64, of a hash of each row."""
+
+    n_rows: int = 0
+    rows: int = 0
+    order: int = 0
+    """Of the hash times the row's position."""
+
+    def after(self, scores: Array, labels: Array) -> "_Fingerprint":
+        with opened(scores) as source:
+            pieces = each_piece(source.backend, _hash_sums, *_row_marks(source, scores, labels))
+        found = self
+        for n_rows, rows, order in pieces:
+            order += found.order + found.n_rows * rows
+            found = _Fingerprint(found.n_rows + n_rows, (found.rows + rows) % 2**64, order % 2**64)
+        return found
+
+
+def _row_marks(source: RowSource, scores: Array, labels: Array) -> tuple[Array, Array]:
+    """Return one number for each row's scores, and its label."""
+    if scores.ndim == 1:
+        return source.column("scores", scores), source.column("labels", labels)
+    be, step = source.backend, max(1, scores.shape[1] // _CHECKED_COLUMNS)
+    some = be.widen(source.column("scores", scores[:, ::step]))
+    marks = be.clamp(some, -1e9, 1e9) * (be.widen(be.arange(some.shape[1])) + 1)
+    return be.row_summary(marks).total, source.column("labels", labels)
+
+
+def _hash_sums(be: Backend, marks: Array, labels: Array) -> tuple[int, int, int]:
+    if not be.writable:  # the standard has no view of a float's bits
+        return _hash_sums(HOST, be.to_host(marks), be.to_host(labels))
+    mark, label = (be.widen(be.compact(column)).view(np.int64) for column in (marks, labels))
+    hashes = (mark ^ (mark >> 29)) * (((label >> 32) ^ label) * 2 + 0x2545F4914F6CDD1D)
+    return marks.shape[0], int(hashes.sum()), int((hashes * be.arange(marks.shape[0])).sum())
+
+
+class Reader:
+    def __init__(
+        self,
+        source: Any,
+        class_axis: int | None,
+        ignore_index: int | None,
+        cache_bytes: int,
+        progress: bool,
+    ) -> None:
+        self._source, self._layout = source, (class_axis, ignore_index)
+        self.cache_bytes, self._progress = cache_bytes, progress
+        self._cache: list[Part] | None = None
+        self._first: _Fingerprint | None = None
+        self._was_run = False
+        self.n_bytes = 0
+
+    @property
+    def n_rows(self) -> int | None:
+        """Known once the source has been run to its end."""
+        return None if self._first is None else self._first.n_rows
+
+    @property
+    def runs_again(self) -> bool:
+        """Whether the next pass will repeat work of the caller's, such as running a model."""
+        is_stored = self._cache is not None or isinstance(self._source, list | tuple)
+        return self._first is not None and not is_stored
+
+    def _batches(self) -> Iterator[tuple[Array, Array]]:
+        source = self._source
+        if isinstance(source, Iterator) and self._was_run:
+            raise ValueError(f"The source of batches is an iterator, and is used up. {_RUN_AGAIN}")
+        self._was_run, form = True, None
+        batches = source() if callable(source) and not isinstance(source, Iterable) else source
+        for number, batch in enumerate(tracked(batches, self._progress, "batches")):
+            if not isinstance(batch, list | tuple) or len(batch) != 2:
+                raise ValueError(
+                    f"Each batch must be a pair (scores, labels), found {reprlib.repr(batch)}."
+                )
+            try:
+                scores, labels = rows_of(batch[0], batch[1], *self._layout)
+            except ValueError as error:
+                raise ValueError(f"In batch {number}: {error}") from error
+            if not scores.shape[0]:
+                continue
+            found = (
+                f"{scores.dtype} rows of shape {tuple(scores.shape[1:])} in {type(scores).__name__}"
+            )
+            if (form := form or found) != found:
+                raise ValueError(
+                    f"Batches must be alike, found {form}, and in batch {number} {found}."
+                )
+            yield scores, labels
+
+    def _cut(self) -> Iterator[tuple[Array, Array, bool]]:
+        """Yield parts, and whether each is a view of a batch, which the source may overwrite."""
+        waiting: list[tuple[Array, Array]] = []
+
+        def gathered() -> tuple[Array, Array, bool]:
+            scores, labels = map(joined, map(list, zip(*waiting, strict=True)))
+            waiting.clear()
+            return scores, labels, False
+
+        n_waiting = 0
+        for scores, labels in self._batches():
+            size, at = max(1, _PART_VALUES // math.prod(scores.shape[1:])), 0
+            while at < scores.shape[0]:
+                rows = slice(at, min(at + size - n_waiting, scores.shape[0]))
+                piece, at = (scores[rows, ...], labels[rows]), rows.stop
+                if rows.stop - rows.start == size:
+                    yield *piece, True
+                    continue
+                waiting.append((copied(piece[0]), copied(piece[1])))
+                n_waiting = (n_waiting + rows.stop - rows.start) % size
+                if not n_waiting:
+                    yield gathered()
+        if waiting:
+            yield gathered()
+
+    def parts(self, in_order: bool) -> Iterator[Part]:
+        """Yield every part. At the end, refuse rows that are not those of the first run."""
+        if self._cache is not None:
+            yield from self._cache
+            return
+        kept: list[Part] | None = [] if self._first is None else None
+        found, size = _Fingerprint(), 0
+        for number, (scores, labels, is_view) in enumerate(self._cut()):
+            size += n_bytes(scores) + n_bytes(labels)
+            kept = kept if size <= self.cache_bytes else None
+            if kept is not None and is_view:
+                scores, labels = copied(scores), copied(labels)
+            part = Part(scores, labels, number, found.n_rows)
+            found = found.after(scores, labels)
+            if self._first is not None and found.n_rows > self._first.n_rows:
+                break
+            if kept is not None:
+                kept.append(part)
+            yield part
+        if self._first is None and not found.n_rows:
+            raise ValueError("The source of batches must give at least one row, found none.")
+        if self._first is None:
+            self._first, self._cache, self.n_bytes = found, kept, size
+        self._compare(self._first, found, in_order)
+
+    def _compare(self, first: _Fingerprint, found: _Fingerprint, in_order: bool) -> None:
+        keep = f"or raise cache_bytes to {self.n_bytes:,}, so that it runs once"
+        if not found.n_rows:
+            raise ValueError(
+                f"The source of batches is used up: it gave no rows again. {_RUN_AGAIN}"
+            )
+        if found[:2] != first[:2]:
+            raise ValueError(
+                "The source of batches gave other rows than on its first run. Turn off dropout "
+                f"(model.eval()), augmentation, and shuffling with drop_last; {keep}."
+            )
+        if in_order and found.order != first.order:
+            raise ValueError(
+                "The source of batches gave its rows in another order than on its first run, and "
+                f"folds, weights and results go by position. Pass shuffle=False, {keep}."
+            )

@@ -1,0 +1,174 @@
+"""The source of rows that come as a stream of batches."""
+
+import math
+from collections.abc import Callable, Generator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._data.groups import group_labels
+from .._data.parts import (
+    SAMPLE_VALUES,
+    Column,
+    Parts,
+    Survey,
+    ingested,
+    join_surveys,
+    on_parts,
+    survey,
+)
+from .._data.source import opened
+from .._types import Array
+from .._utils.messages import warn
+from ..backends._api import Backend, native
+from ._columns import StreamColumn
+from ._reader import Part, Reader
+
+_MANY_RUNS = 10
+_LEAST_SAMPLE_ROWS = 256
+
+
+class _Held(list[tuple[Backend, Any]]):
+    """What a pass left of each part, with the backend that holds it."""
+
+
+class _Surveyor:
+    """Finds a column's range and an even sample in one pass, without knowing its length."""
+
+    def __init__(self) -> None:
+        self.found: Survey | None = None
+        self.stride = 1
+
+    def add(self, be: Backend, values: Array, start: int, most_rows: int) -> None:
+        """Keep the rows whose position is a multiple of the stride, which doubles as needed."""
+        while (start + values.shape[0]) // self.stride > most_rows:
+            self.stride *= 2
+            if self.found is not None:
+                self.found = self.found._replace(sample=self.found.sample[::2])
+        (new,) = survey(1 << 62, be, values)
+        first = min(-start % self.stride, values.shape[0])
+        new = new._replace(sample=be.to_host(values[first :: self.stride, ...]).copy())
+        self.found = new if self.found is None else join_surveys([[self.found], [new]])[0]
+
+
+class Source(Parts):
+    """Each pass goes through the parts in turn, in this process."""
+
+    gathers_labels = True
+    advice = "Use PlattCalibrator or BetaCalibrator, or call .compute() on the rows if they fit."
+
+    def __init__(self) -> None:
+        self._n_runs = 0
+
+    def _visit(self, arrays: list[Any]) -> Generator[tuple[Backend, list[Any], int], None, None]:
+        """Yield each part's backend, in scope, with the columns' values and its first position."""
+        if isinstance(arrays[0], _Held):
+            for backend, values in arrays[0]:
+                with backend.scope():
+                    yield backend, [values], 0
+            return
+        reader: Reader = arrays[0].reader
+        self._n_runs += reader.runs_again
+        if self._n_runs == _MANY_RUNS and reader.runs_again:
+            warn(
+                "This fit makes many passes, and runs the source of batches again for each. Raise "
+                f"cache_bytes to {reader.n_bytes:,} to run it once, or fit on fewer batches."
+            )
+        for part in reader.parts(in_order=any(a and a.by_position for a in arrays)):
+            with opened(part.scores) as source:
+                known: dict[StreamColumn, Any] = {}
+                values = [a and a.values(source.backend, part, known) for a in arrays]
+                yield source.backend, values, part.start
+
+    def _lazy(self, reader: Reader, name: str, value: Any, numeric: bool) -> StreamColumn:
+        """Return an argument, from the stream or in memory, as checked values for each part."""
+        if isinstance(value, StreamColumn):
+            if value.reader is not reader:
+                raise ValueError(f"{name} must come from the same call of stream() as the scores.")
+            column = StreamColumn(reader, partial(ingested, name), [value])
+            column.row_shape, column.dtype = value.row_shape, value.dtype
+            return column
+        array = native(name, value)[1] if numeric else group_labels(value)
+        if array.ndim == 0:
+            raise ValueError(f"{name} must have one value a row, found a scalar.")
+
+        def rows(part: Part) -> Array:
+            stop = min(part.start + part.scores.shape[0], array.shape[0])
+            return array[min(part.start, stop) : stop, ...]
+
+        column = StreamColumn(reader, rows, by_position=True)
+        if numeric:
+            column = StreamColumn(reader, partial(ingested, name), [column])
+        column.n_rows, column.dtype = array.shape[0], array.dtype
+        return column
+
+    def beside(self, first: Any, name: str, value: Any, numeric: bool = True) -> Column:
+        return Column(self._lazy(first.array.reader, name, value, numeric), numeric=numeric)
+
+    def align(self, named: dict[str, Any]) -> list[Any]:
+        reader = next(iter(named.values())).reader
+        given = {name: value for name, value in named.items() if value is not None}
+        lazy = {name: self._lazy(reader, name, v, name != "groups") for name, v in given.items()}
+        columns = {
+            name: getattr(given[name], "surveyed", None) for name in lazy if name != "groups"
+        }
+        if None in columns.values():
+            columns = dict(
+                zip(columns, self._surveyed([lazy[name] for name in columns]), strict=True)
+            )
+            for name, column in columns.items():
+                if isinstance(given[name], StreamColumn):
+                    given[name].surveyed = column
+        if "groups" in lazy:
+            columns["groups"] = Column(lazy["groups"], numeric=False)
+        return [columns.get(name) for name in named]
+
+    def _surveyed(self, lazy: list[StreamColumn]) -> list[Column]:
+        surveyors = [_Surveyor() for _ in lazy]
+        for backend, parts, start in self._visit(list(lazy)):
+            width = math.prod(parts[0].shape[1:])
+            most_rows = 2 * max(SAMPLE_VALUES // width, _LEAST_SAMPLE_ROWS)
+            for surveyor, values in zip(surveyors, parts, strict=True):
+                surveyor.add(backend, values, start, most_rows)
+        columns = []
+        for column, surveyor in zip(lazy, surveyors, strict=True):
+            assert surveyor.found is not None
+            low, high, binary, sample = surveyor.found
+            column.row_shape, column.dtype = sample.shape[1:], sample.dtype
+            columns.append(Column(column, (low, high), binary, sample))
+        return columns
+
+    def part_numbers(self, column: Any) -> Column:
+        numbers = StreamColumn(
+            column.array.reader, lambda part: np.array([part.number]), by_position=True
+        )
+        return Column(numbers, numeric=False)
+
+    def holdable_rows(self) -> int:
+        return 2 * self.client_rows
+
+    def hold(self, function: Callable[..., tuple[Any, ...]], *columns: Column | None) -> Column:
+        visit, arrays = on_parts(function, columns)
+        held = _Held((backend, visit(backend, *parts)) for backend, parts, _ in self._visit(arrays))
+        return Column(held, numeric=False)
+
+    def transform(self, function: Callable[[Any], Any], scores: Any, matrix: bool) -> Any:
+        return StreamColumn(scores.reader, lambda _, part: function(part), [scores])
+
+    def lazy_map(
+        self, function: Callable[..., Any], arrays: list[Any], dtype: Any, ndim: int
+    ) -> Any:
+        column = StreamColumn(arrays[0].reader, function, arrays)
+        column.row_shape, column.dtype = arrays[0].row_shape[: ndim - 1], np.dtype(dtype)
+        return column
+
+    def run_pass(
+        self, combine: Callable[[list[Any]], Any], function: Callable[..., Any], arrays: list[Any]
+    ) -> Any:
+        so_far: list[Any] = []
+        with closing(self._visit(arrays)) as visits:  # leaves the device's scope after an error
+            for backend, parts, _ in visits:
+                so_far = [combine([*so_far, function(backend, *parts)])]
+        return so_far[0]

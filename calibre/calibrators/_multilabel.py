@@ -1,0 +1,131 @@
+"""Labels that do not exclude one another: each is a segment."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from .. import _operations as op
+from .._crossfit.contract import CalibratorTags
+from .._crossfit.fitting import model_of
+from .._crossfit.models import Model
+from .._data.rows import Rows
+from .._data.source import spread_positions
+from .._solvers.logistic import sigmoid
+from .._solvers.segments import fit_corrections, information_of
+from .._solvers.training_sets import TrainingSets
+from .._types import Array
+from ..backends._api import Backend, Floats
+from ._core import Learned
+from ._learned import read_calibrator, read_floats
+from ._pooled import Pooled, described_log_odds, shared_log_odds
+
+_SLAB_VALUES = 1 << 21
+"""The shared fit sees this many scores, and is applied to this many at a time."""
+
+
+def _in_slabs(be: Backend, function: Callable[[Array], Array], x: Array, dtype: Any) -> Array:
+    step = max(1, _SLAB_VALUES // x.shape[1])
+    slabs = [slice(at, min(at + step, x.shape[0])) for at in range(0, x.shape[0], step)]
+    if not be.writable and slabs:
+        return be.xp.concat([be.xp.astype(function(x[slab, :]), dtype) for slab in slabs])
+    out = be.xp.empty(x.shape, dtype=dtype, device=be.device)
+    for slab in slabs:
+        out[slab] = function(x[slab])
+    return out
+
+
+def _log_odds(be: Backend, shared: Model, x: Array) -> Array:
+    flat = be.compact(be.xp.reshape(x, (-1,)))
+    return be.xp.reshape(shared_log_odds(be, shared, flat), x.shape)
+
+
+class ByLabel(NamedTuple):
+    shared: Model
+    offsets: Floats
+    slopes: Floats
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        offsets, factors = backend.from_host(self.offsets), backend.from_host(1 + self.slopes)
+
+        def slab(x: Array) -> Array:
+            return sigmoid(backend, _log_odds(backend, self.shared, x) * factors + offsets)
+
+        return _in_slabs(backend, slab, x, backend.xp.float64)
+
+    def _describe(self, x: op.Node) -> op.Node:
+        return op.sigmoid(described_log_odds(self.shared, x) * (1 + self.slopes) + self.offsets)
+
+
+class MultiLabelCalibrator(Pooled):
+    """Calibrate (n, L) scores for 0/1 labels, any number of which may hold in a row.
+
+    All labels share one fit, and each has a partly pooled correction, as the segments of a
+    :class:`SegmentedCalibrator` do. So a label with no positives still gets a sound fit. Rows are
+    not rescaled.
+
+    Parameters
+    ----------
+    calibrator : object with ``fit`` and ``transform``, optional
+        For the shared fit, on at most two million scores. By default a :class:`SplineCalibrator`,
+        which takes probabilities or logits.
+
+    Attributes
+    ----------
+    calibrator_ : calibrator
+        The shared fit.
+    offsets_, slopes_ : ndarray of shape (L,)
+        With z the shared fit's log-odds, a label's result is ``sigmoid(z + offset + slope * z)``.
+    prior_widths_ : ndarray
+        The standard deviations of the offsets and of the slopes.
+
+    Examples
+    --------
+    >>> labels = [[1, 1], [0, 1], [0, 1], [0, 0]] * 100
+    >>> MultiLabelCalibrator().fit([[0.5, 0.5]] * 400, labels).transform([[0.5, 0.5]]).round(2)
+    array([[0.25, 0.75]])
+    """
+
+    _learned_rules: ClassVar = {
+        "calibrator_": read_calibrator,
+        **dict.fromkeys(("offsets_", "slopes_", "prior_widths_"), read_floats),
+    }
+    _tags = CalibratorTags(matrix=True)
+    _is_multilabel = True
+    offsets_: Floats
+    slopes_: Floats
+    prior_widths_: Floats
+
+    def _check_learned(self) -> None:
+        super()._check_learned()
+        if not self.offsets_.size == self.slopes_.size == self.n_features_in_:
+            raise ValueError(f"offsets_ and slopes_ must have {self.n_features_in_} values each.")
+
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+        rows, be = sets.rows, sets.rows.backend
+        shared = self._fit_shared(_as_one_column(rows.weighted_only()))
+        # Single precision halves the largest array, and is ample for log-odds that are only summed.
+        z = _in_slabs(be, partial(_log_odds, be, model_of(shared)), rows.x, be.xp.float32)
+        (found,) = fit_corrections(rows, z, [None], [rows.n_classes], information_of(rows, z))
+        learned = {
+            "offsets_": found.offsets,
+            "slopes_": found.slopes,
+            "prior_widths_": np.array(found.prior),
+        }
+        return [{"calibrator_": shared, **learned}]
+
+    def _build_model(self) -> Model:
+        return ByLabel(model_of(self.calibrator_), self.offsets_, self.slopes_)
+
+
+def _as_one_column(rows: Rows) -> Rows:
+    """Return a bounded, even sample of the rows, with each label's score as a row of its own."""
+    be, xp, width = rows.backend, rows.backend.xp, rows.n_classes
+    if len(rows) > (size := max(1, _SLAB_VALUES // width)):
+        rows = rows.take(be.from_host(spread_positions(len(rows), size, np.random.default_rng(0))))
+    x, y = (be.compact(xp.reshape(matrix, (-1,))) for matrix in (rows.x, rows.y))
+    w = be.take(rows.w, be.arange(x.shape[0]) // width)
+    groups = None if rows.groups is None else np.repeat(rows.groups, width)
+    return replace(rows, x=x, y=y, w=w, groups=groups, names=None)

@@ -1,0 +1,84 @@
+"""What the calibrators share that correct one shared fit for each segment or label."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from .. import _operations as op
+from .._crossfit.contract import CalibratorTags, check_calibrator, tags_of
+from .._crossfit.fitting import fit_clone
+from .._crossfit.models import Model
+from .._crossfit.subsample import subsample
+from .._data.columns import Range
+from .._data.losses import EPS
+from .._data.rows import Rows
+from .._data.source import RowSource
+from .._solvers.logistic import features_for
+from .._types import AnyCalibrator, Array
+from ..backends._api import LOG_ODDS, Backend, feature_columns, map_pieces
+from ._base import BaseCalibrator
+from ._core import Calibrator
+from ._spline import SplineCalibrator
+
+_MOST_SHARED_ROWS = 1 << 17
+"""The default shared fit sees about this many scores. Its ten or so parameters then cost 4e-5 in
+log loss, which the corrections partly win back."""
+
+
+def shared_log_odds(backend: Backend, shared: Model, x: Array) -> Array:
+    """Return the log-odds of a one-column model's values."""
+
+    def piece(be: Backend, p: Array) -> Array:
+        return feature_columns(be.xp, features_for(LOG_ODDS, EPS), p)[0]
+
+    return map_pieces(backend, piece, shared.apply(backend, x))
+
+
+def described_log_odds(shared: Model, x: op.Node) -> op.Node:
+    p = shared._describe(x)
+    if p.name == "sigmoid":
+        limit = math.log((1 - EPS) / EPS)
+        return op.clip(p.inputs[0], -limit, limit)
+    return op.log_odds(p, EPS)
+
+
+class Pooled(BaseCalibrator):
+    """A calibrator with the parameter ``calibrator``, which is fitted once for all rows."""
+
+    calibrator_: Any
+
+    def __init__(self, calibrator: AnyCalibrator | None = None) -> None:
+        self.calibrator = calibrator
+
+    def _check_parameters(self) -> None:
+        if self.calibrator is None:
+            return
+        check_calibrator(self.calibrator)
+        if tags_of(self.calibrator).matrix or isinstance(self.calibrator, Pooled):
+            raise ValueError(
+                f"calibrator must take one column, and no more; found {self.calibrator!r}."
+            )
+
+    def _current_tags(self) -> CalibratorTags:
+        kind = None if self.calibrator is None else tags_of(self.calibrator).score_kind
+        return replace(self._tags, score_kind=kind)
+
+    def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
+        if extent[0] == -math.inf:
+            raise ValueError("X must not contain NaN or infinity, found -inf.")
+        shared = vars(self).get("calibrator_", self.calibrator)
+        if isinstance(shared, Calibrator):
+            shared._check_scores(source, x if x.ndim == 1 else x[:, 0], extent)
+
+    def _check_learned(self) -> None:
+        if self.calibrator_.n_features_in_ != 1 or isinstance(self.calibrator_, Pooled):
+            raise ValueError("calibrator_ must take one column, and no more.")
+
+    def _searches(self) -> bool:
+        return True
+
+    def _fit_shared(self, rows: Rows) -> Any:
+        rows = replace(rows, segments=None, was_column=False)
+        if self.calibrator is not None:
+            return fit_clone(self.calibrator, rows)
+        return fit_clone(SplineCalibrator(), subsample(rows, _MOST_SHARED_ROWS, 5, seed=0)[0])

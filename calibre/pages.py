@@ -1,0 +1,245 @@
+"""A report to hand over: one self-contained page."""
+
+import base64
+import html
+import io
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from ._data.checks import check_forecasts
+from ._data.columns import check_indexes
+from ._data.rows import Rows
+from ._data.source import opened
+from ._data.weights import DeclaredWeights
+from ._types import ArrayLike, Labels, ScoreKind, Seed
+from ._utils.files import replacing
+from ._utils.messages import once_each
+from ._utils.tables import html_table, significant
+from .evaluation import calibration_report
+from .evaluation._binned_reports import MulticlassReport
+from .metrics._class_rows import are_logits, binary_rows
+from .plots import plot_decision_curve
+from .plots._reliability import draw_rows
+from .plots._style import names_of_classes, pyplot
+from .validation import calibration_table, decision_curve, validation_statistics
+
+__all__ = ["html_report"]
+
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff; margin: 0 auto;
+  max-width: 62rem; padding: 1rem; overflow-wrap: anywhere; }
+h2 { margin-top: 2rem; border-bottom: 1px solid #ccc; }
+.verdict { font-size: 1.1rem; border-left: 4px solid #0072B2; padding-left: 1rem; }
+.pair { display: flex; flex-wrap: wrap; gap: 0 2rem; }
+.pair > div { flex: 1 1 24rem; min-width: 0; }
+img { width: 100%; max-width: 30rem; height: auto; }
+img.wide { max-width: 44rem; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
+caption { text-align: left; color: #555; padding-bottom: 0.3rem; }
+th, td { padding: 0.2rem 0.6rem; border-bottom: 1px solid #e5e5e5; text-align: right; white-space:
+nowrap; } .figures td:last-child, .figures th:last-child { text-align: left; color: #555; }
+"""
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+class _Forecast(NamedTuple):
+    name: str
+    report: Any
+    rows: Rows
+    """As one column of probabilities: for a matrix, those of the top label."""
+
+
+def _paragraph(text: str, kind: str = "") -> str:
+    return f'<p class="{kind}">{html.escape(text)}</p>'
+
+
+def _table(markup: str, kind: str = "") -> str:
+    """Let a table scroll on a narrow screen, while the paragraphs after it wrap."""
+    table, end, notes = markup.partition("</table>")
+    return f'<div class="scroll {kind}">{table}{end}</div>{notes}'
+
+
+def _picture(
+    draw: Callable[[Any], Any], description: str, wide: bool = False, height: float = 4.2
+) -> str:
+    pyplot()  # for its message, if Matplotlib is missing
+    from matplotlib.figure import Figure
+
+    figure, file = Figure((7.0, height) if wide else (4.8, 4.8), layout="constrained"), io.BytesIO()
+    draw(figure.subplots())
+    figure.savefig(file, format="svg", metadata={"Date": None})
+    source = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+    return f'<img class="{"wide" * wide}" alt="{html.escape(description)}" src="{source}">'
+
+
+def _section(title: str, forecasts: list[_Forecast], render: Callable[[_Forecast], str]) -> str:
+    """Render each forecast, side by side under its name if there are two."""
+    named = (f"<h3>{each.name}</h3>" * (len(forecasts) > 1) + render(each) for each in forecasts)
+    return (
+        f'<h2>{title}</h2><div class="pair">{"".join(f"<div>{part}</div>" for part in named)}</div>'
+    )
+
+
+def _arguments(rows: Rows) -> dict[str, Any]:
+    weights: Any = None
+    if rows.w is not None or rows.weight_unit != 1:
+        weights = (
+            rows.backend.full(len(rows), 1.0) if rows.w is None else rows.w
+        ) * rows.weight_unit
+        weights = DeclaredWeights(weights, rows.weight_kind) if rows.weight_kind else weights
+    return {"y_true": rows.y, "y_pred": rows.x, "sample_weight": weights}
+
+
+def _figures(forecast: _Forecast, class_names: list[str] | None) -> str:
+    lines = [("", "value", "note"), *forecast.report._lines()]
+    for number, label in enumerate(reversed(getattr(forecast.report, "worst_classes", [])), 1):
+        lines[-number] = (
+            (class_names[label], *lines[-number][1:]) if class_names else lines[-number]
+        )
+    return _table(html_table("Scores and calibration errors", lines), "figures")
+
+
+def _diagram(forecast: _Forecast, random_state: Seed) -> str:
+    is_matrix = isinstance(forecast.report, MulticlassReport)
+    draw = partial(draw_rows, forecast.rows, is_matrix, random_state)
+    return _picture(draw, f"Reliability diagram. {forecast.report.verdict}")
+
+
+def _statistics(forecast: _Forecast) -> str:
+    try:
+        found = validation_statistics(**_arguments(forecast.rows), groups=forecast.rows.groups)
+    except ValueError as error:
+        return _paragraph(f"Not available: {error}")
+    return _table(found._repr_html_())
+
+
+def _decisions(forecasts: list[_Forecast]) -> str:
+    curves = {each.name: decision_curve(**_arguments(each.rows)) for each in forecasts}
+    words = "Forecasts are worth acting on at the thresholds where their curve is the highest."
+    picture = _picture(lambda ax: plot_decision_curve(curves, ax=ax), "Decision curve", wide=True)
+    return f"<h2>Does it matter?</h2>{_paragraph(words)}{picture}"
+
+
+def _segments(forecast: _Forecast, by: Any, heading: str) -> str:
+    table = calibration_table(**_arguments(forecast.rows), by=by, groups=forecast.rows.groups)
+    height = 4.2 if table.ordered else 1.6 + 0.22 * min(len(table), 40)
+    picture = _picture(
+        lambda ax: table.plot(ax=ax), "Observed over expected, by segment", True, height
+    )
+    return f"<h2>{heading}</h2>{picture}{_table(table._repr_html_())}"
+
+
+def _change(before: Any, after: Any) -> str:
+    loss, brier = (
+        (significant(getattr(r, n)) for r in (before, after)) for n in ("log_loss", "brier_score")
+    )
+    return f"Log loss goes from {' to '.join(loss)}, and the Brier score from {' to '.join(brier)}."
+
+
+def html_report(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    path: str | os.PathLike[str],
+    *,
+    calibrated: ArrayLike | None = None,
+    by: Labels | Mapping[Any, Labels] | None = None,
+    groups: Labels | None = None,
+    sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
+    class_names: Sequence[str] | None = None,
+    title: str = "Calibration report",
+    random_state: Seed = 0,
+) -> None:
+    """Write one page, with no script or link, that says how well calibrated forecasts are.
+
+    It has the verdict, the reliability diagram with a band, the scores, the validation statistics,
+    the decision curve and any segments. For a matrix it has the multiclass report, and the rest is
+    about the top label. This needs the extra ``plots``. The write is atomic.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like
+        0/1 labels and one score a row, or class numbers and a matrix.
+    path : str or path
+        The file to write or replace.
+    calibrated : array-like, optional
+        Probabilities after calibration, to show beside ``y_pred``. They should be out of fold.
+    by : array-like, frame or dict of columns, optional
+        Segments or periods, as in :func:`calibration_table`.
+    groups : array-like, optional
+        Labels of related rows, for the band and the intervals.
+    sample_weight : array-like, optional
+        See :func:`frequency_weights` and :func:`sampling_weights`.
+    input : {"probability", "logit"}
+        What ``y_pred`` holds.
+    class_names : list of str, optional
+        One for each column of a matrix.
+    title : str
+        The page's heading.
+    random_state : int, Generator, RandomState or None
+        For the bands.
+
+    Raises
+    ------
+    ValueError
+        If the input breaks a rule; no file is then written.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     html_report([0, 0, 0, 1] * 50, [0.6, 0.7, 0.8, 0.9] * 50, f"{folder}/report.html")
+    ...     "too high" in pathlib.Path(folder, "report.html").read_text()
+    True
+    """
+    given = {"Forecasts" if calibrated is None else "Before": (y_pred, input)}
+    if calibrated is not None:
+        given["After"] = calibrated, "probability"
+    with opened(y_pred), once_each():
+        check_indexes({"y_true": y_true, "y_pred": y_pred, "calibrated": calibrated, "by": by})
+        forecasts, shapes = [], set()
+        for name, (scores, kind) in given.items():
+            with opened(scores) as source:
+                logits = are_logits(kind)
+                rows = check_forecasts(
+                    source, y_true, scores, sample_weight, groups, matrix=None, logits=logits
+                )
+                report = calibration_report(
+                    y_true, scores, input=kind, groups=groups, sample_weight=sample_weight
+                )
+                forecasts.append(_Forecast(name, report, binary_rows(rows, logits)))
+                shapes.add(tuple(rows.x.shape))
+        if len(shapes) > 1:
+            raise ValueError(f"calibrated must have the shape of y_pred, found {sorted(shapes)}.")
+        names = None if class_names is None else names_of_classes(class_names, rows.n_classes)
+        parts = [f"<h1>{html.escape(title)}</h1>"]
+        for each in forecasts:
+            parts.append(
+                _paragraph(f"{each.name}: " * (len(forecasts) > 1) + each.report.verdict, "verdict")
+            )
+        if calibrated is not None:
+            parts.append(_paragraph(_change(forecasts[0].report, forecasts[1].report)))
+        parts.append(
+            _section("Reliability", forecasts, partial(_diagram, random_state=random_state))
+        )
+        parts.append(_section("Scores", forecasts, partial(_figures, class_names=names)))
+        if not rows.n_classes:
+            parts += [
+                _section("Validation statistics", forecasts, _statistics),
+                _decisions(forecasts),
+            ]
+        for each in forecasts if by is not None else ():
+            parts.append(
+                _segments(each, by, "Segments" + f", {each.name.lower()}" * (len(forecasts) > 1))
+            )
+    page = (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{html.escape(title)}</title><style>{_STYLE}</style></head><body>{''.join(parts)}</body></html>\n"
+    )
+    with replacing(path) as file:
+        file.write(page.encode("utf-8", "backslashreplace"))

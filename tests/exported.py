@@ -1,0 +1,80 @@
+"""A fitted calibrator of every class, with scores to try its exports on."""
+
+import functools
+
+import numpy as np
+from scipy.special import logit
+
+import calibre
+from calibre import OneVsRestCalibrator, PlattCalibrator
+from calibre.calibrators._uncalibrated import Uncalibrated
+
+from .oracles import classes, overconfident
+
+ONE_COLUMN = {
+    "isotonic": calibre.IsotonicCalibrator(),
+    "bounded": calibre.IsotonicCalibrator(out_of_bounds="nan"),
+    "centered": calibre.CenteredIsotonicCalibrator(),
+    "nearly isotonic": calibre.NearlyIsotonicCalibrator(lam=0.3),
+    "relaxed": calibre.RelaxedPAVACalibrator(1e-3),
+    "spline": calibre.SplineCalibrator(n_knots=4, alpha=0.01),
+    "platt": PlattCalibrator(),
+    "smoothed platt": PlattCalibrator(smoothing=0.01),
+    "platt, logits": PlattCalibrator(input="logit"),
+    "smoothed platt, logits": PlattCalibrator(input="logit", smoothing=0.01),
+    "beta": calibre.BetaCalibrator(),
+    "venn-abers": calibre.VennAbersCalibrator(),
+    "ensemble": calibre.EnsembleCalibrator(),
+    "uncalibrated": Uncalibrated(),
+    "segmented": calibre.SegmentedCalibrator(calibre.IsotonicCalibrator()),
+    "segmented platt": calibre.SegmentedCalibrator(PlattCalibrator()),
+}
+MATRIX = {
+    "temperature": calibre.TemperatureScaler(),
+    "temperature, logits": calibre.TemperatureScaler(input="logit"),
+    "smoothed temperature, logits": calibre.TemperatureScaler(input="logit", smoothing=0.01),
+    "vector": calibre.VectorScaler(),
+    "matrix": calibre.MatrixScaler(smoothing=0.01),
+    "matrix, logits": calibre.MatrixScaler(input="logit"),
+    "smoothed vector, logits": calibre.VectorScaler(input="logit", smoothing=0.01),
+    "isotonic by class": OneVsRestCalibrator(calibre.IsotonicCalibrator()),
+    "platt by class, logits": OneVsRestCalibrator(PlattCalibrator(input="logit")),
+    "ensembles by class": OneVsRestCalibrator(calibre.EnsembleCalibrator()),
+    "matrix ensemble": calibre.EnsembleCalibrator(),
+    "matrix ensemble, logits": calibre.EnsembleCalibrator(input="logit"),
+    "uncalibrated matrix, logits": Uncalibrated(input="logit", matrix=True),
+    "multi-label": calibre.MultiLabelCalibrator(calibre.CenteredIsotonicCalibrator()),
+}
+SEGMENTS = np.array(["it's", 'a"b\\', "x; DROP TABLE t --", "unseen"])
+
+
+def segments_for(n, count=4):
+    return SEGMENTS[np.arange(n) % count]
+
+
+@functools.cache
+def fitted(name):
+    """Return the calibrator, and scores that float32 can hold: its own, others, and the ends."""
+    if name in MATRIX:
+        (p, y, logits), (more, _, more_logits) = classes(200, 3), classes(50, 3, seed=1)
+        x, extra = p, [*more, [0, 1, 0], [0.5, 0.5, 0]]
+        if "logits" in name:
+            x, extra = logits, [*more_logits, [0, 90, -90], [1, 1, -np.inf], [0, 0, 0]]
+        y = np.random.default_rng(0).random(p.shape) < p * [1, 0.5, 0.9] if "label" in name else y
+        x = x.astype(np.float32).astype(float)
+        return MATRIX[name].fit(x, y), np.float32([*x, *extra]).astype(float)
+    (x, y), extra = overconfident(300), [*overconfident(50, seed=1)[0], 0, 1, 1e-30]
+    x, extra = (logit(x), [-1e4, -30, 0, 30, 1e4]) if "logits" in name else (x, extra)
+    x, options = x.astype(np.float32).astype(float), {}
+    if "segmented" in name:
+        y[::3], options = y[::3] | y[1::3], {"segments": {"the segment": segments_for(300, 3)}}
+    return ONE_COLUMN[name].fit(x, y, **options), np.float32([*x, *extra]).astype(float)
+
+
+def expected(model, x):
+    """Return the library's values, and the segments' positions if it takes them."""
+    if not isinstance(model, calibre.SegmentedCalibrator):
+        return model.transform(x), ()
+    labels, known = segments_for(len(x)), model.segments_[0]
+    positions = [known.index(label) if label in known else -1 for label in labels]
+    return model.transform(x, segments=labels), (np.array(positions),)

@@ -1,0 +1,79 @@
+"""The HTML report."""
+
+import base64
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import calibre
+from calibre import html_report
+
+from .oracles import classes, overconfident
+
+NAMES = ["<b>bold</b>", "$x_$", "<script>alert(1)</script>"]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.sources, self.text = set(), [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_page_has_every_part_and_names_stay_text(on, tmp_path):
+    x, y = overconfident(600)
+    after = calibre.cross_val_calibrate(calibre.PlattCalibrator(), x, y)
+    by = np.resize(NAMES, 600)
+    html_report(y, on(x), tmp_path / "page.html", calibrated=on(after), by=by, title="<i>Q1</i>")
+    page = Page(tmp_path / "page.html")
+    assert not page.tags & {"script", "link", "b", "i", "a"}
+    for words in (
+        "Before: The forecasts are too extreme",
+        "After: No mis",
+        "auc",
+        "<i>Q1</i>",
+        *NAMES,
+    ):
+        assert words in page.text
+    assert len(page.sources) == 5
+    for source in page.sources:
+        kind, content = source.split(",")
+        assert kind == "data:image/svg+xml;base64"
+        assert not re.search(rb"<script|<image", base64.b64decode(content))
+
+
+def test_a_matrix_of_logits_gets_the_multiclass_report(tmp_path):
+    _, y, logits = classes(900, 3)
+    html_report(y, logits, tmp_path / "page.html", input="logit", class_names=NAMES, by=y)
+    page = Page(tmp_path / "page.html")
+    assert all(words in page.text for words in ("overconfident", "accuracy", *NAMES))
+    assert "script" not in page.tags
+
+
+@pytest.mark.parametrize("kind", [calibre.frequency_weights, calibre.sampling_weights])
+def test_weights_and_groups(tmp_path, kind):
+    x, y = overconfident(600)
+    w, groups = kind(1 + np.arange(600) % 3), np.arange(600) // 4
+    html_report(y, x, tmp_path / "page.html", sample_weight=w)
+    assert ("1,200" if kind is calibre.frequency_weights else "600") in Page(
+        tmp_path / "page.html"
+    ).text
+    html_report(y, x, tmp_path / "page.html", sample_weight=w, groups=groups)
+    assert "Related rows" in Page(tmp_path / "page.html").text
+
+
+def test_bad_input_leaves_the_old_page(tmp_path):
+    (path := tmp_path / "page.html").write_text("old")
+    p, y, _ = classes(50, 2)
+    with pytest.raises(ValueError, match="shape of y_pred"):
+        html_report(y, p[:, 1], path, calibrated=p)
+    assert path.read_text() == "old"
