@@ -35,7 +35,7 @@ def _slope(rows: Rows, features: Features, targets: tuple[float, float], start: 
 
 
 class BinaryTemperature(TakesInput, BaseCalibrator):
-    """Platt's fit with no intercept and a slope of at least 0, so that it never falls.
+    """A logistic fit with no intercept and a slope of at least 0, so that it never falls.
 
     The result is ``sigmoid(slope_ * log_odds)``. Only probabilities are smoothed.
     """
@@ -61,7 +61,9 @@ class BinaryTemperature(TakesInput, BaseCalibrator):
             low, high = rows.tightened().x_range
             size = max(-low, high, 1e-290)
             features = features_for(LOG_ODDS, None)._replace(low=low, high=high, scale=(size, 1.0))
-        targets = platt_targets(event_rate(rows), rows.total_weight / rows.observation_weight)
+        # A hundredth of the pull of Platt's targets keeps a separable fit finite.
+        count = 100 * rows.total_weight / rows.observation_weight
+        targets = platt_targets(event_rate(rows), count)
         slope = np.zeros(1)
         for part in (pilot(rows), rows):
             slope = slope if part is None else _slope(part, features, targets, slope)

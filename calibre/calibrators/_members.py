@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.losses import EPS
 from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor
 from .._solvers.smoothing import choose_smoothing
@@ -35,7 +36,11 @@ def _for_one_column(rows: Rows, input: Input) -> list[Any]:
         features = features_for(LOG_ODDS, floor, smoothing)
         return fit_logistic(part, features, np.full(2, -np.inf), platt=True)
 
-    smoothing = 0.0 if floor is None else choose_smoothing(rows, lambda *given: platt(*given)[1])
+    def mean_loss(part: Rows, smoothing: float) -> float:
+        return platt(part, smoothing or EPS)[1]
+
+    # Scores can come far nearer to 0 than to 1, and at least EPS treats the two ends alike.
+    smoothing = 0.0 if floor is None else choose_smoothing(rows, mean_loss) or EPS
     falls = platt(rows, smoothing)[0][1] < -1e-9
     if falls:
         warn(

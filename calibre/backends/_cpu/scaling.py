@@ -21,6 +21,9 @@ Settings = tuple[bool, float, float, float, float]
 """The fields of a ``Scaling`` from ``logits`` to ``scale``."""
 
 
+# Each loop is short, takes one-dimensional arrays and writes to few: more would not vectorise.
+
+
 @reordered
 def _total(values: Array) -> float:
     total = 0.0
@@ -29,28 +32,36 @@ def _total(values: Array) -> float:
     return total
 
 
-@reordered
-def _dot(first: Array, second: Array) -> float:
-    total = 0.0
-    for i in range(first.size):
-        total += first[i] * second[i]
-    return total
+@fused
+def _stretch(values: Array, shift: float, factor: float) -> None:
+    """Subtract and then multiply, in place. What is masked becomes, or stays, -inf."""
+    for i in range(values.size):
+        shifted = values[i] - shift
+        values[i] = shifted * factor if shifted > NEVER else -np.inf
 
 
 @fused
-def _normalise(z: Array, p: Array) -> None:
-    """Turn each row of z into its log-softmax, and write its softmax. Masked entries stay -inf."""
-    for r in range(z.shape[0]):
-        top = _largest(z[r])
-        for i in range(z.shape[1]):
-            z[r, i] -= top
-    _exp_tile(z.reshape(-1), p.reshape(-1))
-    for r in range(z.shape[0]):
-        mass = _total(p[r])
+def _affine(scale: float, slopes: Array, intercepts: Array, x: Array, f: Array, z: Array) -> None:
+    for i in range(z.size):
+        value = z[i] + scale * x[i] + slopes[i] * f[i] + intercepts[i]
+        z[i] = value if x[i] > -np.inf else -np.inf
+
+
+@fused
+def _normalise(z: Array, p: Array, width: int, factor: float) -> None:
+    """Turn each row of ``factor * z`` into its log-softmax, and write its softmax."""
+    for start in range(0, z.size, width):
+        row = z[start : start + width]
+        _stretch(row, _largest(row), factor)
+    _exp_tile(z, p)
+    for start in range(0, z.size, width):
+        logs, odds = z[start : start + width], p[start : start + width]
+        mass = _total(odds)
         log_mass, share = math.log(mass), 1.0 / mass
-        for i in range(z.shape[1]):
-            z[r, i] -= log_mass
-            p[r, i] *= share
+        for i in range(width):
+            logs[i] -= log_mass
+        for i in range(width):
+            odds[i] *= share
 
 
 @fused
@@ -60,33 +71,27 @@ def _forward(
     """Return a tile's x, f, final log-probabilities and probabilities; masked logs are -inf."""
     logits, smoothing, beta, floor, scale = settings
     n_rows, width = scores.shape
-    x, f, z, p = work[0, :n_rows], work[1, :n_rows], work[2, :n_rows], work[3, :n_rows]
-    flat_x, flat_f, flat_p = x.reshape(-1), f.reshape(-1), p.reshape(-1)
-    _logit_tile(scores.reshape(-1), logits, smoothing, flat_x)
-    for r in range(n_rows):
-        top = _largest(x[r]) if logits else 0.0
-        factor = 1.0 if logits and smoothing > 0.0 else beta
-        for i in range(width):
-            shifted = x[r, i] - top
-            x[r, i] = shifted * factor if shifted > NEVER else -np.inf
+    xs, fs, zs, ps = work[0, :n_rows], work[1, :n_rows], work[2, :n_rows], work[3, :n_rows]
+    x, f, z, p = xs.reshape(-1), fs.reshape(-1), zs.reshape(-1), ps.reshape(-1)
+    _logit_tile(scores.reshape(-1), logits, smoothing, x)
     if logits and smoothing > 0.0:
-        _normalise(x, p)
-        for i in range(flat_x.size):
-            smoothed = beta * _log(flat_p[i] + smoothing)
-            flat_x[i] = smoothed if flat_x[i] > -np.inf else -np.inf
-    _normalise(x, p)
-    for i in range(flat_x.size):
-        flat_f[i] = max(flat_x[i], floor)
+        _normalise(x, p, width, 1.0)
+        for i in range(x.size):
+            smoothed = _log(p[i] + smoothing)
+            x[i] = smoothed if x[i] > -np.inf else -np.inf
+    _normalise(x, p, width, beta)
+    for i in range(x.size):
+        f[i] = x[i] if x[i] > floor else floor
     if cross.size:
-        np.dot(f, cross.T, z)
+        np.dot(fs, cross.T, zs)
     else:
-        z[:] = 0.0
+        for i in range(z.size):
+            z[i] = 0.0
+    slopes, intercepts = by_class[0], by_class[1]
     for r in range(n_rows):
-        for i in range(width):
-            value = z[r, i] + scale * x[r, i] + by_class[0, i] * f[r, i] + by_class[1, i]
-            z[r, i] = value if x[r, i] > -np.inf else -np.inf
-    _normalise(z, p)
-    return x, f, z, p
+        _affine(scale, slopes, intercepts, xs[r], fs[r], zs[r])
+    _normalise(z, p, width, 1.0)
+    return xs, fs, zs, ps
 
 
 @compiled
@@ -105,11 +110,18 @@ def scaled(settings: Settings, by_class: Array, cross: Array, scores: Array, out
             target[i] = p[i]
 
 
+@fused
+def _clear_masked(x: Array, values: Array) -> None:
+    for i in range(x.size):
+        values[i] = values[i] if x[i] > -np.inf else 0.0
+
+
 @reordered
 def _row_totals(x: Array, z: Array, p: Array, labels: Array) -> tuple[float, float, float, float]:
     """Return a row's weight, loss, and the loss's two derivatives in the scale."""
-    mean = _dot(p, x)
-    weight = loss = slope = variance = 0.0
+    mean = weight = loss = slope = variance = 0.0
+    for i in range(x.size):
+        mean += p[i] * x[i]
     for i in range(x.size):
         centred = x[i] - mean
         weight += labels[i]
@@ -117,6 +129,21 @@ def _row_totals(x: Array, z: Array, p: Array, labels: Array) -> tuple[float, flo
         slope -= labels[i] * centred
         variance += p[i] * centred * centred
     return weight, loss, slope, weight * variance
+
+
+@fused
+def _add_by_class(weight: float, f: Array, p: Array, labels: Array, sums: Array) -> None:
+    """Add a row to the (5, k) sums, and replace its labels by its residuals."""
+    for i in range(p.size):
+        labels[i] = weight * p[i] - labels[i]
+    for i in range(p.size):
+        sums[0, i] += labels[i]
+        sums[1, i] += labels[i] * f[i]
+    for i in range(p.size):
+        curve = weight * p[i] * (1.0 - p[i])
+        sums[2, i] += curve
+        sums[3, i] += curve * f[i]
+        sums[4, i] += curve * f[i] * f[i]
 
 
 @fused
@@ -132,43 +159,34 @@ def scaling_sums(
 ) -> None:
     """Add to ``sums``. One of ``y`` and ``soft`` is empty, and ``w`` and ``cross`` may be."""
     width = scores.shape[1]
-    work, labels = _workspace(width, cross), np.empty(width)
-    step, product = work.shape[1], np.empty(cross.shape)
-    columns = sums[3 : 3 + 5 * width].reshape(5, width)
-    by_intercept, by_slope = columns[0], columns[1]
-    curve_0, curve_1, curve_2 = columns[2], columns[3], columns[4]
-    by_cross = sums[3 + 5 * width :]
+    work, product = _workspace(width, cross), np.empty(cross.shape)
+    step, label_tile = work.shape[1], np.empty((work.shape[1], width))
+    columns, by_cross = sums[3 : 3 + 5 * width].reshape(5, width), sums[3 + 5 * width :]
     for start in range(0, scores.shape[0], step):
-        xs, fs, zs, ps = _forward(settings, by_class, cross, scores[start : start + step], work)
-        for r in range(xs.shape[0]):
-            x, f, z, p = xs[r], fs[r], zs[r], ps[r]
+        x, f, z, p = _forward(settings, by_class, cross, scores[start : start + step], work)
+        labels = label_tile[: x.shape[0]]
+        flat_labels, flat_x = labels.reshape(-1), x.reshape(-1)
+        for i in range(flat_labels.size):
+            flat_labels[i] = 0.0
+        for r in range(x.shape[0]):
             given = w[start + r] if w.size else 1.0
             if soft.size:
                 for i in range(width):
-                    labels[i] = given * soft[start + r, i]
+                    labels[r, i] = given * soft[start + r, i]
             else:
-                labels[:] = 0.0
-                labels[y[start + r]] = given
-            for i in range(width):
-                is_open = x[i] > -np.inf
-                labels[i] = labels[i] if is_open else 0.0
-                z[i] = z[i] if is_open else 0.0
-                x[i] = x[i] if is_open else 0.0
-            weight, loss, slope, curvature = _row_totals(x, z, p, labels)
+                labels[r, y[start + r]] = given
+        _clear_masked(flat_x, flat_labels)
+        _clear_masked(flat_x, z.reshape(-1))
+        for i in range(flat_x.size):
+            flat_x[i] = flat_x[i] if flat_x[i] > -np.inf else 0.0
+        for r in range(x.shape[0]):
+            weight, loss, slope, curvature = _row_totals(x[r], z[r], p[r], labels[r])
             sums[0] += loss
             sums[1] += slope
             sums[2] += curvature
-            for i in range(width):
-                curve = weight * p[i] * (1.0 - p[i])
-                curve_0[i] += curve
-                curve_1[i] += curve * f[i]
-                curve_2[i] += curve * f[i] * f[i]
-            for i in range(width):
-                p[i] = weight * p[i] - labels[i]  # now the residual
-                by_intercept[i] += p[i]
-                by_slope[i] += p[i] * f[i]
+            _add_by_class(weight, f[r], p[r], labels[r], columns)
         if cross.size:
-            np.dot(ps.T, fs, product)
+            np.dot(labels.T, f, product)
             flat = product.reshape(-1)
             for i in range(flat.size):
                 by_cross[i] += flat[i]
