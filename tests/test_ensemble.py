@@ -140,7 +140,7 @@ def test_it_gains_on_overconfident_scores_and_loses_little_on_calibrated_ones():
 @pytest.mark.parametrize(
     ("k", "expected"),
     [
-        (3, ["MatrixScaler", "MatrixScaler", "OneVsRestCalibrator"]),
+        (3, ["MatrixScaler", "MatrixScaler", "MatrixScaler", "OneVsRestCalibrator"]),
         (33, ["MatrixScaler"]),
         (101, ["VectorScaler"]),
     ],

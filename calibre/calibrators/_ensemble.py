@@ -127,8 +127,8 @@ class EnsembleCalibrator(TakesInput, BaseCalibrator):
         The members, which are cloned; each must take the scores as they are. By default, for one
         column: a temperature, Venn-Abers, and beta calibration (for logits, Platt's), whose mixture
         never falls as the score rises. For a matrix: :class:`MatrixScaler`, or above 100 classes
-        :class:`VectorScaler`; and up to 32 classes also a lightly penalised ``MatrixScaler`` and,
-        if all classes occur and there are at most 2**24 scores, Venn-Abers for each class.
+        :class:`VectorScaler`; and up to 32 classes also two lightly penalised matrix scalers
+        and, if all classes occur and there are at most 2**24 scores, Venn-Abers for each class.
     input : {"probability", "logit", "clipped"}
         ``"logit"`` takes any real score, whose sigmoid or softmax is the uncalibrated member.
         ``"clipped"`` takes probabilities that may stray outside [0, 1], and clips them.

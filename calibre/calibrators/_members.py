@@ -21,9 +21,11 @@ from ._venn_abers import VennAbersCalibrator
 
 _LIGHT_PENALTY = 0.03
 """With the usual penalty beside it, the weights find how much the rows can teach."""
+_SMOOTH = {"smoothing": 0.03, "penalty": 0.01}
+"""A scaler that sees the leading classes' probabilities, and little of the others' tiny ones."""
 _MOST_MATRIX_CLASSES = 100
 _MOST_FLEXIBLE_CLASSES = 32
-"""Beyond this the light penalty and the fits by class take most of the time, for little gain."""
+"""Beyond this the light penalties and the fits by class take most of the time, for little gain."""
 _MOST_SORTED_VALUES = 1 << 24
 """Venn-Abers sorts each column: measured at about 0.3 s a million values."""
 
@@ -62,6 +64,7 @@ def _for_a_matrix(rows: Rows, input: Input) -> list[Any]:
     if k > _MOST_FLEXIBLE_CLASSES:
         return members
     members.append(MatrixScaler(input=input, smoothing=smoothing, penalty=_LIGHT_PENALTY))
+    members.append(MatrixScaler(input=input, **_SMOOTH))
     if math.prod(rows.x.shape) <= _MOST_SORTED_VALUES and rows.label_weights(k).all():
         by_class = OneVsRestCalibrator(
             VennAbersCalibrator(), input="logit" if logits else "columns"
