@@ -33,6 +33,10 @@ def out_of_fold(kind, **parameters):
     return lambda x, y, cv=5: calibre.cross_val_calibrate(kind(**parameters), x, y, cv=cv)
 
 
+def slopes(kind):
+    return lambda x, y: kind(input="logit").fit(x, y).slopes_
+
+
 temperature = fit(TemperatureScaler, input="logit")
 bands = partial(calibre.confidence_bands, n_resamples=RESAMPLES)
 bootstrap = partial(calibre.bootstrap_ci, calibre.brier_score, n_resamples=RESAMPLES)
@@ -53,6 +57,9 @@ CALLS = [
     Call("report", "y x", calibre.calibration_report, up_to(7), 1e-7),
     Call("bands", "y x", bands, up_to(6)),
     Call("bootstrap", "y x", bootstrap, up_to(6)),
+    Call("vector", "x y", slopes(calibre.VectorScaler), (1000, 5000, 50_000), 1e-4, classes=1000),
+    Call("matrix", "x y", slopes(calibre.MatrixScaler), up_to(6), 1e-4, classes=10),
+    Call("ensemble", "x y", fit(calibre.EnsembleCalibrator), up_to(7), 1e-6),
     Call("comparison", "x y", calibre.compare_calibrators, up_to(6), 1e-6),
 ]
 BY_NAME = {call.name: call for call in CALLS}

@@ -3,6 +3,7 @@
 from .cluster import dask
 from .command_line import cli
 from .harness import Case, call, first_calls, measured, run_case, verdict
+from .scaling import scaling
 
 PEER, SKLEARN = "calibre 0.14", "scikit-learn"
 
@@ -109,5 +110,6 @@ def calibrators():
 
 
 SUITES = {
-    suite.__name__: suite for suite in (isotonic, small, large, evaluation, calibrators, cli, dask)
+    suite.__name__: suite
+    for suite in (isotonic, small, large, evaluation, calibrators, scaling, cli, dask)
 }

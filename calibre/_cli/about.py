@@ -33,11 +33,14 @@ def demo() -> None:
     model = GaussianNB(var_smoothing=0.01).fit(train, train_labels)
     scores = calibre.to_device(model.predict_proba(held)[:, 1], "auto")
     comparison = calibre.compare_calibrators(scores, labels)
-    calibrated = calibre.cross_val_calibrate(comparison.best_calibrator, scores, labels)
+    calibrated = calibre.cross_val_calibrate(calibre.EnsembleCalibrator(), scores, labels)
 
     print(f"Is this digit odd? Naive Bayes on {labels.size} held-out images.")
     print(f"Device: {backend_for(scores).name}\n\n{comparison}\n")
     before, after = (calibre.score_decomposition(labels, p) for p in (scores, calibrated))
-    print(f"{'Brier score':16}{'before':>8}{'after':>8}   ({comparison.best_name}, out of fold)")
+    print(f"{'Brier score':16}{'before':>8}{'after':>8}   (EnsembleCalibrator, out of fold)")
     for (name, old), new in zip(before.items(), after.values(), strict=True):
         print(f"{name.replace('_', ' '):16}{old:8.4f}{new:8.4f}")
+    before_loss, after_loss = (calibre.log_loss(labels, p) for p in (scores, calibrated))
+    print(f"{'Log loss':16}{before_loss:8.4f}{after_loss:8.4f}\n")
+    print("For one answer: calibre.EnsembleCalibrator().fit(scores, labels).transform(new_scores)")
