@@ -18,6 +18,7 @@ from sklearn.base import BaseEstimator
 import calibre
 
 from .coverage_designs import DESIGNS, expected_score, shifted
+from .coverage_validation import finds_fault, flags, ratio_is_covered, statistics_are_covered
 
 PLACES = np.array([0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
 PLACES = np.concatenate([PLACES, [0.5], 1 - PLACES[::-1]])
@@ -119,6 +120,7 @@ COMPARED = (
     "survey, 500",
     "down-sampled, 10% events",
 )
+JUDGED = ("plain, 200", "60 groups", "aggregated", "down-sampled, 10% events")
 QUICK = {"Platt": calibre.PlattCalibrator(), "isotonic": calibre.IsotonicCalibrator()}
 PROCEDURES = {
     "5% test, size": Procedure(rejects, 400, least=0.02, most=0.08),
@@ -134,6 +136,13 @@ PROCEDURES = {
     "comparison of two, false gains": Procedure(
         partial(claims_a_gain, calibrators=QUICK), 100, most=0.08, designs=COMPARED
     ),
+    "table of 4, false flags": Procedure(flags, 300, most=0.08),
+    "table of many, false flags": Procedure(partial(flags, rows_a_segment=10), 300, most=0.08),
+    "table of 4, power": Procedure(partial(flags, shift=0.4), 50),
+    "table, 95% interval": Procedure(ratio_is_covered, 300, least=0.9),
+    "statistics, calibrated": Procedure(statistics_are_covered, 200, least=0.9),
+    "statistics, off": Procedure(partial(statistics_are_covered, off=True), 200, least=0.9),
+    "statistics, false verdicts": Procedure(finds_fault, 200, most=0.08, designs=JUDGED),
 }
 
 

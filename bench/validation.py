@@ -10,7 +10,7 @@ from .calls import forecasts
 from .harness import duration, verdict
 from .worker import timed
 
-ROUNDS = 7
+ROUNDS = 5
 
 
 def _race(title, n, ours, peer, theirs, target=None, difference=None):

@@ -59,3 +59,31 @@ def test_the_audit_judges_the_worst_place_and_excuses_only_warnings(warns, monke
     assert found["error"] == pytest.approx(math.sqrt(0.25 / 400), rel=0.02)
     assert found["warned"] == warns
     assert ("**" in (tmp_path / "coverage.md").read_text("utf-8")) != warns
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("procedure", "design"),
+    [
+        ("table of 4, false flags", "60 groups"),
+        ("table of 4, false flags", "aggregated"),
+        ("table of many, false flags", "1% events, 2,000"),
+        ("table of many, false flags", "down-sampled, 10% events"),
+        ("table, 95% interval", "sharp, 200"),
+        ("table, 95% interval", "60 groups, 10% events"),
+        ("table, 95% interval", "survey, 1% events"),
+        ("statistics, calibrated", "aggregated"),
+        ("statistics, calibrated", "60 groups"),
+        ("statistics, off", "aggregated"),
+        ("statistics, off", "down-sampled, 10% events"),
+        ("statistics, false verdicts", "aggregated"),
+    ],
+)
+def test_the_table_and_the_validation_statistics_are_right_as_often_as_stated(procedure, design):
+    found = coverage.measure(procedure, design, RUNS)
+    assert found.shortfall <= 0.02
+    assert found.warned <= 0.02
+
+
+def test_the_table_has_power():
+    assert coverage.measure("table of 4, power", "plain, 2,000", 20).rate >= 0.9

@@ -106,15 +106,21 @@ def _label_weights(sample: Sample) -> Floats:
     return squares / weight if weight.all() else np.full(2, squares.sum() / weight.sum())
 
 
-def _distances(gaps: Floats) -> Floats:
-    """Return the mean, median and 90th centile of sizes, at ``_PLACES`` even shares of the rows."""
+def _distances(gaps: Floats, centiles: Floats) -> Floats:
+    """Return the mean and two centiles of the gaps' sizes, at even shares of the rows."""
     sizes = np.sort(np.abs(gaps), axis=-1)
-    centiles = (sizes[..., at - 1 : at + 1].mean(-1) for at in (_PLACES // 2, _PLACES * 9 // 10))
-    return np.stack([sizes.mean(axis=-1), *centiles])
+    positions = np.minimum(centiles * _PLACES, _PLACES - 1).astype(int)
+    return np.stack([sizes.mean(axis=-1), *(sizes[..., at] for at in positions)])
 
 
 def _limits(
-    sample: Sample, cells: _Cells, anchors: Floats, smoother: Floats, seen: Floats, level: float
+    sample: Sample,
+    cells: _Cells,
+    anchors: Floats,
+    smoother: Floats,
+    seen: Floats,
+    centiles: Floats,
+    level: float,
 ) -> tuple[Floats, Floats]:
     """Return, for each distance, the lower limit as a share of it, and the upper one's margin."""
     curve, (of_others, of_events) = smoother @ cells.events, _label_weights(sample)
@@ -131,14 +137,22 @@ def _limits(
     def deviation(multiple: float) -> Floats:
         return np.sqrt(np.maximum(np.diag(seen), smoother**2 @ implied(multiple)))
 
-    n_groups = None if sample.group is None else sample.effective_units(sample.y * 0 + 1)
+    n_groups = (
+        None
+        if sample.group is None
+        else sample.effective_units(sample.backend.xp.ones_like(sample.y))
+    )
     noise = _unit_noise(seen + (smoother * implied(0.5)) @ smoother.T, n_groups)
-    found, tail = _distances(gap), (1 + level) / 2
-    reach = [np.quantile(_distances(s * gap + noise * deviation(s)), tail, 1) for s in _MULTIPLES]
-    rising = np.maximum.accumulate(reach).T
+
+    def reach(gap: Floats, scale: Floats, centiles: Floats) -> Floats:
+        return np.quantile(_distances(gap + noise * scale, centiles), (1 + level) / 2, axis=1)
+
+    _, low, high = centiles
+    found = _distances(gap, low)
+    rising = np.maximum.accumulate([reach(s * gap, deviation(s), low) for s in _MULTIPLES]).T
     shares = [np.interp(*pair, _MULTIPLES) for pair in zip(found, rising, strict=True)]
-    noisy = _distances(gap + noise * np.maximum(deviation(0.5), deviation(1.0)))
-    return np.where(found > rising[:, 0], shares, 0.0), np.quantile(noisy, tail, 1) - found
+    upper = reach(gap, np.maximum(deviation(0.5), deviation(1.0)), high)
+    return np.where(found > rising[:, 0], shares, 0.0), upper - _distances(gap, high)
 
 
 def _unit_noise(covariance: Floats, n_groups: float | None) -> Floats:
@@ -156,16 +170,32 @@ def _unit_noise(covariance: Floats, n_groups: float | None) -> Floats:
     return noise * np.sqrt(freedom / chdtri(freedom, (np.arange(_DRAWS) + 0.5) / _DRAWS))[:, None]
 
 
-def _centiles(sample: Sample, sizes: Array) -> Floats:
-    """Return the median and 90th centile; for counts, NumPy's of the repeated values."""
+def _centile_shares(sample: Sample, level: float) -> Floats:
+    """Return 0.5 and 0.9, then their lower limits and their upper ones, shaped (3, 2).
+
+    The limits are Woodruff's, for the luck of which forecasts were drawn. Among tied forecasts,
+    that can move a centile by a whole step.
+    """
+    from scipy.special import ndtri
+
+    shares, n_units = (
+        np.array([0.5, 0.9]),
+        sample.effective_units(sample.backend.xp.ones_like(sample.y)),
+    )
+    margin = ndtri((1 + level) / 2) * np.sqrt(shares * (1 - shares) / n_units)
+    return np.clip(shares + np.outer([0, -1, 1], margin), 0, 1)
+
+
+def _centiles(sample: Sample, sizes: Array, shares: Floats) -> Floats:
+    """Return the weighted quantiles; for counts, NumPy's of the repeated values."""
     be, xp = sample.backend, sample.backend.xp
     order = be.order(sizes)
     running = xp.cumulative_sum(xp.take(sample.w, order))
-    total, shares = float(running[-1]), np.array([0.5, 0.9])
+    total = float(running[-1])
     ranks = shares * (total - 1 if sample.are_counts else total * (1 - 1e-9))
     sought = np.stack([np.floor(ranks), np.ceil(ranks)] if sample.are_counts else [ranks, ranks])
     at = xp.searchsorted(running[:-1], be.from_host(sought.ravel()), side="right")
-    below, above = be.to_host(xp.take(sizes, xp.take(order, at))).reshape(2, 2)
+    below, above = be.to_host(xp.take(sizes, xp.take(order, at))).reshape(sought.shape)
     return below + (ranks - sought[0]) * (above - below)
 
 
@@ -178,8 +208,9 @@ def distances(sample: Sample, level: float) -> list[Interval]:
     curve = be.evaluate(knots, sample.p)
     sizes = be.xp.abs(curve - sample.p)
     mean = sample.sums(sample.w * sizes)[0] / cells.weight.sum()
-    estimates = np.array([mean, *_centiles(sample, sizes)])
+    centiles = _centile_shares(sample, level)
+    estimates, low, high = np.insert(_centiles(sample, sizes, centiles), 0, mean, axis=1)
     seen = _covariance(sample, cells, smoother, sample.y - curve)
-    shares, margins = _limits(sample, cells, anchors, smoother, seen, level)
-    upper = np.maximum(np.minimum(estimates + margins, 1.0), estimates)
-    return list(map(Interval._make, np.stack([estimates, shares * estimates, upper], 1).tolist()))
+    shares, margins = _limits(sample, cells, anchors, smoother, seen, centiles, level)
+    upper = np.maximum(np.minimum(high + margins, 1.0), estimates)
+    return list(map(Interval._make, np.stack([estimates, shares * low, upper], 1).tolist()))

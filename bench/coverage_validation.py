@@ -1,0 +1,65 @@
+"""The audit's trials of the table by segment and of the validation statistics."""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import expit, logit
+
+import calibre
+
+_IF_CALIBRATED = {"slope": 1, "intercept": 0, "observed_expected": 1, "spiegelhalter_z": 0}
+_IF_CALIBRATED |= {"ici": 0, "e50": 0, "e90": 0}
+
+
+def chance(p, off):
+    """Return the true probability. Forecasts that are ``off`` are too extreme and too low."""
+    return expit(0.4 + 0.7 * logit(p)) if off else p
+
+
+def segment_of(p, n_segments):
+    """Deal forecasts by their later digits into uneven segments, the last being the smallest."""
+    return (n_segments * (p * 1009.37 % 1) ** 3).astype(int)
+
+
+def flags(design, rng, rows_a_segment=None, shift=0.0):
+    y, p, options = design.draw(rng, shift)
+    by = segment_of(p, design.n // rows_a_segment if rows_a_segment else 4)
+    return calibre.calibration_table(y, p, by=by, **options).flagged.any()
+
+
+def ratio_is_covered(design, rng):
+    drawn = design.forecasts(rng, design.n)
+    true = chance(drawn, off=True)
+    y, p, options = design.observe(rng, drawn, true)
+    table = calibre.calibration_table(y, p, by=segment_of(p, 4), **options)
+    events, expected = (np.bincount(segment_of(drawn, 4), v, 4) for v in (true, drawn))
+    at, covered = np.array(table.segments), np.ones(4, bool)
+    ratio = events[at] / expected[at]
+    covered[at] = (table.lower <= ratio) & (ratio <= table.upper)
+    return covered
+
+
+@cache
+def true_statistics(forecasts, off):
+    """Return the statistics of a population, in which each forecast has both outcomes by weight."""
+    p = np.sort(forecasts(np.random.default_rng(0), 1_000_000))[25::50]
+    weights = calibre.sampling_weights(np.concatenate([chance(p, off), 1 - chance(p, off)]))
+    found = calibre.validation_statistics(
+        np.repeat([1, 0], p.size), np.tile(p, 2), sample_weight=weights
+    )
+    # Off the null, z grows with the sample, and so has no true value.
+    truth = {name: getattr(found, name) for name in found.intervals if name != "spiegelhalter_z"}
+    return truth if off else truth | _IF_CALIBRATED
+
+
+def finds_fault(design, rng):
+    y, p, options = design.draw(rng)
+    return not str(calibre.validation_statistics(y, p, **options)).endswith("within noise.")
+
+
+def statistics_are_covered(design, rng, off=False):
+    p = design.forecasts(rng, design.n)
+    y, p, options = design.observe(rng, p, chance(p, off))
+    limits = calibre.validation_statistics(y, p, **options).intervals
+    truth = true_statistics(design.forecasts, off)
+    return [limits[name][0] <= value <= limits[name][1] for name, value in truth.items()]
