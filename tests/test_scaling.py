@@ -58,7 +58,7 @@ def general_optimum(model, p, y, w):
         (VectorScaler, 4, 1.0),
         (VectorScaler, 110, 0.1),
         (MatrixScaler, 3, 0.03),
-        (MatrixScaler, 15, 1),
+        (MatrixScaler, 34, 0.1),
     ],
 )
 def test_the_fit_is_a_general_optimisers(on, kind, k, penalty):

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from .._utils.messages import warn
 from ..backends._api import Floats
 
-_MOST_STEPS = 1000
+_MOST_STEPS = 3000
 _MEMORY = 20
 _ABSOLUTE = 1e-15
 """A gain too small to go on for. Separable data have no minimum, and end on it."""
