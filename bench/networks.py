@@ -8,6 +8,7 @@ import functools
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ _MOST_BYTES = 1e9
 
 
 def _with_peak(work):
-    """Return the seconds, the most resident bytes that the work added (on Linux), and its result."""
+    """Return the seconds, the most resident bytes that it added (on Linux), and the result."""
     try:
         ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed memory would be reused unseen
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak of the set-up
@@ -105,9 +106,11 @@ def _streamed(model, batches, n):
         runs.append(n)
         return batches(n)
 
+    start = time.process_time()
     seconds, peak, _ = _with_peak(lambda: model.fit(*calibre.stream(source, cache_bytes=0)))
+    found = {"seconds": seconds, "cpu_seconds": time.process_time() - start, "peak": peak}
     in_source = len(runs) * timed(lambda: sum(1 for _ in batches(n)))[0]
-    return {"seconds": seconds, "peak": peak, "passes": len(runs), "source_seconds": in_source}
+    return found | {"passes": len(runs), "source_seconds": in_source}
 
 
 def _stream_beside_memory(model, answer, batches, n, n_part):
@@ -177,8 +180,9 @@ def _stream_case(title, work, n, tolerance, most_passes=None):
     note = f"{found['passes']} passes"
     note += f" {verdict(found['passes'] <= most_passes)}" if most_passes else ""
     note += (
-        f", {duration(found['source_seconds'])} in the source; the first {found['part_rows']:,} "
-        f"rows in memory {duration(found['part_seconds'])}"
+        f", {duration(found['source_seconds'])} in the source, "
+        f"{duration(found['cpu_seconds'])} of processor time; "
+        f"the first {found['part_rows']:,} rows in memory {duration(found['part_seconds'])}"
     )
     return _reported(title, n, found, _MOST_BYTES, note, tolerance)
 
