@@ -2,8 +2,11 @@
 
 from .cluster import dask
 from .command_line import cli
+from .exports import exports
 from .harness import Case, call, first_calls, measured, run_case, verdict
 from .scaling import scaling
+from .segments import segments
+from .validation import validation
 
 PEER, SKLEARN = "calibre 0.14", "scikit-learn"
 
@@ -111,5 +114,17 @@ def calibrators():
 
 SUITES = {
     suite.__name__: suite
-    for suite in (isotonic, small, large, evaluation, calibrators, scaling, cli, dask)
+    for suite in (
+        isotonic,
+        small,
+        large,
+        evaluation,
+        calibrators,
+        scaling,
+        validation,
+        segments,
+        exports,
+        cli,
+        dask,
+    )
 }

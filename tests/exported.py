@@ -39,6 +39,7 @@ MATRIX = {
     "smoothed vector, logits": calibre.VectorScaler(input="logit", smoothing=0.01),
     "isotonic by class": OneVsRestCalibrator(calibre.IsotonicCalibrator()),
     "platt by class, logits": OneVsRestCalibrator(PlattCalibrator(input="logit")),
+    "steps by class, logits": OneVsRestCalibrator(calibre.VennAbersCalibrator(), input="logit"),
     "ensembles by class": OneVsRestCalibrator(calibre.EnsembleCalibrator()),
     "matrix ensemble": calibre.EnsembleCalibrator(),
     "matrix ensemble, logits": calibre.EnsembleCalibrator(input="logit"),

@@ -123,6 +123,10 @@ def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
         fused.test_softmax_sums_give_the_loss_and_its_series(on, min(n, 257), width, np.float32)
         scaling.test_sums_and_probabilities_match_the_formula(on, min(n, 33), width, True)
         fused.test_row_summaries_take_the_first_of_tied_columns(on, min(n, 257), width)
+        p, labels, _ = classes(n, width)
+        meter = calibre.CalibrationMeter()
+        meter.update(on(labels), on(p))
+        close(meter.compute().log_loss, calibre.log_loss(labels, p))
     np.testing.assert_array_equal(*primitives.both(on, "widen", np.full(n, 1e-42, np.float32)))
     every = {name.split("<")[0] for name in _launcher.instantiations()}
     assert launched == every

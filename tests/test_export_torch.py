@@ -36,7 +36,7 @@ def test_values_logits_and_gradients(name):
 def test_gradients_are_those_of_the_map(name):
     model, x = fitted(name)
     scores = torch.tensor(x[205:210] + (0 if name in MATRIX else 1e-4), requires_grad=True)
-    assert torch.autograd.gradcheck(to_torch(model), scores, eps=1e-8, atol=1e-4)
+    assert torch.autograd.gradcheck(to_torch(model), scores, eps=1e-6, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["temperature, logits", "isotonic by class"])

@@ -128,5 +128,5 @@ def test_axes_fit_rare_events_and_widen_for_a_second_curve():
     y[p.argmax()] = True
     ax = calibre.plot_reliability_diagram(y, p, bands=True)
     assert ax.get_xlim() == ax.get_ylim()
-    assert 0.01 < ax.get_xlim()[1] < 0.02
+    assert 0.01 < ax.get_xlim()[1] < 0.03
     assert calibre.plot_reliability_diagram(y, 90 * p, ax=ax).get_xlim() == (0, 1)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from .. import _operations as op
 from .._crossfit.contract import CalibratorTags, check_calibrator, is_built_in, tags_of
 from .._crossfit.fitting import fit_clone, model_of
 from .._crossfit.models import Model
@@ -68,6 +69,22 @@ class Mixture(NamedTuple):
     models: Sequence[Model]
     weights: Floats
     floor: float
+    matrix: bool
+
+    def _describe(self, x: op.Node) -> op.Node:
+        possible = op.if_less(-math.inf, x, 1.0, 0.0)
+
+        def as_forecasts(values: op.Node) -> op.Node:
+            if not self.matrix:
+                return op.clip(values, 0, 1)
+            values = op.clip(values, 0, 1) * possible
+            values = op.if_less(0.0, op.row_sum(values), values, possible)
+            return values / op.row_sum(values)
+
+        total = (as_forecasts(possible) if self.matrix else op.constant(0.5)) * self.floor
+        for weight, model in zip(self.weights.tolist(), self.models, strict=True):
+            total = total + as_forecasts(model._describe(x)) * ((1 - self.floor) * weight)
+        return total
 
     def _block(self, backend: Backend, x: Array) -> Array:
         halves = backend.xp.full_like(x, 0.5, dtype=backend.xp.float64)
@@ -262,4 +279,5 @@ class EnsembleCalibrator(TakesInput, BaseCalibrator):
         return [{"calibrators_": fitted, "weights_": weights, "floor_": floor}]
 
     def _build_model(self) -> Model:
-        return Mixture(list(map(model_of, self.calibrators_)), self.weights_, self.floor_)
+        models = list(map(model_of, self.calibrators_))
+        return Mixture(models, self.weights_, self.floor_, self.n_features_in_ > 1)

@@ -32,12 +32,24 @@ from ._logistic import INVERTED
 _COLUMNS = ("given", "log_odds", "softmax")
 
 
-def _member_scores(columns: str, backend: Backend, x: Array) -> Array:
-    if columns == "given":
-        return x
+def _rounded(columns: str, scores: Any) -> Any:
+    """Round computed scores, as an array or a formula, to about ten digits.
+
+    Libraries' ``exp`` and ``log`` differ in the last bit, and a member may step at a training
+    score. Adding and taking away a far larger number drops the low bits, the same way everywhere.
+    """
     if columns == "log_odds":
-        return map_pieces(backend, class_log_odds, x)
-    return map_pieces(backend, lambda be, x: softmax(be, x, True), x)
+        return (scores + 1.5 * 2**20) - 1.5 * 2**20
+    larger = scores * 2.0**20 + scores
+    return larger - (larger - scores)
+
+
+def _member_scores(columns: str, backend: Backend, x: Array) -> Array:
+    def piece(be: Backend, x: Array) -> Array:
+        scores = class_log_odds(be, x) if columns == "log_odds" else softmax(be, x, True)
+        return _rounded(columns, scores)
+
+    return x if columns == "given" else map_pieces(backend, piece, x)
 
 
 def _within_unmasked_range(backend: Backend, log_odds: Array) -> Array:
@@ -103,6 +115,7 @@ class OneVsRest(NamedTuple):
         scores = x
         if self.columns != "given":
             scores = op.softmax(x) if self.columns == "softmax" else described_class_log_odds(x)
+            scores = _rounded(self.columns, scores)
         fitted = np.array([model is not None for model in self.models], float)
         stand_in = next(model for model in self.models if model is not None)
         describers = [(stand_in if model is None else model)._describe for model in self.models]

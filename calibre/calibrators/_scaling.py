@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._crossfit.search import search
@@ -18,7 +19,7 @@ from .._solvers.temperature import fit_smoothed_temperature
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto
 from .._utils.messages import warn
-from ..backends._api import Backend, Floats, Scaling
+from ..backends._api import NEVER, Backend, Floats, Scaling
 from ._base import BaseCalibrator
 from ._core import Input, Learned, Smoothed, Task
 from ._learned import read_floats, read_non_negative, read_positive
@@ -43,6 +44,25 @@ class Scaled(NamedTuple):
 
     def apply(self, backend: Backend, x: Array) -> Array:
         return backend.scaled(Scaling(*self), x)
+
+    def _describe(self, x: op.Node) -> op.Node:
+        p = (op.softmax(x) if self.logits else op.clip(x, 0, 1)) + self.smoothing
+
+        def unless_masked(value: op.Value, masked: float) -> op.Node:
+            least, score = (NEVER, x) if self.logits else (0.0, p)
+            return op.if_less(least, score, value, masked)
+
+        # A masked class is finite in every logarithm and product, so that gradients are too.
+        plain = self.logits and not self.smoothing
+        z = unless_masked(x, 0.0) if plain else op.log(unless_masked(p, 1.0))
+        z = unless_masked(z * self.beta, -np.inf)
+        z = z - op.row_max(z)
+        log_p = unless_masked(z - op.log(op.row_sum(op.exp(z))), self.floor)
+        f = op.clip(log_p, self.floor, 0)
+        total = log_p * self.scale + f * self.slopes + self.intercepts
+        if self.cross is not None:
+            total = total + op.matrix_product(f, self.cross.T)
+        return op.softmax(unless_masked(total, -np.inf))
 
 
 def _read_square(name: str, value: Any) -> Floats:

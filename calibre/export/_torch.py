@@ -11,8 +11,6 @@ from torch import Tensor
 from .._operations import in_order
 from ._description import Description, pieces_of
 
-_LARGEST = 1.7e308
-
 
 def _log(x: Tensor) -> Tensor:
     is_zero = x == 0  # kept out of the logarithm, whose gradient there would be NaN
@@ -23,7 +21,9 @@ def _curve(x: Tensor, pieces: Tensor) -> Tensor:
     """Bisect by plain indexing, which every exporter can translate."""
     n_curves, size = pieces.shape[1:]
     start, width, base, rise = pieces.reshape(4, -1).unbind()
-    x = torch.where(torch.isinf(x), torch.sign(x) * torch.full_like(x, _LARGEST), x)
+    # An infinite score would reach the padding. The bound is a tensor, or ONNX makes it float32.
+    largest = torch.tensor(1.7e308, dtype=torch.float64, device=x.device)
+    x = torch.where(torch.isinf(x), torch.sign(x) * largest, x)
     at = torch.zeros_like(x, dtype=torch.int64)
     if n_curves > 1:
         at = at + size * torch.arange(n_curves, device=x.device)
