@@ -14,8 +14,14 @@ from typing import Any, NoReturn
 from .arguments import parse
 from .messages import said, say
 
-_EXTRAS = {"pyarrow": "cli", "dateutil": "cli", "openpyxl": "cli"}
-_MODULES = {"demo": ".about", "info": ".about", "apply": ".applying", "fit": ".fitting"}
+_EXTRAS = {"pyarrow": "cli", "dateutil": "cli", "openpyxl": "cli", "onnx": "onnx"}
+_MODULES = {
+    "demo": ".about",
+    "info": ".about",
+    "apply": ".applying",
+    "fit": ".fitting",
+    "export": ".exporting",
+}
 """Where each command is, if not in ``measuring``."""
 
 
@@ -49,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                 _MODULES.get(arguments.command, ".measuring"), __name__
             )
             command = getattr(module, arguments.command)
-            if "file" in arguments:
+            if "file" in arguments or "model" in arguments:
                 command(arguments, stack)
             else:
                 command()

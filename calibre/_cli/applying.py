@@ -16,6 +16,7 @@ from .messages import note_once
 from .model import Inputs, read_model
 from .reader import Reader, complete
 from .scores import KIND_IN_WORDS, RowSums, tell_scores
+from .segments import FittedSegments
 from .tables.destination import format_named, in_words, writing
 from .tables.output import write_rows
 from .tables.table import Batch, listed
@@ -132,12 +133,29 @@ class _Scale:
             warn(f"{self._contrast()} Most lie well outside the fit. Are they on the same scale?")
 
 
+def _segment_names(arguments: Namespace, model: Any) -> list[str]:
+    fitted = getattr(model, "segment_names_", [])
+    if arguments.by and not fitted:
+        raise ValueError(f"{arguments.model} was fitted without segments. Leave out --by.")
+    if None in fitted and not arguments.by:
+        raise ValueError(
+            f"{arguments.model} does not name its {len(fitted)} column(s) of segments. Pass --by "
+            "COL for each, in the order of the fit."
+        )
+    return list(arguments.by or fitted)
+
+
 def apply(arguments: Namespace, stack: ExitStack) -> None:
     check_outputs(arguments, [arguments.output], [arguments.model])
     format_named(arguments.output, arguments.format)
     model, inputs = read_model(arguments.model)
     fitted = list(getattr(model, "feature_names_in_", ()))
-    reader = Reader(arguments, stack, default_scores=fitted)
+    by, is_multi_label = _segment_names(arguments, model), model._is_multilabel
+    if arguments.multi_label and not is_multi_label:
+        raise ValueError(
+            f"{arguments.model} was fitted without --multi-label. Leave it out, or fit again."
+        )
+    reader = Reader(arguments, stack, by, default_scores=fitted)
     if model.n_features_in_ != len(reader.score_names):
         raise ValueError(
             f"{arguments.model} takes {model.n_features_in_} score column(s), but --score names "
@@ -146,21 +164,26 @@ def apply(arguments: Namespace, stack: ExitStack) -> None:
     scale, sums = _Scale(arguments, model, inputs), RowSums()
     tell_scores(reader, scale.kind, None)
     order = _column_order(reader, fitted, inputs)
+    segments = FittedSegments(reader, model, by) if by else None
     n_rows = n_kept = 0
 
     def calibrated(batch: Batch) -> np.ndarray:
         nonlocal n_rows, n_kept
         every = reader.score_values(batch)
-        kept = np.flatnonzero(complete(every))
+        usable = complete(every)
+        labels: dict[str, Any] = {}
+        if segments:
+            usable, labels["segments"] = segments.read(batch, usable)
+        kept = np.flatnonzero(usable)
         n_rows, n_kept = n_rows + len(every), n_kept + kept.size
         if not kept.size:
             return np.full(every.shape, np.nan)
         scores = every[kept] if every.ndim == 1 else every[kept[:, None], order]
         scale.see(scores)
-        if scale.takes_probabilities:
+        if scale.takes_probabilities and not is_multi_label:
             scores = sums.mended(scores, lambda row: reader.table.where(batch.places[kept[row]]))
         try:
-            found = model.transform(calibre.to_device(scores, arguments.device))
+            found = model.transform(calibre.to_device(scores, arguments.device), **labels)
         except ValueError:
             scale.conclude()  # which may name the cause
             raise
@@ -168,12 +191,15 @@ def apply(arguments: Namespace, stack: ExitStack) -> None:
         return values if values.ndim == 1 else values[:, np.argsort(order)]
 
     with writing(arguments.output) as file, once_each(), sums.explained():
-        write_rows(calibrated_columns(reader, calibrated), arguments.output, arguments.format, file)
+        addition = calibrated_columns(reader, calibrated, segments.columns if segments else ())
+        write_rows(addition, arguments.output, arguments.format, file)
         scale.conclude()
+    if segments:
+        segments.conclude(n_kept)
     if n_kept < n_rows:
         note_once(
             f"Dropped {n_rows - n_kept:,} of {n_rows:,} rows from the computation, for an empty or "
-            "unreadable score. They are written with no value."
+            f"unreadable score{' or segment' if by else ''}. They are written with no value."
         )
     print(
         f"Wrote {n_rows:,} rows to {in_words(arguments.output)}.",

@@ -12,6 +12,7 @@ from ..calibrators._registry import BY_METHOD
 
 METHODS = ("auto", *BY_METHOD)
 FORMATS = ("csv", "tsv", "parquet", "feather", "jsonl", "npy")
+DIALECTS = ("ansi", "sqlite", "duckdb", "postgres")
 
 
 class _FileMissing(Exception):
@@ -150,23 +151,41 @@ def _add_writing(command: argparse.ArgumentParser, output: str | None) -> None:
     add("--force", action="store_true", help="replace a file that exists")
 
 
+def _add_export(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--to", required=True, type=str.lower, choices=("onnx", "sql"), help="what to write")
+    add("-o", "--output", type=Path, metavar="OUT", help="the file to write (SQL is printed)")
+    add = command.add_argument_group("with --to sql").add_argument
+    add("--dialect", type=str.lower, choices=DIALECTS, help="the database (ansi)")
+    add("--column", metavar="NAME", help="the scores' column (that of the fit)")
+    add("--by", action="append", metavar="COL", help="each column of segments, in the fit's order")
+    add("--tolerance", type=_number_or(), metavar="T", help="shorten curves, erring by at most T")
+    add = command.add_argument_group("with --to onnx").add_argument
+    add("--dtype", choices=("float32", "float64"), help="of the input and the output (float32)")
+    add("--opset", type=_whole_number(13), metavar="N", help="the ONNX operator set (18)")
+    add("--logits", action="store_true", default=None, help="give logits, not probabilities")
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="calibre-xp", description="Calibrate a file of predictions.")
     parser.add_argument("--version", action="version", version=f"calibre-xp {__version__}")
-    parser.set_defaults(time=None)
+    parser.set_defaults(time=None, multi_label=False)
     commands = parser.add_subparsers(dest="command", required=True)
-    report, compare, fit, apply, *_ = (
+    report, compare, fit, apply, export, *_ = (
         commands.add_parser(name, help=words, description=f"{words.capitalize()}.")
         for name, words in {
             "report": "say how well calibrated the scores are",
             "compare": "say which calibrator does best out of fold, if any",
             "fit": "fit a calibrator and save it",
             "apply": "add calibrated values to a file",
+            "export": "write a saved calibrator for a database or a runtime",
             "demo": "calibrate a real, overconfident model",
             "info": "print versions and devices",
         }.items()
     )
-    apply.add_argument("model", type=Path, help="a file that fit wrote")
+    for command in (apply, export):
+        command.add_argument("model", type=Path, help="a file that fit wrote")
+    _add_export(export)
     for command in (report, compare, fit, apply):
         _add_scores(command)
     for command in (report, compare, fit):
@@ -174,23 +193,38 @@ def _parser() -> _Parser:
     for command in (compare, fit):
         _add_folds(command)
         _add_settings(command)
+    for command, words in (
+        (report, "add a table of the segments in this column"),
+        (compare, "also try a correction for each segment in this column"),
+        (fit, "correct one shared fit for each segment in this column"),
+        (apply, "a column of segments (those of the fit)"),
+    ):
+        command.add_argument("--by", action="append", metavar="COL", help=f"{words}; may repeat")
+    for command in (report, fit, apply):
+        command.add_argument(
+            "--multi-label",
+            action="store_true",
+            help="each score column is for a label of its own, and a row may have any number",
+        )
     for command in (report, compare):
         command.add_argument("--json", action="store_true", help="print JSON")
     report.add_argument(
         "--interval", action="store_true", help="add a Brier interval; --group implies it"
     )
     report.add_argument("--plot", type=Path, metavar="IMAGE", help="draw the reliability diagram")
+    report.add_argument("--html", type=Path, metavar="FILE", help="write the report as one page")
     fit.add_argument(
         "--method",
         default="auto",
         type=lambda name: name.lower().replace("-", "_"),
         choices=METHODS,
-        help="auto, the default, takes the winner of compare",
+        help="auto, the default, takes the winner of compare; with --by or --multi-label, this "
+        "is the shared fit, and auto is a spline",
     )
     fit.add_argument(
         "--out-of-fold", type=Path, metavar="OUT", help="also write honest values for these rows"
     )
-    for command, output in ((report, None), (fit, "MODEL"), (apply, "OUT")):
+    for command, output in ((report, None), (fit, "MODEL"), (apply, "OUT"), (export, None)):
         _add_writing(command, output)
     return parser
 

@@ -31,14 +31,16 @@ from .labels import (
     flags_of,
     many_classes,
     one_column_a_class,
+    one_column_a_label,
     two_classes,
 )
 from .messages import note_once
 from .reader import Reader, Where, complete, tell_dropped
 from .scores import RowSums, decide_kind, tell_scores
+from .segments import EXPECTED, numbered
 from .tables.table import listed
 
-_ROLES = ("label", "predicted", "weight", "group", "time")
+_ROLES = ("label", "predicted", "weight", "group", "time", "by")
 """The flags that name columns beside the scores. Each may name another file instead."""
 
 
@@ -49,7 +51,10 @@ class Dataset:
     """Which of the file's rows these are."""
     scores: np.ndarray
     labels: np.ndarray
-    """Class numbers; with one score column and ``--ties half``, 0, 0.5 or 1."""
+    """Class numbers; with one score column and ``--ties half``, 0, 0.5 or 1.
+
+    With ``--multi-label``, a 0/1 matrix.
+    """
     classes: list[str]
     weights: Any
     """Declared, if ``--weight-kind`` was given."""
@@ -59,6 +64,8 @@ class Dataset:
     rows: Rows
     """The scores, labels and weights, as the library checked them on the host."""
     sums: RowSums
+    segments: dict[str, np.ndarray] | None
+    """Each row's label in each column of ``--by``."""
 
     def fold_options(self) -> dict[str, Any]:
         arguments = self.reader.arguments
@@ -95,6 +102,8 @@ def _read_cells(reader: Reader, named: dict[str, list[str]]) -> _Cells:
     used = [at[n] for role in ("label", "predicted") for n in named.get(role, ()) if n in at]
     if len({*used, *reader.scores}) < len(used) + len(reader.scores):
         raise ValueError("--score, --label and --predicted must name different columns.")
+    if {at.get(name) for name in named.get("by", ())} & {at.get(n, -1) for n in named["label"]}:
+        raise ValueError("--by names the --label column, but a segment must be known beforehand.")
 
     places, scores, blank = Places(table), [], []
     chunks: dict[str, list[Any]] = {name: [] for name in at}
@@ -119,6 +128,16 @@ def _read_cells(reader: Reader, named: dict[str, list[str]]) -> _Cells:
 
 
 def _check_flags(arguments: Namespace, n_scores: int, n_labels: int) -> None:
+    if arguments.multi_label and not n_scores == n_labels > 1:
+        raise ValueError(
+            "--multi-label needs several --score columns and a 0/1 --label column for each, found "
+            f"{n_scores} and {n_labels}."
+        )
+    if arguments.multi_label and (arguments.by or arguments.ties):
+        raise ValueError(
+            f"{'--by' if arguments.by else '--ties'} does not go with --multi-label. Pass one "
+            "label's --score and --label alone."
+        )
     one_score = ("positive", "negative", "one_vs_rest", "predicted")
     given = [f"--{name.replace('_', '-')}" for name in one_score if getattr(arguments, name)]
     if (given and n_scores > 1) or (arguments.classes and n_scores == 1):
@@ -143,7 +162,10 @@ def _outcomes(reader: Reader, cells: _Cells) -> Outcomes:
     labels = [column.labels() for column in columns]
     if len(columns) > 1:
         for column, flags in zip(columns, map(flags_of, labels), strict=True):
-            reader.check(flags == UNREADABLE, cells.blank, column.cells, column.where, "0 or 1")
+            bad = flags < 0 if arguments.multi_label else flags == UNREADABLE
+            reader.check(bad, cells.blank, column.cells, column.where, "0 or 1")
+        if arguments.multi_label:
+            return one_column_a_label(labels, names)
         found = one_column_a_class(labels, names)
         if (tied := found.codes == TIE).any() and not (arguments.ties or arguments.drop_missing):
             raise ValueError(
@@ -182,6 +204,17 @@ def _other_columns(reader: Reader, cells: _Cells) -> dict[str, np.ndarray]:
     return found
 
 
+def _segments(reader: Reader, cells: _Cells) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Return each column's segments, and the rows' positions there, negative for an empty cell."""
+    found = {}
+    for column in cells.columns.get("by", ()):
+        if column.name in found:
+            raise ValueError(f"--by names {column.name!r} twice.")
+        _, codes = found[column.name] = numbered(column)
+        reader.check(codes < 0, cells.blank, column.cells, column.where, EXPECTED)
+    return found
+
+
 def _declared(arguments: Namespace, name: str, weights: np.ndarray) -> tuple[Any, str]:
     """Return the weights with their kind, and how they were taken."""
     whole = weights == np.floor(weights)
@@ -206,10 +239,15 @@ def read_dataset(arguments: Namespace, stack: ExitStack) -> Dataset:
     outcomes = _outcomes(reader, cells)
     found = {"score": cells.scores, "label": outcomes.codes, **_other_columns(reader, cells)}
 
-    readable = complete(cells.scores) & (outcomes.codes != UNREADABLE)
+    by = _segments(reader, cells)
+
+    lowest = outcomes.codes.min(axis=1) if arguments.multi_label else outcomes.codes
+    readable = complete(cells.scores) & (lowest != UNREADABLE)
+    for _, codes in by.values():
+        readable &= codes >= 0
     for role in found.keys() - {"score", "label"}:
         readable &= found[role] >= 0
-    tied = readable & (outcomes.codes == TIE)
+    tied = readable & (lowest == TIE)
     kept, n_ties = readable, np.count_nonzero(tied)
     if n_ties and arguments.ties == "half":
         found["label"] = np.where(tied, 0.5, outcomes.codes)
@@ -222,12 +260,14 @@ def read_dataset(arguments: Namespace, stack: ExitStack) -> Dataset:
         found = {role: values[kept] for role, values in found.items()}
 
     scores, sums = found["score"], RowSums()
-    if arguments.input != "logit":
+    if arguments.input != "logit" and not arguments.multi_label:
         scores = sums.mended(scores, lambda row: cells.where(int(np.flatnonzero(kept)[row])))
     weights, taken = None, ""
     if "weight" in found:
         weights, taken = _declared(arguments, cells.columns["weight"][0].name, found["weight"])
-    rows = check_rows(ON_HOST, scores, found["label"], weights, matrix=None)
+    rows = check_rows(
+        ON_HOST, scores, found["label"], weights, matrix=None, multilabel=arguments.multi_label
+    )
     kind = decide_kind(arguments, rows)
 
     tell_scores(reader, kind, rows.x_range)
@@ -239,6 +279,10 @@ def read_dataset(arguments: Namespace, stack: ExitStack) -> Dataset:
         note_once(f"Ties: {n_ties:,} row(s) {fate}.")
     if taken:
         note_once(f"Weights: {listed([cells.columns['weight'][0].name])}, taken for {taken}.")
+    segments = {name: labels[codes[kept]] for name, (labels, codes) in by.items()}
+    if by:
+        counts = (f"{n!r} ({np.unique(codes[kept]).size:,})" for n, (_, codes) in by.items())
+        note_once(f"Segments: {', '.join(counts)}.")
     tell_dropped(int(readable.sum()), readable.size)
     groups, times = found.get("group"), found.get("time")
     return Dataset(
@@ -253,4 +297,5 @@ def read_dataset(arguments: Namespace, stack: ExitStack) -> Dataset:
         kind,
         rows,
         sums,
+        segments or None,
     )

@@ -14,7 +14,7 @@ from ..backends._api import HOST
 from ..calibrators._registry import BY_METHOD, load_class
 from .dataset import Dataset, read_dataset
 from .messages import note_once
-from .methods import chosen, comparison, settings
+from .methods import check_segmented, chosen, comparison, pooled, settings
 from .model import Inputs, write_model
 from .reader import complete
 from .tables.destination import format_named, in_words, writing
@@ -53,8 +53,10 @@ class _OutOfFold:
 
 def _without_splitters(model: Any, n_folds: int) -> Any:
     """Put the number of folds in place of a splitter, which a saved file cannot hold."""
-    for part in (model, *getattr(model, "calibrators_", ())):
-        part.set_params(**{name: n_folds for name in part.get_params() if name.endswith("cv")})
+    model.set_params(**{name: n_folds for name in model.get_params() if name.endswith("cv")})
+    for part in (*getattr(model, "calibrators_", ()), getattr(model, "calibrator_", None)):
+        if hasattr(part, "get_params"):
+            _without_splitters(part, n_folds)
     return model
 
 
@@ -83,7 +85,13 @@ def fit(arguments: Namespace, stack: ExitStack) -> None:
     options = data.fold_options()
 
     with data.sums.explained():
-        if name == "auto":
+        if data.segments or arguments.multi_label:
+            check_segmented(data)
+            by = {"segments": data.segments} if data.segments else {}
+            model = pooled(data, options)
+            model.fit(scores, data.labels, data.weights, options["groups"], **by)
+            name = f"{'spline' if name == 'auto' else name} by {'segment' if by else 'label'}"
+        elif name == "auto":
             compared = comparison(data, scores)
             name, model = compared.best_name, compared.best_calibrator
             print(compared, file=results)
@@ -94,7 +102,7 @@ def fit(arguments: Namespace, stack: ExitStack) -> None:
     with ExitStack() as drafts:
         if out_of_fold:
             held = calibre.cross_val_calibrate(
-                model, scores, data.labels, uncovered="nan", **options
+                model, scores, data.labels, uncovered="nan", segments=data.segments, **options
             )
             file = drafts.enter_context(writing(arguments.out_of_fold))
             out_of_fold.write(calibre.to_device(held, "cpu"), file)

@@ -295,8 +295,8 @@ def order_by_name(names: Sequence[str], others: Sequence[str]) -> list[int] | No
     return None
 
 
-def one_column_a_class(columns: Sequence[Labels], names: Sequence[str]) -> Outcomes:
-    """Return the class whose column holds the row's one 1."""
+def _in_order_of(names: Sequence[str], columns: Sequence[Labels]) -> list[Labels]:
+    """Return the outcome column of each score column."""
     titles = [column.name for column in columns]
     if len(columns) != len(names):
         raise ValueError(
@@ -310,7 +310,24 @@ def one_column_a_class(columns: Sequence[Labels], names: Sequence[str]) -> Outco
             f"The names of --label ({listed(titles, 10)}) do not follow those of --score "
             f"({listed(names, 10)}). Give both in the same order."
         ) from None
-    flags = np.column_stack([flags_of(columns[at]) for at in order])
+    return [columns[at] for at in order]
+
+
+def one_column_a_label(columns: Sequence[Labels], names: Sequence[str]) -> Outcomes:
+    """Return a 0/1 matrix, in which a row may have any number of ones."""
+    columns = _in_order_of(names, columns)
+    flags, titles = np.column_stack(list(map(flags_of, columns))), [c.name for c in columns]
+    return Outcomes(
+        np.maximum(flags, UNREADABLE),
+        titles,
+        f"Labels: any number a row, pairing {_paired(names, titles)}.",
+    )
+
+
+def one_column_a_class(columns: Sequence[Labels], names: Sequence[str]) -> Outcomes:
+    """Return the class whose column holds the row's one 1."""
+    columns = _in_order_of(names, columns)
+    flags, titles = np.column_stack(list(map(flags_of, columns))), [c.name for c in columns]
     wins, halves = (flags == 1).sum(axis=1), (flags == TIE).sum(axis=1)
     unreadable, tied = (flags == UNREADABLE).any(axis=1), (wins == 0) & (halves == 2)
     wrong = ~(unreadable | tied | ((wins == 1) & (halves == 0)))
@@ -318,10 +335,8 @@ def one_column_a_class(columns: Sequence[Labels], names: Sequence[str]) -> Outco
         row = int(wrong.argmax())
         raise ValueError(
             f"{columns[0].where(row)}: each row must have a 1 in just one of {listed(titles, 10)}, "
-            f"but this has {wins[row]}. Give --score and --label a column for every class."
+            f"but this has {wins[row]}. Give --score and --label a column for every class; or, if "
+            "a row may have any number of labels, pass --multi-label to report or fit."
         )
     codes = np.select([unreadable, tied], [UNREADABLE, TIE], (flags == 1).argmax(axis=1))
-    classes = [titles[at] for at in order]
-    return Outcomes(
-        codes, classes, f"Labels: one column a class, pairing {_paired(names, classes)}."
-    )
+    return Outcomes(codes, titles, f"Labels: one column a class, pairing {_paired(names, titles)}.")

@@ -51,13 +51,45 @@ def chosen(data: Dataset, options: dict[str, Any]) -> Any:
     return model
 
 
+def pooled(data: Dataset, options: dict[str, Any]) -> Any:
+    """Return the calibrator for ``--by`` or ``--multi-label``, with ``--method`` as shared fit."""
+    from ..calibrators._lineup import for_method
+
+    arguments = data.reader.arguments
+    flag = "--by" if data.segments else "--multi-label"
+    kind = calibre.SegmentedCalibrator if data.segments else calibre.MultiLabelCalibrator
+    is_told = arguments.input or arguments.time or arguments.seed or settings(arguments)
+    if arguments.method == "auto" and not is_told:
+        return kind()
+    method = "spline" if arguments.method == "auto" else arguments.method
+    shared = for_method(method, _task(data, options)._replace(n_classes=0))
+    if shared is None:
+        raise ValueError(
+            f"With {flag}, --method must be able to take one column of these scores, and {method} "
+            "cannot. Try spline or platt."
+        )
+    _set([shared], arguments, f"--method {method}")
+    return kind(shared)
+
+
+def check_segmented(data: Dataset) -> None:
+    if data.segments and data.rows.n_classes:
+        raise ValueError(
+            f"A fit with --by needs one score column, found {data.rows.n_classes}. Leave out --by, "
+            "or pass one class's score with --positive LABEL --one-vs-rest."
+        )
+
+
 def comparison(data: Dataset, scores: Any) -> Any:
     from ..calibrators._lineup import lineup
 
     arguments, options = data.reader.arguments, data.fold_options()
+    check_segmented(data)
     if settings(arguments):
-        options["calibrators"] = lineup(_task(data, options)._replace(in_each_fold=True))
+        options["calibrators"] = lineup(
+            _task(data, options)._replace(in_each_fold=True), by_segment=bool(data.segments)
+        )
         _set(options["calibrators"].values(), arguments, "any calibrator of these scores")
     if arguments.input:
         options["input"] = arguments.input
-    return calibre.compare_calibrators(scores, data.labels, **options)
+    return calibre.compare_calibrators(scores, data.labels, segments=data.segments, **options)

@@ -31,7 +31,8 @@ def check_outputs(arguments: Namespace, paths: Sequence[Path | None], keep: Sequ
             raise ValueError(f"{path} exists. Pass --force to replace it.")
         if path == given[0] and any(path.resolve() == each.resolve() for each in keep):
             raise ValueError(f"{path} is an input, and cannot be replaced by this output.")
-        if arguments.file.is_dir() and arguments.file.resolve() in path.resolve().parents:
+        is_folder = "file" in arguments and arguments.file.is_dir()
+        if is_folder and arguments.file.resolve() in path.resolve().parents:
             raise ValueError(f"{path} would become a part of {arguments.file}. Write it elsewhere.")
 
 
@@ -43,6 +44,7 @@ def inputs_of(arguments: Namespace) -> list[Path]:
         arguments.weight,
         arguments.group,
         arguments.time,
+        *(arguments.by or ()),
     ]
     return [arguments.file, *(Path(name) for name in names if name and Path(name).suffix)]
 
@@ -52,7 +54,10 @@ def results_stream(*outputs: Path | None) -> TextIO:
     return sys.stderr if any(path and descriptor(path) == 1 for path in outputs) else sys.stdout
 
 
-def calibrated_columns(reader: Reader, compute: Callable[[Batch], np.ndarray]) -> "Addition":
+def calibrated_columns(
+    reader: Reader, compute: Callable[[Batch], np.ndarray], others: Sequence[int] = ()
+) -> "Addition":
+    """Return what to add, as computed from the scores and then the ``others`` columns."""
     from .tables.output import Addition
 
     table, name, scores = reader.table, reader.arguments.column, reader.score_names
@@ -63,5 +68,10 @@ def calibrated_columns(reader: Reader, compute: Callable[[Batch], np.ndarray]) -
         )
     first = table.name_of(reader.scores[0])
     return Addition(
-        table, names, reader.scores, compute, reader.batches, lambda: reader.numbers.mark_of(first)
+        table,
+        names,
+        [*reader.scores, *others],
+        compute,
+        reader.batches,
+        lambda: reader.numbers.mark_of(first),
     )
