@@ -239,3 +239,17 @@ def test_cifar_100_is_at_least_as_good_as_with_probmetrics(data):
         assert (
             calibre.log_loss(y[5000:], kind().fit(p[:5000], y[:5000]).transform(p[5000:])) < theirs
         )
+
+
+@pytest.mark.parametrize("input", ["probability", "logit"])
+def test_tiny_probabilities_are_kept_if_only_a_matrix_can_use_them(input):
+    rng = np.random.default_rng(0)
+    y, decoy = rng.integers(3, size=(2, 1500))
+    # The top class is mostly right, and how tiny the others are tells the label.
+    z = np.eye(3)[np.where(rng.random(1500) < 0.5, y, decoy)] * (20.0 + 60 * y[:, None])
+    x = z if input == "logit" else softmax(z, axis=1)
+    usual = TemperatureScaler(input=input, smoothing="auto").fit(x, y).smoothing_
+    model = MatrixScaler(input=input).fit(x, y)
+    assert model.smoothing_ < 1e-30 < usual
+    hidden = MatrixScaler(input=input, smoothing=usual).fit_transform(x, y)
+    assert calibre.log_loss(y, model.transform(x)) < calibre.log_loss(y, hidden)

@@ -47,20 +47,33 @@ def _unpacked(like: Scaling, theta: Floats) -> Scaling:
     )
 
 
+def _ridge(rows: Rows, like: Scaling, penalty: float) -> Floats:
+    """Return the penalty's second derivative in each coefficient."""
+    k = rows.n_classes
+    sizes = [1, 2 * k, 0 if like.cross is None else k * k]
+    return 2 * penalty / rows.observations() * np.repeat([0, k, k * (k - 1)], sizes)
+
+
+def _mean_sums(rows: Rows, scaling: Scaling) -> ScalingSums:
+    def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
+        return be.scaling_sums(scaling, x, y, w)
+
+    totals = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
+    return ScalingSums.unpack(totals / rows.total_weight, rows.n_classes)
+
+
+def penalised_loss(rows: Rows, scaling: Scaling, penalty: float) -> float:
+    ridge = _ridge(rows, scaling, penalty)
+    return float(_mean_sums(rows, scaling).loss + ridge @ _packed(scaling) ** 2 / 2)
+
+
 def _solve(rows: Rows, start: Scaling, penalty: float, tolerance: float) -> Scaling:
-    k, theta = rows.n_classes, _packed(start)
-    sizes = [1, 2 * k, theta.size - 1 - 2 * k]
-    ridge = 2 * penalty / rows.observations() * np.repeat([0, k, k * (k - 1)], sizes)
+    k, theta, ridge = rows.n_classes, _packed(start), _ridge(rows, start, penalty)
     inverse_at = preconditioner(rows, start, ridge)
 
     def objective(theta: Floats) -> Slope:
         scaling = _unpacked(start, theta)
-
-        def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
-            return be.scaling_sums(scaling, x, y, w)
-
-        totals = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
-        sums = ScalingSums.unpack(totals / rows.total_weight, k)
+        sums = _mean_sums(rows, scaling)
         by_cross = np.empty(0) if sums.by_cross is None else sums.by_cross * (1 - np.eye(k))
         gradient = np.concatenate(
             [[sums.by_scale], sums.by_intercepts, sums.by_slopes, by_cross.ravel()]

@@ -8,15 +8,15 @@ import numpy as np
 from .._data.losses import EPS
 from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor
+from .._solvers.scaling_start import tempered_start
 from .._solvers.smoothing import choose_smoothing
-from .._solvers.temperature import fit_smoothed_temperature
 from .._utils.messages import warn
 from ..backends._api import LOG_ODDS, Floats
 from ._binary_temperature import BinaryTemperature
 from ._core import Input
 from ._logistic import BetaCalibrator, PlattCalibrator
 from ._one_vs_rest import OneVsRestCalibrator
-from ._scaling import MAX_LOG_TEMPERATURE, MatrixScaler, VectorScaler
+from ._scaling import MatrixScaler, VectorScaler
 from ._venn_abers import VennAbersCalibrator
 
 _LIGHT_PENALTY = 0.03
@@ -58,7 +58,7 @@ def _for_one_column(rows: Rows, input: Input) -> list[Any]:
 
 def _for_a_matrix(rows: Rows, input: Input) -> list[Any]:
     k, logits = rows.n_classes, input == "logit"
-    smoothing = fit_smoothed_temperature(rows, logits, MAX_LOG_TEMPERATURE, "auto")[1]
+    smoothing = tempered_start(rows, logits, k <= _MOST_MATRIX_CLASSES, "auto")[0].smoothing
     scaler = MatrixScaler if k <= _MOST_MATRIX_CLASSES else VectorScaler
     members: list[Any] = [scaler(input=input, smoothing=smoothing)]
     if k > _MOST_FLEXIBLE_CLASSES:

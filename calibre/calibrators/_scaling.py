@@ -15,7 +15,7 @@ from .._data.options import check_number, is_auto
 from .._data.rows import Rows
 from .._data.source import RowSource
 from .._solvers.scaling import FLOOR, fit_scaling
-from .._solvers.temperature import fit_smoothed_temperature
+from .._solvers.scaling_start import tempered_start
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto
 from .._utils.messages import warn
@@ -25,7 +25,6 @@ from ._core import Input, Learned, Smoothed, Task
 from ._learned import read_floats, read_non_negative, read_positive
 
 _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
-MAX_LOG_TEMPERATURE = 6.0
 MOST_MATRIX_CLASSES = 300
 _SEARCH_ROWS, _SEARCH_VALUES = 20000, 1 << 23
 
@@ -120,19 +119,15 @@ class _Scaler(Smoothed):
 
     def _tempered(self, rows: Rows) -> Scaling:
         """Return the plain temperature, as a scaling that the fit can start from."""
-        logits, k = self.input == "logit", rows.n_classes
-        found, smoothing = fit_smoothed_temperature(
-            rows, logits, MAX_LOG_TEMPERATURE, self.smoothing
-        )
-        if found.n_left_out:
+        logits, matrix = self.input == "logit", "matrix_" in self._learned_rules
+        start, n_left_out = tempered_start(rows, logits, matrix, self.smoothing)
+        if n_left_out:
             warn(
-                f"{found.n_left_out} row(s) have a probability of zero on their true class, which "
-                "no scaling changes, and were left out. Pass smoothing='auto', or logits with "
-                "input='logit'."
+                f"{n_left_out} row(s) have a probability of zero on their true class, which no "
+                "scaling changes, and were left out. Unless that class is masked, pass "
+                "smoothing='auto', or logits with input='logit'."
             )
-        cross = np.zeros((k, k)) if "matrix_" in self._learned_rules else None
-        beta = 1 / found.temperature
-        return Scaling(logits, smoothing, beta, FLOOR, 1.0, np.zeros(k), np.zeros(k), cross)
+        return start
 
     def _selected_penalty(self, rows: Rows) -> float:
         def fit(sets: TrainingSets, candidate: dict[str, Any]) -> list[Model]:
@@ -203,7 +198,9 @@ class VectorScaler(_Scaler, BaseCalibrator):
         Positive; larger values stay closer to the temperature. ``"auto"`` selects from 0.01 to 100
         by five-fold log loss, as :func:`~calibre.select_by_cv` does.
     smoothing : float or "auto"
-        As in :class:`TemperatureScaler`. Without it, a probability of zero stays zero.
+        As in :class:`TemperatureScaler`. Without it, a probability of zero stays zero. Where some
+        positive probabilities are under 2**-52, ``"auto"`` also tries the least of them, and keeps
+        it if the scaling fits better.
 
     Attributes
     ----------
