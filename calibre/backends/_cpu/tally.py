@@ -85,9 +85,10 @@ def _across_rows(rules: TallyRules, x: Array, start: int, size: int, found: Arra
     for k in range(x.shape[0]):
         scores = x[k, start : start + size]
         for i in range(size):
-            value = _decoded(scores[i])
-            best[i] = k if value > top[i] else best[i]
-            top[i] = value if value > top[i] else top[i]
+            value, so_far, leader = _decoded(scores[i]), top[i], best[i]
+            # Adding zero keeps these from becoming masked stores, which AMD's cores do slowly.
+            best[i] = (k if value > so_far else leader) + 0.0
+            top[i] = (value if value > so_far else so_far) + 0.0
     for k in range(x.shape[0]):
         scores = x[k, start : start + size]
         if rules.logits:
