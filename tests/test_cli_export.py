@@ -33,9 +33,24 @@ def test_sql_takes_the_column_and_scale_of_the_fit(method, percent):
     printed = run("export model.json --to sql --dialect sqlite")
     close(selected(printed.out, frame), expected, 1e-9)
     assert ("in percent" in printed.err) == bool(percent)
+    assert "warning" not in printed.err
     run("export model.json --to sql --dialect sqlite --column p --tolerance 0.01 -o short.sql")
     renamed = frame.rename(columns={"score": "p"})
     assert np.abs(selected(Path("short.sql").read_text(), renamed) - expected).max() <= 0.01
+
+
+@pytest.mark.parametrize("method", ["ensemble", "venn_abers"])
+def test_steps_in_percent_draw_a_warning_and_are_right_between_them(method):
+    run(f"fit in.csv {COLUMNS} --method {method} -o unit.json")
+    printed = run("export unit.json --to sql --dialect sqlite")
+    close(selected(printed.out, FRAME), calibre.load("unit.json").transform(P), 1e-9)
+    assert "warning" not in printed.err
+    put(spelt(score=(100 * P).round(2)))
+    run(f"fit in.csv {COLUMNS} --method {method} --percent -o model.json")
+    printed, between = run("export model.json --to sql --dialect sqlite"), P - 1e-5
+    assert "exactly on a step" in printed.err
+    found = selected(printed.out, FRAME.assign(score=100 * between))
+    close(found, calibre.load("model.json").transform(between), 1e-9)
 
 
 @pytest.mark.parametrize("labels", [("007", "008"), (7, 8), (True, False), ("it's", "b")])

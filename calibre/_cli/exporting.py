@@ -7,7 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .. import _operations as op
+from .._utils.messages import warn
 from ..export._description import Description, described
 from ..export._sql import expression
 from .messages import note_once
@@ -21,8 +24,22 @@ _FLAGS = {"sql": ("dialect", "column", "by", "tolerance"), "onnx": ("dtype", "op
 """Those that only one target takes."""
 
 
+def _has_steps(formula: op.Node) -> bool:
+    """Say whether a curve changes its value from one float to the next."""
+    curves = (c for node in op.in_order(formula) if node.name == "curve" for c in node.data)
+    return any(
+        ((np.nextafter(x[:-1], np.inf) >= x[1:]) & (np.diff(y) != 0)).any() for x, y in curves
+    )
+
+
 def _taking_percent(formula: op.Node) -> op.Node:
     """Return the formula of scores from 0 to 100."""
+    if _has_steps(formula):
+        warn(
+            "This model has steps at the fit's scores, and dividing by 100 rounds, so a score "
+            "exactly on a step may get the value beside it. For the very values of apply, fit on "
+            "scores from 0 to 1, or with a smooth method such as spline."
+        )
     rebuilt: dict[op.Node, op.Node] = {}
     for node in op.in_order(formula):
         inputs = tuple(rebuilt[each] for each in node.inputs)
