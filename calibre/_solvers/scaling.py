@@ -18,7 +18,7 @@ from .._types import Array
 from ..backends._api import Backend, Floats, Scaling, ScalingSums, add_all
 from .newton import pilot
 from .quasi_newton import Slope, minimise
-from .scaling_curvature import preconditioner
+from .scaling_curvature import MOST_DENSE_CLASSES, preconditioner
 
 FLOOR = -36.0
 """About log(2**-52). A class's own corrections see no log-probability below this."""
@@ -95,4 +95,6 @@ def fit_scaling(rows: Rows, start: Scaling, penalty: float, rough: bool = False)
         # A separable sample would start the fit where the loss has no curvature.
         start = found if abs(found.scale) < 3 else start
     is_cheap = rows.source.in_memory and math.prod(rows.x.shape) <= _CHEAP_VALUES
-    return _solve(rows, start, penalty, _ROUGH if rough else _EXACT if is_cheap else _ENOUGH)
+    # Without the whole Hessian the last digits are slow: at 100 classes, 6 passes out of 15.
+    large = _ENOUGH if rows.n_classes <= MOST_DENSE_CLASSES else _ROUGH
+    return _solve(rows, start, penalty, _ROUGH if rough else _EXACT if is_cheap else large)

@@ -16,7 +16,7 @@ from .._data.rows import Rows
 from ..backends._api import HOST, Floats, Scaling, ScalingSums, log_probabilities
 from .quasi_newton import Inverse
 
-_MOST_DENSE_CLASSES = 32
+MOST_DENSE_CLASSES = 32
 """Measured at 26 classes and a penalty of 0.01: the whole Hessian turns 740 passes into 26."""
 _SAMPLE_VALUES, _BLOCK_SAMPLE_VALUES = 1 << 15, 1 << 19
 """Forming the whole Hessian on the first takes about as long as ten passes over a small fit."""
@@ -165,7 +165,7 @@ def preconditioner(
 ) -> Callable[[Scaling, ScalingSums], Inverse]:
     """Return what makes the guess, from a point and the sums of a pass there."""
     k = rows.n_classes
-    is_dense = k <= _MOST_DENSE_CLASSES
+    is_dense = k <= MOST_DENSE_CLASSES
     sample = _sample(rows, start, _SAMPLE_VALUES) if is_dense or start.cross is not None else None
     if sample is None:
         return partial(_by_class, ridge)
