@@ -65,11 +65,11 @@ def _temperature(n, n_classes):
 
 
 def _knots(n):
-    """Time each target on 256 times the knots, which is twice their logarithm."""
+    """Time each target on 64 times the knots, which is twice their logarithm."""
     import torch
 
     x = np.random.default_rng(0).random(n, np.float32)
-    grids = np.linspace(0, 1, 65_536), np.linspace(0, 1, 256)
+    grids = np.linspace(0, 1, 4096), np.linspace(0, 1, 64)
     models = [calibre.IsotonicCalibrator().fit(grid, grid**2) for grid in grids]
 
     def in_torch(model):
@@ -89,7 +89,7 @@ def _knots(n):
         database.executemany("INSERT INTO scores VALUES (?)", x[:, None].tolist())
         for name, target in [("torch", in_torch), ("onnxruntime", in_onnx), ("SQLite", in_sqlite)]:
             many, few = map(target, models)
-            yield race(f"{name}, 65,536 knots", n, many, "256 knots", few, rounds=3)
+            yield race(f"{name}, 4,096 knots", n, many, "64 knots", few, rounds=3)
 
 
 def exports(n=100_000):

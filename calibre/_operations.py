@@ -103,7 +103,7 @@ def by_segment(column: int, values: np.ndarray) -> Node:
 def log_odds(p: Node, floor: float, smoothing: float = 0.0) -> Node:
     """Return ``log((p + e) / (1 - p + e))``, with p clipped to ``[floor, 1 - 2**-52]``."""
     p = clip(p, floor, 1 - 2.0**-52)
-    return log((p + smoothing) / (1 - p + smoothing))
+    return log(p + smoothing) - log(1 - p + smoothing)  # a quotient would be bounded loosely
 
 
 def in_order(root: Node) -> list[Node]:

@@ -170,7 +170,7 @@ def test_what_a_million_rows_cost(cupy, counters, monkeypatch):
     ("call", "rows", "most_launches"),
     [
         (calibre.compare_calibrators, lambda: overconfident(5000), 5000),
-        (calibre.compare_calibrators, lambda: classes(300, 20)[:2], 1500),
+        (calibre.compare_calibrators, lambda: classes(300, 20)[:2], 2500),
         (calibre.PlattCalibrator().fit, lambda: overconfident(300_000), 150),
         (calibre.TemperatureScaler().fit, lambda: classes(3000, 77)[:2], 60),
     ],

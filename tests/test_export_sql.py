@@ -12,7 +12,7 @@ import calibre
 from calibre import to_sql
 
 from .exported import ONE_COLUMN, expected, fitted, segments_for
-from .oracles import close
+from .oracles import close, overconfident
 
 COLUMN = 'raw "score` --'
 ENGINES = ["sqlite", "sqlite, ansi", "duckdb", "duckdb, ansi", "duckdb, postgres"]
@@ -71,13 +71,12 @@ def test_steps_at_the_training_scores_of_a_real_network(engine, data):
     close(run(engine, model, x), model.transform(x))
 
 
-def test_the_tree_is_balanced():
-    model, _ = fitted("spline")
-    steps = [
-        (word == "CASE") - (word.rstrip(")") == "END")
-        for word in to_sql(model, "p").replace("(", " ").split()
-    ]
-    assert np.cumsum(steps).max() <= 2 + np.log2(model.calibration_curve_.x.size + 1)
+@pytest.mark.parametrize(("n_knots", "levels"), [(255, 4), (70_000, 7)])
+def test_the_tree_is_balanced_and_shallow_enough_for_any_parser(n_knots, levels):
+    grid = np.linspace(0, 1, n_knots)
+    words = to_sql(calibre.IsotonicCalibrator().fit(grid, grid**2), "p").replace("(", " ").split()
+    steps = [(word == "CASE") - (word.rstrip(")") == "END") for word in words]
+    assert np.cumsum(steps).max() == 1 + levels  # the first looks for NULL
 
 
 def test_refusals():
@@ -94,3 +93,9 @@ def test_refusals():
         pytest.raises(sqlite3.OperationalError),
     ):
         connection.execute("SELECT " + to_sql(fitted("platt")[0], "misspelt", dialect="sqlite"))
+
+
+def test_a_curve_is_thinned_under_the_corrections_of_segments_too():
+    x, y = overconfident(2000)
+    model = calibre.SegmentedCalibrator().fit(x, y, segments={"the segment": segments_for(2000)})
+    assert len(to_sql(model, "p", tolerance=1e-3)) < len(to_sql(model, "p")) / 4

@@ -180,4 +180,5 @@ def test_scores_and_the_report_average_over_labels(on, kind):
         error(*flat, n_bins=15, sample_weight=w.repeat(4)),
     )
     close(report.log_loss, log_loss(*flat, sample_weight=w.repeat(4)))
-    assert "2 are too high on average and 2 too low" in str(report)
+    z = w @ (x - y) / np.sqrt(w**2 @ (x * (1 - x)))
+    assert f"{sum(z > 2.5)} are too high on average and {sum(z < -2.5)} too low" in str(report)

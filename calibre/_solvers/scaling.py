@@ -79,7 +79,7 @@ def _solve(rows: Rows, start: Scaling, penalty: float, tolerance: float) -> Scal
             [[sums.by_scale], sums.by_intercepts, sums.by_slopes, by_cross.ravel()]
         )
         loss = sums.loss + float(ridge @ theta**2) / 2
-        return Slope(loss, gradient + ridge * theta, lambda: inverse_at(scaling, sums))
+        return Slope(float(loss), gradient + ridge * theta, lambda: inverse_at(scaling, sums))
 
     return _unpacked(start, minimise(objective, theta, tolerance))
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import array_api_compat as compat
@@ -41,20 +42,28 @@ def n_bytes(array: Array) -> int:
     return int(getattr(array, "nbytes", 8 * math.prod(array.shape)))
 
 
+def _beside(array: Array) -> AbstractContextManager[Any]:
+    """Make the array's GPU the current one, where CuPy puts what it computes."""
+    return array.device if compat.is_cupy_array(array) else nullcontext()
+
+
 def copied(array: Array) -> Array:
-    return library_of(array).asarray(array, copy=True)
+    with _beside(array):
+        return library_of(array).asarray(array, copy=True)
 
 
 def joined(arrays: list[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else library_of(arrays[0]).concat(arrays)
+    with _beside(arrays[0]):
+        return arrays[0] if len(arrays) == 1 else library_of(arrays[0]).concat(arrays)
 
 
 def flat_rows(array: Array, class_axis: int | None) -> Array:
     """Return (n,), or (n, k) with the classes last. It is a view where the layout allows."""
     xp = library_of(array)
-    if class_axis is None:
-        return xp.reshape(array, (-1,))
-    return xp.reshape(xp.moveaxis(array, class_axis, -1), (-1, array.shape[class_axis]))
+    with _beside(array):
+        if class_axis is None:
+            return xp.reshape(array, (-1,))
+        return xp.reshape(xp.moveaxis(array, class_axis, -1), (-1, array.shape[class_axis]))
 
 
 def without_label(scores: Array, labels: Array, ignored: int) -> tuple[Array, Array]:
@@ -66,12 +75,15 @@ def without_label(scores: Array, labels: Array, ignored: int) -> tuple[Array, Ar
         limits = xp.iinfo(labels.dtype)
         if not limits.min <= ignored <= limits.max:
             return scores, labels
-    kept = beside = labels != ignored
-    if not is_lazy(labels) and bool(xp.all(kept)):
-        return scores, labels
-    if library_of(scores) is not xp or compat.device(scores) != compat.device(labels):
-        beside = library_of(scores).asarray(on_host("labels", kept), device=compat.device(scores))
-    return scores[beside], labels[kept]
+    with _beside(labels):
+        kept = labels != ignored
+        if not is_lazy(labels) and bool(xp.all(kept)):
+            return scores, labels
+        kept_labels = labels[kept]
+    with _beside(scores):
+        if library_of(scores) is not xp or compat.device(scores) != compat.device(labels):
+            kept = library_of(scores).asarray(on_host("labels", kept), device=compat.device(scores))
+        return scores[kept], kept_labels
 
 
 def _slabs(shape: tuple[int, ...], class_axis: int | None) -> Iterator[tuple[slice, ...]]:

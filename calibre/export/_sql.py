@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -17,6 +18,8 @@ DIALECTS = ("ansi", "sqlite", "duckdb", "postgres")
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _LARGEST_EXPONENT = 700.0
 """PostgreSQL raises an error where ``EXP`` overflows or underflows."""
+_DEEPEST = 8
+"""Levels of a curve's tree. SQLite's parser, before version 3.46, overflows at about 15."""
 _STEEP = 1e4
 """Beside a slope this steep, a knot that is misread by one bit could show in the result."""
 
@@ -101,12 +104,14 @@ class _Writer:
         def tree(first: int, stop: int) -> str:
             if stop - first == 1:
                 return piece(first)
-            middle = (first + stop) // 2
-            return (
-                f"CASE WHEN {x} < {knot(middle - 1)} THEN {tree(first, middle)} ELSE "
-                f"{tree(middle, stop)} END"
+            cuts = sorted({first + (stop - first) * k // fan for k in range(fan + 1)})
+            *earlier, last = pairwise(cuts)
+            cases = (
+                f"WHEN {x} < {knot(end - 1)} THEN {tree(start, end)}" for start, end in earlier
             )
+            return f"CASE {' '.join(cases)} ELSE {tree(*last)} END"
 
+        fan = max(4, math.ceil((knots.size + 1) ** (1 / _DEEPEST)))
         return self.real(tree(0, knots.size + 1))
 
     def by_segment(self, column: str, labels: list[Any], values: Floats) -> str:
