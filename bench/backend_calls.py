@@ -37,6 +37,23 @@ def slopes(kind):
     return lambda x, y: kind(input="logit").fit(x, y).slopes_
 
 
+def meter(x, y):
+    totals = calibre.CalibrationMeter(input="logit", class_axis=1)
+    totals.update(y, x)
+    report = totals.compute()
+    return {"error": report.expected_calibration_error, "loss": report.log_loss}
+
+
+def meter_of_images(x, y):
+    """Read the same memory as (8 images, classes, pixels), so that no copy is timed."""
+    return meter(x.reshape(8, x.shape[1], -1), y.reshape(8, -1))
+
+
+def streamed(function, copies):
+    """Give the rows so many times over, with no cache, since all would not fit on a card."""
+    return lambda x, y: function(*calibre.stream([(x, y)] * copies, cache_bytes=0))
+
+
 temperature = fit(TemperatureScaler, input="logit")
 bands = partial(calibre.confidence_bands, n_resamples=RESAMPLES)
 bootstrap = partial(calibre.bootstrap_ci, calibre.brier_score, n_resamples=RESAMPLES)
@@ -61,6 +78,10 @@ CALLS = [
     Call("matrix", "x y", slopes(calibre.MatrixScaler), up_to(6), 1e-4, classes=10),
     Call("ensemble", "x y", fit(calibre.EnsembleCalibrator), up_to(7), 1e-6),
     Call("comparison", "x y", calibre.compare_calibrators, up_to(6), 1e-6),
+    Call("meter", "x y", meter, (100, 5000, 50_000), classes=1000),
+    Call("meter, images", "x y", meter_of_images, (8 * 32**2, 8 * 128**2, 8 * 512**2), classes=19),
+    Call("temperature, 40 batches", "x y", streamed(temperature, 40), (100, 1000), 1e-6, 50_257),
+    Call("fit, 10 batches", "x y", streamed(fit(IsotonicCalibrator), 10), up_to(8)),
 ]
 BY_NAME = {call.name: call for call in CALLS}
 
