@@ -231,3 +231,11 @@ def test_the_verdict_seldom_faults_calibrated_forecasts(design):
         faulted[1] += "too high" in calibration_report(y, expit(z + 2), sample_weight=w).verdict
     assert faulted[0] <= 8
     assert faulted[1] >= 90
+
+
+@pytest.mark.parametrize(("shape", "class_axis"), [((6, 3), None), ((6, 3, 4), 1), ((6, 3, 4), -1)])
+def test_scores_in_the_place_of_labels_are_told_the_order(shape, class_axis):
+    scores = np.zeros(shape)
+    labels = scores.argmax(axis=class_axis or 1)
+    with pytest.raises(ValueError, match="Pass the labels first"):
+        calibre.CalibrationMeter(input="logit", class_axis=class_axis).update(scores, labels)

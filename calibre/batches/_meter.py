@@ -100,6 +100,17 @@ class CalibrationMeter:
             )
         self._width = width
 
+    def _class_axis(self, scores: Array, labels: Array) -> int | None:
+        try:
+            return class_axis_of(scores, labels, self.class_axis)
+        except ValueError as error:
+            if labels.ndim <= scores.ndim:
+                raise
+            raise ValueError(  # torchmetrics has the other order
+                f"y_true must not have more axes than y_pred, found shapes {tuple(labels.shape)} "
+                f"and {tuple(scores.shape)}. Pass the labels first: update(y_true, y_pred)."
+            ) from error
+
     def update(self, y_true: ArrayLike, y_pred: ArrayLike) -> None:
         """Add a batch.
 
@@ -118,7 +129,7 @@ class CalibrationMeter:
         with opened(y_pred) as source:
             be, logits = source.backend, self.input == "logit"
             scores, labels = raw_scores(be, "y_pred", y_pred), source.column("y_true", y_true)
-            axis = class_axis_of(scores, labels, self.class_axis)
+            axis = self._class_axis(scores, labels)
             self._expect_width(width := 1 if axis is None else scores.shape[axis])
             key = be.queue(), significand_bits(y_pred)
             if key not in self._running:
