@@ -7,7 +7,7 @@ from sklearn.base import clone
 import calibre
 from calibre import IsotonicCalibrator, cross_val_calibrate, stream
 from calibre._data.parts import Parts
-from calibre.batches import _reader
+from calibre.batches import _reader, _source
 
 from .oracles import classes, close, overconfident, sample
 
@@ -191,3 +191,22 @@ def test_a_data_loader_of_half_precision_tensors(capsys):
     close(scaler.fit(scores, labels).temperature_, expected)
     assert isinstance(scaler.transform(scores).compute(), torch.Tensor)
     assert "batches" in capsys.readouterr().err
+
+
+def test_the_sample_of_a_stream_does_not_fall_in_step_with_images(monkeypatch):
+    monkeypatch.setattr(_source, "SAMPLE_VALUES", 256)
+    n, width = 1 << 15, 32
+    positions = np.arange(n, dtype=float)
+
+    def sampled():
+        x, y = stream([(positions, -positions)])
+        x, y = _source.Source().align({"x": x, "y": y})
+        close(x.sample, -y.sample)
+        return x.sample.astype(int)
+
+    found = sampled()
+    assert (found // (n // found.size)).tolist() == list(range(found.size))
+    by_column = np.bincount(found % width, minlength=width)
+    assert 0 < by_column.min() <= by_column.max() < 2 * by_column.mean()
+    monkeypatch.setattr(_reader, "_PART_VALUES", n)
+    assert sampled().tolist() == found.tolist()

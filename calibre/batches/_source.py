@@ -22,7 +22,7 @@ from .._data.parts import (
 from .._data.source import opened
 from .._types import Array
 from .._utils.messages import warn
-from ..backends._api import Backend, native
+from ..backends._api import Backend, native, uniform
 from ._columns import StreamColumn
 from ._reader import Part, Reader
 
@@ -34,22 +34,38 @@ class _Held(list[tuple[Backend, Any]]):
     """What a pass left of each part, with the backend that holds it."""
 
 
+def _sampled(level: int, start: int, stop: int) -> np.ndarray:
+    """Return the sampled positions in a range: one in each block of ``2**level`` rows.
+
+    A seeded coin picks a half of the block, then a half of that, and so on, so each level's sample
+    is part of the one below. A fixed stride would fall in step with images, and see only one edge.
+    """
+    at = np.arange(start >> level, (stop >> level) + 1, dtype=np.uint64)
+    for depth in range(level, 0, -1):
+        at = 2 * at + (uniform(np, depth, at) < 0.5)
+    positions = at.astype(np.int64)
+    return positions[(start <= positions) & (positions < stop)]
+
+
 class _Surveyor:
     """Finds a column's range and an even sample in one pass, without knowing its length."""
 
     def __init__(self) -> None:
         self.found: Survey | None = None
-        self.stride = 1
+        self.level = 0
 
     def add(self, be: Backend, values: Array, start: int, most_rows: int) -> None:
-        """Keep the rows whose position is a multiple of the stride, which doubles as needed."""
-        while (start + values.shape[0]) // self.stride > most_rows:
-            self.stride *= 2
-            if self.found is not None:
-                self.found = self.found._replace(sample=self.found.sample[::2])
+        """Keep one row of each block. Blocks double in length as needed."""
+        stop, before = start + values.shape[0], self.level
+        while stop >> self.level > most_rows:
+            self.level += 1
+        if self.found is not None and self.level > before:
+            kept = np.searchsorted(_sampled(before, 0, start), _sampled(self.level, 0, start))
+            self.found = self.found._replace(sample=self.found.sample[kept])
         (new,) = survey(1 << 62, be, values)
-        first = min(-start % self.stride, values.shape[0])
-        new = new._replace(sample=be.to_host(values[first :: self.stride, ...]).copy())
+        rows = be.from_host(_sampled(self.level, start, stop) - start)
+        if rows.shape[0]:
+            new = new._replace(sample=be.to_host(be.xp.take(values, rows, axis=0)))
         self.found = new if self.found is None else join_surveys([[self.found], [new]])[0]
 
 
