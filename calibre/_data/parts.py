@@ -56,10 +56,13 @@ class Survey(NamedTuple):
 
 def survey(stride: int, be: Backend, *pieces: Array) -> list[Survey]:
     def one(piece: Any) -> Survey:
-        sample = be.to_host(piece[stride // 2 :: stride, ...]).copy()
+        # The standard leaves a slice undefined if it starts past the end.
+        rows = slice(stride // 2, None, stride) if stride // 2 < piece.shape[0] else slice(0)
+        sample = be.to_host(piece[rows, ...]).copy()
         if not piece.shape[0]:
             return Survey(math.inf, -math.inf, True, sample)
-        low, high = be.extent(piece.view(np.uint8) if piece.dtype == np.bool_ else piece)
+        is_flag = piece.dtype == be.xp.bool
+        low, high = be.extent(be.xp.astype(piece, be.xp.uint8) if is_flag else piece)
         binary = piece.ndim == 1 and {low, high} <= {0, 1} and be.narrow(piece) is not None
         return Survey(low, high, binary, sample)
 
