@@ -4,6 +4,7 @@ from .cluster import dask
 from .command_line import cli
 from .exports import exports
 from .harness import Case, call, first_calls, measured, run_case, verdict
+from .networks import networks
 from .scaling import scaling
 from .segments import segments
 from .validation import validation
@@ -122,6 +123,7 @@ SUITES = {
         calibrators,
         scaling,
         validation,
+        networks,
         segments,
         exports,
         cli,

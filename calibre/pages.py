@@ -29,19 +29,24 @@ __all__ = ["html_report"]
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1a1a1a; background: #fff; margin: 0 auto;
-  max-width: 62rem; padding: 1rem; overflow-wrap: anywhere; }
+  max-width: 74rem; padding: 1rem; overflow-wrap: anywhere; }
 h2 { margin-top: 2rem; border-bottom: 1px solid #ccc; }
 .verdict { font-size: 1.1rem; border-left: 4px solid #0072B2; padding-left: 1rem; }
 .pair { display: flex; flex-wrap: wrap; gap: 0 2rem; }
-.pair > div { flex: 1 1 24rem; min-width: 0; }
+.pair > div { flex: 1 1 33rem; min-width: 0; }
 img { width: 100%; max-width: 30rem; height: auto; }
 img.wide { max-width: 44rem; }
 .scroll { overflow-x: auto; }
 table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
 caption { text-align: left; color: #555; padding-bottom: 0.3rem; }
-th, td { padding: 0.2rem 0.6rem; border-bottom: 1px solid #e5e5e5; text-align: right; white-space:
-nowrap; } .figures td:last-child, .figures th:last-child { text-align: left; color: #555; }
+th, td { padding: 0.2rem 0.5rem; border-bottom: 1px solid #e5e5e5; text-align: right;
+  white-space: nowrap; overflow-wrap: normal; }
+.figures td:last-child, .figures th:last-child { text-align: left; color: #555;
+  white-space: normal; }
+@media (max-width: 36rem) { table { font-size: 0.72rem; } th, td { padding: 0.2rem 0.25rem; } }
 """
+_MOST_SVG_BYTES = 120_000
+"""A picture of many marks is smaller as pixels."""
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -71,7 +76,11 @@ def _picture(
     figure, file = Figure((7.0, height) if wide else (4.8, 4.8), layout="constrained"), io.BytesIO()
     draw(figure.subplots())
     figure.savefig(file, format="svg", metadata={"Date": None})
-    source = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+    kind = "svg+xml"
+    if file.tell() > _MOST_SVG_BYTES:
+        kind, file = "png", io.BytesIO()
+        figure.savefig(file, format="png", dpi=130)
+    source = f"data:image/{kind};base64," + base64.b64encode(file.getvalue()).decode()
     return f'<img class="{"wide" * wide}" alt="{html.escape(description)}" src="{source}">'
 
 
@@ -134,7 +143,7 @@ def _segments(forecast: _Forecast, by: Any, heading: str) -> str:
 
 def _change(before: Any, after: Any) -> str:
     loss, brier = (
-        (significant(getattr(r, n)) for r in (before, after)) for n in ("log_loss", "brier_score")
+        [significant(getattr(r, n)) for r in (before, after)] for n in ("log_loss", "brier_score")
     )
     return f"Log loss goes from {' to '.join(loss)}, and the Brier score from {' to '.join(brier)}."
 

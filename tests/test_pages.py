@@ -77,3 +77,13 @@ def test_bad_input_leaves_the_old_page(tmp_path):
     with pytest.raises(ValueError, match="shape of y_pred"):
         html_report(y, p[:, 1], path, calibrated=p)
     assert path.read_text() == "old"
+
+
+def test_the_page_gives_each_score_before_and_after_and_stays_small(tmp_path):
+    p, y = overconfident(20_000)
+    after = calibre.PlattCalibrator().fit_transform(p, y)
+    calibre.html_report(y, p, tmp_path / "a.html", calibrated=after, by=np.arange(p.size) % 1500)
+    page = (tmp_path / "a.html").read_text("utf-8")
+    for words, score in [("loss goes", calibre.log_loss), ("score", calibre.brier_score)]:
+        assert f"{words} from {score(y, p):.4f} to {score(y, after):.4f}" in page
+    assert len(page) < 1e6

@@ -36,8 +36,7 @@ def class_axis_of(scores: Array, labels: Array, class_axis: int | None) -> int |
     if class_axis is None:
         raise ValueError(
             f"scores and labels must have one shape, found {shape} and {label_shape}. If the "
-            f"scores "
-            "have an axis of classes, name it with class_axis."
+            "scores have an axis of classes, name it with class_axis."
         )
     axis = check_class_axis(class_axis, shape)
     expected = shape[:axis] + shape[axis + 1 :]

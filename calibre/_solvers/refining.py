@@ -72,7 +72,7 @@ def _tables(
     cell: Array, shape: tuple[int, int], scale: float | None, be: Backend, rows: tuple[Any, ...]
 ) -> list[np.ndarray]:
     x, y, w, fold = rows
-    if w is None and scale is None and y.dtype == np.uint8 and x.shape[0] < 2**32:
+    if w is None and scale is None and y.dtype == be.xp.uint8 and x.shape[0] < 2**32:
         others, events = be.to_host(be.label_counts(cell, shape, y, fold))
         return [_narrowed(others + events), _narrowed(events)]
     tables = [
@@ -81,7 +81,7 @@ def _tables(
     if w is not None:
         sizes = be.histogram(cell, (1, shape[1]), x, y, None, None, None).weight
         return [*tables, _narrowed(be.to_host(sizes))]
-    return [_narrowed(t) if at < 1 + (y.dtype == np.uint8) else t for at, t in enumerate(tables)]
+    return [_narrowed(t) if at < 1 + (y.dtype == be.xp.uint8) else t for at, t in enumerate(tables)]
 
 
 def _add_tables(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
@@ -160,7 +160,9 @@ class _Refiner:
 
         def total(be: Backend, *rows: Any) -> list[np.ndarray]:
             return (
-                _tables(be.locate(buckets, rows[0]), shape, scale, be, rows) if len(rows[0]) else []
+                _tables(be.locate(buckets, rows[0]), shape, scale, be, rows)
+                if rows[0].shape[0]
+                else []
             )
 
         totals, sizes = self._totals(
@@ -200,7 +202,7 @@ class _Refiner:
         def total(be: Backend, rows: tuple[Any, ...]) -> list[np.ndarray]:
             return (
                 _tables(_cell_of(edges, be, rows[0]), shape, scale, be, rows)
-                if len(rows[0])
+                if rows[0].shape[0]
                 else []
             )
 

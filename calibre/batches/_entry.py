@@ -79,9 +79,11 @@ def stream(
 
     Returns
     -------
-    scores, labels : lazy columns
-        So are ``transform`` and ``cross_val_calibrate`` of them. Iterate over one to get its rows
+    scores : lazy column
+        So are ``transform`` and ``cross_val_calibrate`` of it. Iterate over one to get its rows
         part by part, or call ``compute()`` to get them all.
+    labels : lazy column
+        Of the same rows.
 
     Raises
     ------
@@ -106,9 +108,8 @@ def stream(
         and not hasattr(source, "__getitem__")
     ):
         raise ValueError(
-            f"source must be an iterable of (scores, labels), or a function that returns one; "
-            f"found "
-            f"{type(source).__name__}."
+            "source must be an iterable of (scores, labels), or a function that returns one; "
+            f"found {type(source).__name__}."
         )
     limit, shown = (
         int(check_number("cache_bytes", cache_bytes, 0)),
