@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from array_api_compat import array_namespace, device
+
 import calibre
 from calibre import IsotonicCalibrator, PlattCalibrator, TemperatureScaler
 
@@ -54,6 +56,33 @@ def streamed(function, copies):
     return lambda x, y: function(*calibre.stream([(x, y)] * copies, cache_bytes=0))
 
 
+def _segments(x):
+    return array_namespace(x).arange(x.shape[0], device=device(x)) % 100
+
+
+def by_segment(x, y):
+    model = calibre.SegmentedCalibrator().fit(x, y, segments=_segments(x))
+    return model.transform(x, segments=_segments(x))
+
+
+def by_label(x, y):
+    """Read the same memory as rows of ten labels."""
+    return calibre.MultiLabelCalibrator().fit_transform(x.reshape(-1, 10), y.reshape(-1, 10))
+
+
+def table(y, x):
+    return calibre.calibration_table(y, x, by=_segments(x)).observed_expected
+
+
+def statistics(y, x):
+    found = calibre.validation_statistics(y, x)
+    return {"slope": found.slope, "auc": found.auc, "ici": found.ici}
+
+
+def net_benefit(y, x):
+    return calibre.decision_curve(y, x).net_benefit
+
+
 temperature = fit(TemperatureScaler, input="logit")
 bands = partial(calibre.confidence_bands, n_resamples=RESAMPLES)
 bootstrap = partial(calibre.bootstrap_ci, calibre.brier_score, n_resamples=RESAMPLES)
@@ -78,6 +107,11 @@ CALLS = [
     Call("matrix", "x y", slopes(calibre.MatrixScaler), up_to(6), 1e-4, classes=10),
     Call("ensemble", "x y", fit(calibre.EnsembleCalibrator), up_to(7), 1e-6),
     Call("comparison", "x y", calibre.compare_calibrators, up_to(6), 1e-6),
+    Call("segments", "x y", by_segment, up_to(7), 1e-6),
+    Call("labels", "x y", by_label, up_to(7), 1e-5),
+    Call("table", "y x", table, up_to(7)),
+    Call("statistics", "y x", statistics, up_to(6), 1e-6),
+    Call("decision curve", "y x", net_benefit, up_to(7)),
     Call("meter", "x y", meter, (100, 5000, 50_000), classes=1000),
     Call("meter, images", "x y", meter_of_images, (8 * 32**2, 8 * 128**2, 8 * 512**2), classes=19),
     Call("temperature, 40 batches", "x y", streamed(temperature, 40), (100, 1000), 1e-6, 50_257),

@@ -22,6 +22,17 @@ SMALL_WORK = [
     ("bands", 5000, 1, None),
     ("bootstrap", 5000, 1, None),
     ("comparison", 5000, 1, 5000),
+    ("vector", 3000, 77, None),
+    ("matrix", 3000, 10, None),
+    ("ensemble", 5000, 1, None),
+    ("meter", 3000, 77, None),
+    ("temperature, 40 batches", 100, 77, None),
+    ("fit, 10 batches", 5000, 1, None),
+    ("segments", 20_000, 1, None),
+    ("labels", 20_000, 1, None),
+    ("table", 20_000, 1, None),
+    ("statistics", 20_000, 1, None),
+    ("decision curve", 20_000, 1, None),
 ]
 """A call of the backend benchmark, its rows and classes, and the most launches that pass."""
 

@@ -76,8 +76,7 @@ class _Torch:
         if _is_traced(torch, value):
             raise RuntimeError(
                 "calibre cannot run under a torch tracer or exporter, which would record its "
-                "result "
-                "as a constant. Put calibre.to_torch(calibrator) in the model instead."
+                "result as a constant. Put calibre.to_torch(calibrator) in the model instead."
             )
         if device.type in ("cpu", "mps"):  # Apple's GPUs have no float64
             return Cpu(torch.from_numpy)
