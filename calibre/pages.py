@@ -200,7 +200,7 @@ def html_report(
     --------
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     html_report([0, 0, 0, 1] * 50, [0.6, 0.7, 0.8, 0.9] * 50, f"{folder}/report.html")
+    ...     html_report([0, 1, 0, 1] * 50, [0.6, 0.7, 0.8, 0.9] * 50, f"{folder}/report.html")
     ...     "too high" in pathlib.Path(folder, "report.html").read_text()
     True
     """

@@ -152,7 +152,7 @@ def test_labels_are_segments(on, tmp_path):
 
 def test_one_label_a_row_is_multi_label_if_said_so():
     x, _, _ = labelled(90, 3)
-    y = np.eye(3)[np.arange(90) % 3]
+    y = np.eye(3)[x.argmax(axis=1)]
     assert MultiLabelCalibrator(PlattCalibrator()).fit_transform(x, y).shape == (90, 3)
     close(log_loss(y, x, average="macro"), log_loss(y.ravel(), x.ravel()))
     with pytest.raises(ValueError, match="MultiLabelCalibrator"):

@@ -239,7 +239,10 @@ def calibration_report(
     method, logits = check_option("interval_method", interval_method, METHODS), are_logits(input)
     wanted = check_flag("include_brier_interval", include_brier_interval)
     several = None if multilabel is None else check_flag("multilabel", multilabel)
+    needs_memory = "An interval, or a report on one column (see CalibrationMeter),"
     with opened(y_pred, in_parts=True) as source:
+        if not source.in_memory and (wanted or getattr(y_pred, "ndim", None) == 1):
+            raise NotDistributedError(needs_memory)
         rows = check_forecasts(
             source,
             y_true,
@@ -250,10 +253,8 @@ def calibration_report(
             logits=logits,
             multilabel=several,
         )
-        if not source.in_memory and (wanted or not rows.n_classes):
-            raise NotDistributedError(
-                "An interval, or a report on one column (see CalibrationMeter),"
-            )
+        if not source.in_memory and not rows.n_classes:  # a stream has no shape until it is read
+            raise NotDistributedError(needs_memory)
         if rows.is_multilabel and wanted:
             raise ValueError("include_brier_interval needs one label a row, found several.")
         intervals = {}
