@@ -210,3 +210,9 @@ def test_the_sample_of_a_stream_does_not_fall_in_step_with_images(monkeypatch):
     assert 0 < by_column.min() <= by_column.max() < 2 * by_column.mean()
     monkeypatch.setattr(_reader, "_PART_VALUES", n)
     assert sampled().tolist() == found.tolist()
+
+
+def test_a_report_can_be_the_first_to_read_a_stream():
+    p, y, _ = classes(60, 3)
+    scores, labels = stream([(p[:25], y[:25]), (p[25:], y[25:])])
+    close(calibre.calibration_report(labels, scores).log_loss, calibre.log_loss(y, p))

@@ -241,7 +241,8 @@ def calibration_report(
     several = None if multilabel is None else check_flag("multilabel", multilabel)
     needs_memory = "An interval, or a report on one column (see CalibrationMeter),"
     with opened(y_pred, in_parts=True) as source:
-        if not source.in_memory and (wanted or getattr(y_pred, "ndim", None) == 1):
+        is_typed = getattr(y_pred, "dtype", None) is not None  # a stream is not, until it is read
+        if not source.in_memory and (wanted or (is_typed and getattr(y_pred, "ndim", 0) == 1)):
             raise NotDistributedError(needs_memory)
         rows = check_forecasts(
             source,
@@ -253,7 +254,7 @@ def calibration_report(
             logits=logits,
             multilabel=several,
         )
-        if not source.in_memory and not rows.n_classes:  # a stream has no shape until it is read
+        if not source.in_memory and not rows.n_classes:
             raise NotDistributedError(needs_memory)
         if rows.is_multilabel and wanted:
             raise ValueError("include_brier_interval needs one label a row, found several.")
