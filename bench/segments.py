@@ -1,6 +1,7 @@
 """Fits by segment and by label, and the page of a report."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,14 +19,19 @@ def _corrections(n, n_segments):
     rng = np.random.default_rng(1)
     by = rng.integers(n_segments, size=n)
     y = rng.random(n) < expit(logit(p) / 1.8 + rng.normal(0, 0.3, n_segments)[by])
-    return race(
-        f"SegmentedCalibrator, {n_segments:,} segments",
-        n,
-        lambda: calibre.SegmentedCalibrator().fit(p, y, segments=by),
-        "Platt",
-        lambda: calibre.PlattCalibrator().fit(p, y),
-        1 / 5,
-    )
+    # The target is for the corrections. The first case bounds them, as it also has one Platt fit.
+    for name, shared, target in [
+        ("Platt", calibre.PlattCalibrator(), 1 / 5),
+        ("spline", None, None),
+    ]:
+        yield race(
+            f"{n_segments:,} segments, shared {name}",
+            n,
+            partial(calibre.SegmentedCalibrator(shared).fit, p, y, segments=by),
+            "Platt",
+            lambda: calibre.PlattCalibrator().fit(p, y),
+            target,
+        )
 
 
 def _labels(n, n_labels):
@@ -56,7 +62,7 @@ def _page(n):
             record = race(
                 title,
                 n,
-                lambda options=options: calibre.html_report(y, p, path, **options),
+                partial(calibre.html_report, y, p, path, **options),
                 "report",
                 lambda: calibre.calibration_report(y, p),
                 1 / 20,
@@ -68,6 +74,6 @@ def _page(n):
 
 
 def segments(n=10**7):
-    yield _corrections(n, n // 1000)
+    yield from _corrections(n, n // 1000)
     yield _labels(n // 100, 1000)
     yield from _page(n // 10)
