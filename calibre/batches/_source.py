@@ -163,7 +163,7 @@ class Source(Parts):
         return Column(numbers, numeric=False)
 
     def holdable_rows(self) -> int:
-        return 2 * self.client_rows
+        return 4 * self.client_rows  # 300 MB of labelled scores, which spare two runs of the source
 
     def hold(self, function: Callable[..., tuple[Any, ...]], *columns: Column | None) -> Column:
         visit, arrays = on_parts(function, columns)
