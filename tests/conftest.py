@@ -17,7 +17,12 @@ from calibre.backends import _dispatch, _tuning
 from . import gpu
 
 BACKENDS = ["numpy", "numba", "portable", "strict"] + ["torch"] * bool(find_spec("torch"))
-NEED_DASK = ["calibre/_distributed"]
+NEEDS = {
+    "calibre/_distributed": "dask",
+    "calibre/_cli/tables/workbook.py": "openpyxl",
+    "tests/test_cli_formats.py": "openpyxl",
+}
+"""What cannot be imported without a package that a bare CUDA image lacks."""
 DATA = Path(os.environ.get("CALIBRE_DATA") or Path(__file__).parents[2] / "shared" / "data")
 DATA = DATA.expanduser().absolute()  # some tests change directory
 
@@ -51,10 +56,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs with --cuda only")
     config.addinivalue_line("markers", "slow: left out of make test-quick")
-    if not find_spec("dask"):
-        # The search for doctests imports every module.
-        ignored = [str(config.rootpath / path) for path in NEED_DASK]
-        config.option.ignore = [*(config.option.ignore or []), *ignored]
+    # The search for doctests imports every module.
+    ignored = [str(config.rootpath / path) for path, needs in NEEDS.items() if not find_spec(needs)]
+    config.option.ignore = [*(config.option.ignore or []), *ignored]
     if config.getoption("cuda"):
         gpu.start(config.getoption("require_gpu"), not config.getoption("no_memory_pool"))
 
