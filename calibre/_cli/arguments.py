@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .. import __version__
 from ..calibrators._registry import BY_METHOD
@@ -19,7 +19,18 @@ class _FileMissing(Exception):
     pass
 
 
+_FIRST_FLAGS = """--classes --column --cv --date-order --decimal --device --drop-missing --force
+    --group --help --interval --json --label --method --out-of-fold --output --percent --plot
+    --positive --score --seed --time --version --weight"""
+"""Those of release 0.1.0, whose abbreviations keep their meaning beside newer flags."""
+
+
 class _Parser(argparse.ArgumentParser):
+    def _get_option_tuples(self, option_string: str) -> list[Any]:
+        matches = super()._get_option_tuples(option_string)
+        first = [match for match in matches if match[1] in _FIRST_FLAGS.split()]
+        return first if len(first) == 1 else matches
+
     def error(self, message: str) -> NoReturn:
         if message.endswith("required: file") and "--label" in self._option_string_actions:
             raise _FileMissing(self, message)
