@@ -1,7 +1,7 @@
 PYTHON ?= python3
 OUT ?= bench-results
 
-.PHONY: demo test test-quick test-all test-cuda lint docs bench wheels check-gpu sanitize-gpu
+.PHONY: demo test test-quick test-all test-cuda kernel-budget lint docs bench wheels check-gpu sanitize-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m calibre demo
@@ -20,6 +20,12 @@ test-all: .venv/peers
 test-cuda: .venv/ready
 	.venv/bin/python -c 'import cupy' 2>/dev/null || .venv/bin/python -m pip install -q -e '.[$(TEST_EXTRA)]'
 	$(if $(SIMULATED),HOSTGPU=1 ).venv/bin/python -m pytest -q -n 2 --cuda
+
+# Counts from the kernels' machine code. It needs no card.
+kernel-budget: .venv/ready
+	.venv/bin/python -c 'import cupy' 2>/dev/null || .venv/bin/python -m pip install -q -e '.[test-cuda]'
+	.venv/bin/python -m pip install -q nvidia-cuda-nvdisasm
+	.venv/bin/python -m bench.kernel_budget
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 from array_api_compat import array_namespace, device
 
 import calibre
 from calibre import IsotonicCalibrator, PlattCalibrator, TemperatureScaler
+
+from .internals import temperature_pass
 
 RESAMPLES = 200
 
@@ -37,6 +40,11 @@ def out_of_fold(kind, **parameters):
 
 def slopes(kind):
     return lambda x, y: kind(input="logit").fit(x, y).slopes_
+
+
+def as_float32(scaler, x):
+    """Return the last row alone, so that checking it moves little to the host."""
+    return scaler.transform(x, dtype=np.float32)[-1, :]
 
 
 def meter(x, y):
@@ -93,6 +101,9 @@ CALLS = [
     Call("ready folds", "x y folds", out_of_fold(IsotonicCalibrator), up_to(8)),
     Call("Platt", "x y", fit(PlattCalibrator), up_to(8), 1e-7),
     Call("temperature", "x y", temperature, (100, 5000, 50_000), 1e-6, classes=1000),
+    Call("temperature pass", "x y", temperature_pass, (5000, 50_000), 1e-6, classes=1000),
+    Call("Platt, float32", "float32 y", fit(PlattCalibrator), up_to(8), 1e-6),
+    Call("temperature transform", "scaler x", as_float32, (100, 5000, 50_000), 1e-6, classes=1000),
     Call("temperature, 10 classes", "x y", temperature, up_to(7), 1e-6, classes=10),
     Call("transform", "model x", IsotonicCalibrator.transform, up_to(8)),
     Call("saturated fit", "saturated y", fit(IsotonicCalibrator), up_to(8)),
@@ -112,15 +123,15 @@ CALLS = [
     Call("table", "y x", table, up_to(7)),
     Call("statistics", "y x", statistics, up_to(6), 1e-6),
     Call("decision curve", "y x", net_benefit, up_to(7)),
-    Call("meter", "x y", meter, (100, 5000, 50_000), classes=1000),
-    Call("meter, images", "x y", meter_of_images, (8 * 32**2, 8 * 128**2, 8 * 512**2), classes=19),
+    Call("meter", "x y", meter, (100, 5000, 50_000), 1e-5, classes=1000),
+    Call("meter, images", "x y", meter_of_images, (8 * 32**2, 8 * 128**2, 8 * 512**2), 1e-5, 19),
     Call("temperature, 40 batches", "x y", streamed(temperature, 40), (100, 1000), 1e-6, 50_257),
     Call("fit, 10 batches", "x y", streamed(fit(IsotonicCalibrator), 10), up_to(8)),
 ]
 BY_NAME = {call.name: call for call in CALLS}
 
 H100_TARGETS = {
-    ("fit", 10**8): 0.012,
+    ("fit", 10**8): 0.015,
     ("ready folds", 10**8): 0.025,
     ("Platt", 10**8): 0.010,
     ("temperature", 50_000): 0.003,

@@ -6,6 +6,7 @@ from .harness import duration, verdict
 SORTED = "sorted"
 SORT_FREE = "sort-free"
 _MUST_WIN_FROM = 10**6
+_PASS_ROWS = 50_000
 
 
 def series(records, backend, work, path=None):
@@ -58,6 +59,13 @@ def targets(records):
     ]
 
 
+def pass_against_torch(records):
+    """Return a temperature pass's time as a share of one cross_entropy's, whose target is 1."""
+    ours = series(records, "cupy", "temperature pass").get(_PASS_ROWS)
+    theirs = series(records, "torch", "temperature pass").get(_PASS_ROWS)
+    return ours / theirs if ours and theirs else None
+
+
 def sort_free_starts(records):
     """For each swept call, find the size from which the sort-free path stays ahead."""
     swept = {
@@ -76,6 +84,7 @@ def summary(records):
         "gpu_ahead_from": crossovers(records),
         "slower_than_cpu": slower_than_the_cpu(records),
         "h100_targets": targets(records),
+        "pass_against_torch": pass_against_torch(records),
         "sort_free": sort_free_starts(records),
     }
 
@@ -102,6 +111,9 @@ def lines(records):
             outcome = f"{duration(seconds)} here, {verdict(seconds <= found['target'])}"
         title = f"{found['work']}, {found['rows']:,} rows"
         yield f"H100 target for {title}, {duration(found['target'])}: {outcome}"
+    ratio = pass_against_torch(records)
+    outcome = "not measured" if ratio is None else f"{ratio:.2f}, {verdict(ratio <= 1)}"
+    yield f"A temperature pass over torch's cross_entropy, at most 1: {outcome}"
     slower = slower_than_the_cpu(records)
     for pair in slower:
         yield (

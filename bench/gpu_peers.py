@@ -9,7 +9,12 @@ from scipy.special import expit, logit
 
 from .calls import GRID
 
-TOLERANCES = {"Platt": 1e-3, "temperature": 1e-2, "temperature, 10 classes": 1e-2}
+TOLERANCES = {
+    "Platt": 1e-3,
+    "temperature": 1e-2,
+    "temperature pass": 1e-4,
+    "temperature, 10 classes": 1e-2,
+}
 """Where a peer stops its search sooner than calibre does, or works in float32."""
 _FEW_BLOCKS = 512
 
@@ -87,11 +92,18 @@ def torch_temperature(logits, y):
     return 1 / _minimise(lambda scale: cross_entropy(scale * logits, y), logits.new_ones(1))
 
 
+def torch_cross_entropy(logits, y):
+    from torch.nn.functional import cross_entropy
+
+    return float(cross_entropy(logits, y))
+
+
 PLAIN_CUPY = {"fit": cupy_fit, "saturated fit": cupy_fit}
 TORCH = {
     "fit": torch_fit,
     "saturated fit": torch_fit,
     "Platt": torch_platt,
     "temperature": torch_temperature,
+    "temperature pass": torch_cross_entropy,
     "temperature, 10 classes": torch_temperature,
 }

@@ -36,6 +36,14 @@ class Inputs:
         return self._labelled[1]
 
     @cached_property
+    def float32(self):
+        return self.x.astype(np.float32)
+
+    @cached_property
+    def scaler(self):
+        return calibre.TemperatureScaler(input="logit").fit(self.x, self.y)
+
+    @cached_property
     def saturated(self):
         """Float32 scores for the same labels, many of them exactly 1."""
         return forecasts(self.rows, saturated=True)[0]

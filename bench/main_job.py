@@ -1,4 +1,4 @@
-"""Five-fold calibration on the card, with every value checked against the CPU's."""
+"""Five-fold calibration and a very large matrix on the card, checked against the CPU."""
 
 import argparse
 import sys
@@ -6,9 +6,9 @@ from functools import cache, partial
 from pathlib import Path
 
 import calibre
-from calibre import IsotonicCalibrator, PlattCalibrator, TemperatureScaler
+from calibre import BetaCalibrator, IsotonicCalibrator, PlattCalibrator, TemperatureScaler
 
-from . import device
+from . import device, past_2_31
 from .answers import Reference
 from .backend_calls import Call, out_of_fold
 from .harness import machine
@@ -20,6 +20,7 @@ _temperature = out_of_fold(TemperatureScaler, input="logit")
 JOBS = [
     Call("five-fold isotonic", "x y folds", out_of_fold(IsotonicCalibrator), (10**8,)),
     Call("five-fold Platt", "x y folds", out_of_fold(PlattCalibrator), (10**8,), 1e-7),
+    Call("five-fold float32 beta", "float32 y folds", out_of_fold(BetaCalibrator), (10**7,), 1e-6),
     Call("five-fold temperature", "x y folds", _temperature, (50_000,), 1e-6, classes=1000),
 ]
 _FEWEST_ROWS = 100
@@ -49,13 +50,15 @@ def run(folder, max_rows):
     for job in JOBS:
         most = max(_FEWEST_ROWS, int(max_rows) // job.classes)
         _run(records, job, inputs(min(*job.sizes, most), job.classes))
+    inputs.cache_clear()
+    past_2_31.run(records, max_rows)
     return records.passed
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.main_job", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("bench-results"), help="a folder")
-    parser.add_argument("--max-rows", type=float, default=1e8, help="the most scores in a job")
+    parser.add_argument("--max-rows", type=float, default=3e9, help="the most scores in a job")
     arguments = parser.parse_args()
     device.require()
     arguments.output.mkdir(parents=True, exist_ok=True)

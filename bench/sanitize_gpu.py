@@ -9,7 +9,12 @@ from pathlib import Path
 from . import stages
 from .stages import Stage
 
-_FILES = ["tests/test_primitives.py", "tests/test_fused_sums.py", "tests/test_cuda.py"]
+_FILES = [
+    "tests/test_primitives.py",
+    "tests/test_fused_sums.py",
+    "tests/test_cuda_lanes.py",
+    "tests/test_cuda.py",
+]
 _KERNEL_TESTS = "not test_cuda.py or kernel or subnormals or strided or patience"
 _DEADLINES = {"card": 0.08, "memcheck": 0.5, "racecheck": 1.0}
 """The share of the whole time by which each stage must end."""

@@ -18,6 +18,8 @@ from .runners import BACKENDS
 SMALL_WORK = [
     ("Platt", 300_000, 1, 150),
     ("temperature", 3000, 77, 60),
+    ("Platt, float32", 300_000, 1, 150),
+    ("temperature transform", 3000, 77, 2),
     ("report", 5000, 1, None),
     ("bands", 5000, 1, None),
     ("bootstrap", 5000, 1, None),

@@ -276,7 +276,9 @@ def top_label_ece(
         are_logits(input),
     )
     with opened(y_pred) as source:
-        rows = check_forecasts(source, y_true, y_pred, sample_weight, matrix=True, logits=logits)
+        rows = check_forecasts(
+            source, y_true, y_pred, sample_weight, matrix=True, logits=logits, keep_halves=True
+        )
         return error(binary_rows(rows, logits))
 
 

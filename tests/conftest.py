@@ -12,11 +12,13 @@ import pytest
 
 import calibre
 from calibre._solvers import pruning
-from calibre.backends import _dispatch, _tuning
+from calibre.backends import _adapters, _dispatch, _torch, _tuning
 
 from . import gpu
 
-BACKENDS = ["numpy", "numba", "portable", "strict"] + ["torch"] * bool(find_spec("torch"))
+BACKENDS = ["numpy", "numba", "portable", "strict"]
+if find_spec("torch"):
+    BACKENDS += ["torch", "plain-torch"]
 NEEDS = {
     "calibre/_distributed": "dask",
     "calibre/_cli/tables/workbook.py": "openpyxl",
@@ -143,6 +145,9 @@ def on(request, monkeypatch):
 
     elif name == "torch":
         convert = pytest.importorskip("torch").from_numpy
+    elif name == "plain-torch":  # as a CUDA tensor is served where there is no CuPy
+        convert = pytest.importorskip("torch").from_numpy
+        monkeypatch.setattr(_adapters._Torch, "backend", lambda _, x: _torch.Torch(x.device))
     elif name == "strict":
         strict = pytest.importorskip("array_api_strict")
 

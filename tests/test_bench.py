@@ -144,4 +144,6 @@ def test_cupy_agrees_and_is_timed_only_on_hardware(tmp_path):
 def test_the_main_job_is_checked_against_the_cpu(tmp_path):
     assert main_job.run(tmp_path, 2000)
     results = saved(tmp_path, "main-job.json")["results"]
-    assert [r["work"] for r in results if r.get("agrees")] == [job.name for job in main_job.JOBS]
+    large = [f"{name}, 16 classes" for name in ("temperature", "meter", "transform")]
+    expected = [*(job.name for job in main_job.JOBS), *large]
+    assert [r["work"] for r in results if r.get("agrees")] == expected

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import calibre
+from bench import disassembly
 from calibre import IsotonicCalibrator, assign_folds, cross_val_calibrate, to_device
 from calibre.backends import _tuning
 
@@ -35,30 +36,20 @@ def counters():
     return hostgpu.counters
 
 
-@pytest.mark.parametrize("arch", [75, 80, 90])
-def test_every_instantiation_compiles(arch):
-    from cupy._core.core import assemble_cupy_compiler_options
-    from cupy.cuda.compiler import _NVRTCProgram
+@pytest.mark.parametrize(("turn", "arch"), list(enumerate([75, 80, 90])))
+def test_every_kernel_compiles_with_each_of_its_types(turn, arch):
+    from calibre.backends._cuda import launcher
 
-    from calibre.backends._cuda.launcher import (
-        BIN_CELLS,
-        BLOCK,
-        FAN,
-        OPTIONS,
-        SOURCE,
-        instantiations,
-    )
-
-    names = instantiations()
-    flags = assemble_cupy_compiler_options(OPTIONS)
-    flags += ("-ftz=true", f"-arch=sm_{arch}", "--device-as-default-execution-space")
-    program = _NVRTCProgram(SOURCE, "k.cu", name_expressions=names, method="cubin")
-    cubin, mangled = program.compile(flags)
-    assert cubin.startswith(b"\x7fELF")
-    assert sorted(mangled) == sorted(names)
-    assert len({name.split("<")[0] for name in names}) == SOURCE.count("__global__")
-    assert f"#define BLOCK {BLOCK}\n#define FAN {FAN}\n" in SOURCE
-    assert f"#define BIN_CELLS {BIN_CELLS}\n" in SOURCE
+    names = []
+    for kernel, choices in launcher.TEMPLATES.items():
+        for i in range(max(map(len, choices))):  # each architecture pairs the types in another way
+            chosen = [values[(i + turn * at) % len(values)] for at, values in enumerate(choices)]
+            names.append(f"{kernel}<{', '.join(chosen)}>")
+    code, _ = disassembly.cubin(launcher.SOURCE, names, arch, launcher.OPTIONS)
+    assert code.startswith(b"\x7fELF")
+    assert len(launcher.TEMPLATES) == launcher.SOURCE.count("__global__")
+    for name in ("BLOCK", "FAN", "COUNTED_BINS"):
+        assert f"#define {name} {getattr(launcher, name)}\n" in launcher.SOURCE
 
 
 def test_the_launcher_refuses_what_a_kernel_would_misread(cupy):
@@ -84,16 +75,16 @@ def test_the_launcher_refuses_what_a_kernel_would_misread(cupy):
 @pytest.mark.parametrize("n", [1, 31, 33, 257, 8193])
 def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
     """Give each kernel copies of its arrays between guards, which are poison to read."""
-    from calibre.backends._cuda import backend as _cuda
-    from calibre.backends._cuda import launcher as _launcher
-    from calibre.backends._cuda import scaling as _scaling
+    from calibre.backends._cuda import backend, launcher, logistic, softmax, tally
+    from calibre.backends._cuda import scaling as scaling_passes
 
     guard, launched = 512, set()
+    launch = launcher.launch
 
-    def guarded(kernel, n_items, *arguments):
+    def guarded(kernel, work, *arguments, **fixed):
         copies, moved = [], []
         for value in arguments:
-            if isinstance(value, _launcher.Strided):  # contiguous in these tests
+            if isinstance(value, launcher.Strided):  # contiguous in these tests
                 value = value.array
             if isinstance(value, cupy.ndarray):
                 memory = cupy.full(value.nbytes + 2 * guard, 0x7F, np.uint8)
@@ -102,14 +93,14 @@ def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
                 copies.append((value, inner, memory))
                 value = inner
             moved.append(value)
-        _launcher.launch(kernel, n_items, *moved)
+        launch(kernel, work, *moved, **fixed)
         launched.add(kernel)
         for value, inner, memory in copies:
             assert (np.delete(memory.get(), np.s_[guard:-guard]) == 0x7F).all(), kernel
             value[...] = inner
 
-    monkeypatch.setattr(_cuda, "launch", guarded)
-    monkeypatch.setattr(_scaling, "launch", guarded)
+    for module in (backend, launcher, logistic, scaling_passes, softmax, tally):
+        monkeypatch.setattr(module, "launch", guarded)
     for kind in ("logistic", "weights", "soft", "saturated"):
         primitives.test_row_passes(on, kind, n)
     primitives.test_checks_see_the_last_row(on, np.float32, n)
@@ -119,7 +110,7 @@ def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
     primitives.test_resampling_draws_the_same_everywhere(on, True, n)
     fused.test_logistic_sums(on, "weights", n)
     fused.test_binned_sums(on, 15, n)
-    for width in (3, 33):
+    for width in (3, 33, 257) if n == 33 else (3, 33):
         fused.test_softmax_sums_give_the_loss_and_its_series(on, min(n, 257), width, np.float32)
         scaling.test_sums_and_probabilities_match_the_formula(on, min(n, 33), width, True)
         fused.test_row_summaries_take_the_first_of_tied_columns(on, min(n, 257), width)
@@ -127,9 +118,12 @@ def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
         meter = calibre.CalibrationMeter()
         meter.update(on(labels), on(p))
         close(meter.compute().log_loss, calibre.log_loss(labels, p))
+        scaler = calibre.TemperatureScaler().fit(*classes(99, width)[:2])
+        close(on.host(scaler.transform(on(p))), scaler.transform(p))
+    platt = calibre.PlattCalibrator().fit(X4, Y4)
+    close(on.host(platt.transform(on(p[:, 0]))), platt.transform(p[:, 0]))
     np.testing.assert_array_equal(*primitives.both(on, "widen", np.full(n, 1e-42, np.float32)))
-    every = {name.split("<")[0] for name in _launcher.instantiations()}
-    assert launched == every
+    assert launched == launcher.TEMPLATES.keys()
 
 
 def test_float32_subnormals_stay_distinct(cupy):
@@ -212,9 +206,9 @@ def test_work_runs_on_the_inputs_device_and_the_callers_stream(cupy, monkeypatch
 
     seen, last = set(), cupy.cuda.runtime.getDeviceCount() - 1
 
-    def watched(*arguments):
+    def watched(*arguments, **fixed):
         seen.add((cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream().ptr))
-        _launcher.launch(*arguments)
+        _launcher.launch(*arguments, **fixed)
 
     monkeypatch.setattr(_cuda, "launch", watched)
     x, y = to_device(X4, f"cuda:{last}"), to_device(Y4, "cuda:0")

@@ -9,7 +9,7 @@ import pytest
 import calibre
 from calibre import IsotonicCalibrator
 from calibre._data.source import opened
-from calibre.backends import _adapters
+from calibre.backends import _adapters, _layout
 
 from . import gpu, hostgpu
 from .oracles import X4, Y4, classes, close, isotonic, overconfident
@@ -35,16 +35,26 @@ def tensor_stand_in(cupy, stream):
     """Return as much of torch as the library uses, over CuPy arrays, for the simulator."""
 
     class Tensor:
-        def __init__(self, array):
+        def __init__(self, array, is_torchs=False):
             self.array = cupy.from_dlpack(array)
+            self.is_torchs = is_torchs  # whether torch's allocator knows the memory
+            self.shape = self.array.shape
+            self.dtype = self.array.dtype
             self.device = SimpleNamespace(type="cuda", index=self.array.device.id)
             self.detach = self.resolve_conj = self.resolve_neg = lambda: self
-            self.is_floating_point = lambda: self.array.dtype.kind == "f"
+            self.is_floating_point = lambda: self.dtype.kind == "f"
             self.element_size = lambda: self.array.itemsize
+            self.clone = lambda: Tensor(self.array.copy(), is_torchs=True)
+            self.view = lambda dtype: Tensor(self.array.view(dtype))
 
-    cuda = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=stream.ptr))
-    utils = SimpleNamespace(dlpack=SimpleNamespace(to_dlpack=lambda t: t.array.__dlpack__()))
-    return SimpleNamespace(Tensor=Tensor, from_dlpack=Tensor, cuda=cuda, utils=utils)
+    return SimpleNamespace(
+        Tensor=Tensor,
+        from_dlpack=Tensor,
+        empty=lambda shape, dtype, device: Tensor(cupy.empty(shape, dtype), is_torchs=True),
+        cuda=SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=stream.ptr)),
+        utils=SimpleNamespace(dlpack=SimpleNamespace(to_dlpack=lambda t: t.array.__dlpack__())),
+        **{name: getattr(np, name) for name in ("int16", "float16", "float64")},
+    )
 
 
 @pytest.mark.parametrize("side_stream", [False, True])
@@ -55,7 +65,7 @@ def test_cuda_tensors_take_the_kernels_and_come_back(cupy, counters, monkeypatch
     x, y = (torch.from_dlpack(cupy.asarray(values)) for values in (X4, Y4))
     counters.reset()
     result = IsotonicCalibrator().fit_transform(x, y)
-    assert isinstance(result, torch.Tensor)
+    assert result.is_torchs  # so that record_stream protects it on any other stream
     assert counters.kernels["evaluate<double, i8>"] == 1
     close(result.array.get(), [0, 0.5, 0.5, 1])
     with opened(x):
@@ -80,24 +90,36 @@ def test_a_tensors_stream_waits_for_cupys_and_hands_back(cupy, counters, monkeyp
     assert waits == [cupys.ptr]
 
 
-def test_cuda_tensors_without_cupy_compute_on_the_cpu_with_one_warning(monkeypatch):
-    class Tensor:
-        def __init__(self, array, kind="cpu"):
-            self.array, self.device = np.asarray(array), SimpleNamespace(type=kind, index=0)
-            self.detach = self.resolve_conj = self.resolve_neg = self.cpu = lambda: self
-            self.is_floating_point = lambda: False
-            self.numpy = lambda: self.array
-            self.to = lambda device: Tensor(self.array, device.type)
+@pytest.mark.parametrize("dtype", [None, np.float16])
+def test_a_half_tensor_is_transformed_in_place_into_torchs_memory(
+    cupy, counters, monkeypatch, dtype
+):
+    torch = tensor_stand_in(cupy, cupy.cuda.Stream.null)  # whose tensors have no float()
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setattr(_layout, "library_of", lambda _: torch)
+    _, y, logits = classes(50, 3)
+    logits = logits.astype(np.float16)
+    x = torch.from_dlpack(cupy.asarray(logits))
+    scaler = calibre.TemperatureScaler(input="logit").fit(x, y)
+    counters.reset()
+    result = scaler.transform(x, dtype=dtype)
+    assert (result.is_torchs, counters.launches) == (True, 2)
+    close(result.array.get(), scaler.transform(logits), 1e-3 if dtype else 1e-12)
 
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, from_numpy=Tensor))
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr("calibre.backends._probe._working", set())
-    x, y = overconfident(100)
-    with pytest.warns(UserWarning, match=r"runs on the CPU.*calibre-xp\[cuda13\]") as caught:
-        bands = calibre.confidence_bands(Tensor(y, "cuda"), Tensor(x, "cuda"), n_resamples=20)
-    assert len(caught) == 1
-    assert bands["lower"].device.type == "cuda"
-    close(bands["lower"].array, calibre.confidence_bands(y, x, n_resamples=20)["lower"])
+
+def test_torch_running_out_of_memory_beside_the_kernels(cupy, counters, monkeypatch):
+    class OutOfMemoryError(RuntimeError):
+        pass
+
+    def full(array):
+        raise OutOfMemoryError("Tried to allocate 2 GiB")
+
+    torch = tensor_stand_in(cupy, cupy.cuda.Stream.null)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    x = torch.from_dlpack(cupy.asarray(X4))
+    torch.from_dlpack = full
+    with pytest.raises(MemoryError, match=r"cuda:0 is out of memory \(Tried"):
+        IsotonicCalibrator().fit_transform(x, Y4)
 
 
 def test_a_column_that_points_at_gpu_memory_takes_the_kernels(cupy, counters):
@@ -171,8 +193,38 @@ def test_real_bfloat16_logits(torch):
     logits = torch.tensor(logits, device="cuda").bfloat16()
     scaler = calibre.TemperatureScaler(input="logit")
     expected = scaler.fit(logits.float().cpu().numpy(), y).temperature_
-    close(scaler.fit(logits, torch.tensor(y, device="cuda")).temperature_, expected)
-    assert scaler.transform(logits).is_cuda
+    close(scaler.fit(logits, torch.tensor(y, device="cuda")).temperature_, expected, 1e-6)
+    found = scaler.transform(logits, dtype=torch.bfloat16)
+    assert (found.is_cuda, found.dtype) == (True, torch.bfloat16)
+    close(found.float().cpu().numpy(), scaler.transform(logits.float().cpu().numpy()), 2.0**-8)
+
+
+def test_real_results_outlive_their_last_reference_on_another_stream(torch):
+    x, y = overconfident(10**6)
+    scores = torch.tensor(x, device="cuda")
+    side = torch.cuda.Stream()
+    for model in (IsotonicCalibrator().fit(x, y), calibre.PlattCalibrator().fit(x, y)):
+        result = model.transform(scores)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(500_000_000)
+            copy = result.clone()
+        result.record_stream(side)
+        del result
+        model.transform(1 - scores)  # which would take the same memory, were it free
+        torch.cuda.synchronize()
+        close(copy.cpu().numpy(), model.transform(x))
+
+
+def test_real_tensors_stay_on_their_card_without_cupy(torch, monkeypatch):
+    monkeypatch.setattr(_adapters, "cuda_problem", lambda _: "CuPy is hidden by a test.")
+    x, y = overconfident(10**5)
+    scores = torch.tensor(x, device="cuda")
+    with pytest.warns(UserWarning, match="CuPy's kernels are faster"):
+        found = calibre.cross_val_calibrate(IsotonicCalibrator(), scores, y, random_state=0)
+    assert found.is_cuda
+    expected = calibre.cross_val_calibrate(IsotonicCalibrator(), x, y, random_state=0)
+    close(found.cpu().numpy(), expected)
 
 
 def test_real_jax_arrays(monkeypatch):

@@ -55,10 +55,15 @@ def test_logistic_sums_keep_their_digits_in_the_tails(on, score):
 def test_softmax_sums_give_the_loss_and_its_series(on, n, k, dtype):
     p, y, logits = classes(n, k)
     w = np.arange(1, n + 1) % 3.0
-    for x, e, are_logits in [(logits, 0.0, True), (p, 0.0, False), (p, 0.01, False)]:
+    for x, are_logits, e in [
+        (logits, True, 0),
+        (logits, True, 0.1),
+        (p, False, 0),
+        (p, False, 0.1),
+    ]:
         x = x.astype(dtype)
-        z = x.astype(float) if are_logits else np.log(x.astype(float) + e)
-        found, expected = both(on, "softmax_sums", are_logits, e, 0.7, x, y, w)
+        z = np.log((softmax(x.astype(float), axis=1) if are_logits else x.astype(float)) + e)
+        found, expected = both(on, "softmax_sums", are_logits, float(e), 0.7, x, y, w)
         agree(found, expected)
         sums = SoftmaxSums(*found)
         for t in (0.0, 0.01):
@@ -105,3 +110,5 @@ def test_binned_sums(on, n_bins, n):
     expected = [np.bincount(index, values, n_bins) for values in (w, w * y, w * x, w > 0)]
     with (be := on.backend).scope():
         agree(be.binned_sums(edges, *map(be.from_host, (x, y.astype(np.uint8), w))), expected)
+        counted = be.binned_sums(edges, be.from_host(x), be.from_host(y.astype(np.uint8)), None)
+    agree(counted, [np.bincount(index, values, n_bins) for values in (None, y, x, None)])

@@ -54,6 +54,6 @@ def test_sums_and_probabilities_match_the_formula(on, n, k, matrix):
         found = both(on, "scaling_sums", scaling, x, labels, weights)[0]
         np.testing.assert_allclose(found, sums, rtol=1e-10, atol=1e-10)
         assert (ScalingSums.unpack(found, k).by_cross is not None) == matrix
-        found = both(on, "scaled", scaling, x)[0]
+        found = both(on, "mapped", scaling, x)[0]
         close(found, chances)
         np.testing.assert_array_equal(found == 0, chances == 0)

@@ -14,7 +14,7 @@ from .models import Model
 
 
 def _for_caller(be: Backend, x: Array, as_column: bool) -> Any:
-    return be.export(be.xp.reshape(x, (-1, 1)) if as_column else x)
+    return be.lend(be.xp.reshape(x, (-1, 1)) if as_column else x)
 
 
 class Foreign(NamedTuple):
@@ -72,7 +72,7 @@ def _weight_argument(calibrator: Any, rows: Rows) -> dict[str, Any]:
         keyword = "sample_weight"
     if keyword is not None:
         w = be.full(len(rows), 1.0) if rows.w is None else rows.w
-        return {keyword: be.export(w * rows.weight_unit)}
+        return {keyword: be.lend(w * rows.weight_unit)}
     if rows.weight_range[0] != rows.weight_range[1]:
         raise ValueError(f"sample_weight was given, but {calibrator!r} takes no weights.")
     return {}
@@ -86,7 +86,7 @@ def _fit_foreign(calibrator: Any, rows: Rows) -> Any:
     if rows.groups is not None and "groups" in inspect.signature(fitted.fit).parameters:
         extra["groups"] = rows.groups
     y = rows.y if rows.n_classes and not rows.is_multilabel else be.widen(rows.y)
-    fitted.fit(_for_caller(be, rows.x, rows.was_column), be.export(y), **extra)
+    fitted.fit(_for_caller(be, rows.x, rows.was_column), be.lend(y), **extra)
     return fitted
 
 

@@ -10,7 +10,10 @@ from ..backends._api import Backend
 
 
 class Model(Protocol):
-    """A fitted map. It holds NumPy arrays only, and applies on any backend."""
+    """A fitted map. It holds NumPy arrays only, and applies on any backend.
+
+    It may also have a ``formula``, which a backend can then write straight into the result.
+    """
 
     def apply(self, backend: Backend, x: Array) -> Array: ...
 

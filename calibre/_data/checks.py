@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._types import Array
-from ..backends._api import Backend, each_piece, significand_bits
+from ..backends._api import Backend, as_array, each_piece, significand_bits, unwidened
 from ..exceptions import NotDistributedError
 from .columns import (
     Range,
@@ -121,14 +121,20 @@ def check_rows(
     names: tuple[str, str] = ("X", "y"),
     multilabel: bool | None = False,
     segments: Any = None,
+    keep_halves: bool = False,
 ) -> Rows:
-    """Check scores, targets, weights and groups, and bring them to the scores' device."""
+    """Check scores, targets, weights and groups, and bring them to the scores' device.
+
+    With ``keep_halves``, a matrix of half precision with one label a row comes as ``Stored``.
+    """
     x_name, y_name = names
     kind, columns = kind_of(sample_weight), column_names(X)
     named = {x_name: X, y_name: y, "sample_weight": undeclared(sample_weight), "groups": groups}
     check_indexes(named)
     label_bits = significand_bits(y)
     X, y, sample_weight, groups = source.align(named)
+    if keep_halves and source.in_memory:
+        X = unwidened(source.backend, x_name, X)
     x, x_range, was_column = check_scores(source, x_name, X, matrix=matrix)
     length = x.shape[0]
     n_classes = x.shape[1] if x.ndim == 2 else 0
@@ -136,6 +142,7 @@ def check_rows(
     if n_classes and y.ndim == 2 and y.shape[1] > 1:
         check_length(y_name, y.shape[0], x_name, length)
         targets, y_range = _check_label_matrix(source, y_name, y, n_classes, label_bits, multilabel)
+        x = as_array(x) if targets.ndim == 2 else x
     elif multilabel:
         raise ValueError(
             f"{y_name} must have the (n, L) shape of {x_name} for several labels a row."
@@ -186,6 +193,7 @@ def check_forecasts(
     soft: bool = False,
     logits: bool = False,
     multilabel: bool | None = False,
+    keep_halves: bool = False,
 ) -> Rows:
     """Check probabilities or ``logits``, and outcomes that are 0/1 or, if ``soft``, in [0, 1]."""
     names = ("y_pred", "y_true")
@@ -198,6 +206,7 @@ def check_forecasts(
         matrix=matrix,
         names=names,
         multilabel=multilabel,
+        keep_halves=keep_halves,
     )
     if not (rows.n_classes or rows.binary or (soft and rows.unit_targets)):
         low, high = rows.y_range

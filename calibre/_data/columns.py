@@ -10,7 +10,7 @@ import numpy as np
 
 from .._types import Array
 from .._utils.messages import warn
-from ..backends._api import Backend
+from ..backends._api import Backend, RowLimits
 from .source import RowSource
 
 Range: TypeAlias = tuple[float, float]
@@ -19,6 +19,10 @@ Range: TypeAlias = tuple[float, float]
 def widened(source: RowSource, column: Array) -> Array:
     """Return a column as float64, with all that is known of its values."""
     return source.map(lambda be, part: be.widen(part), column, same_values=True)
+
+
+def row_limits(source: RowSource, matrix: Array) -> RowLimits:
+    return source.reduce(RowLimits.widest, lambda be, part: be.row_limits(part), matrix, whole=True)
 
 
 def refuse_values(
@@ -110,7 +114,7 @@ def check_column(source: RowSource, name: str, value: Any, other: str, length: i
 
 
 def _as_scores(source: RowSource, name: str, array: Array) -> tuple[Array, Range]:
-    if array.dtype != source.backend.xp.float32:
+    if array.dtype not in (source.backend.xp.float32, source.backend.xp.float64):
         array = widened(source, array)
     if not array.shape[0]:
         return array, (0.0, 0.0)
@@ -122,8 +126,8 @@ def _as_scores(source: RowSource, name: str, array: Array) -> tuple[Array, Range
     if not (low == -math.inf and high < math.inf):  # a logit of -inf is a masked class
         rule = "must not contain NaN or infinity"
         refuse_values(source, name, rule, array, lambda xp, a: ~(a < math.inf))
-    greatest = source.map(lambda be, part: be.row_summary(part).greatest, array, ndim=1)
-    if source.extent(greatest)[0] == -math.inf:
+    if row_limits(source, array).least_top == -math.inf:
+        greatest = source.map(lambda be, part: be.row_summary(part).greatest, array, ndim=1)
         rule = "must not have a row of nothing but minus infinity"
         refuse_values(source, name, rule, greatest, lambda xp, a: a == -math.inf)
     return array, (low, high)

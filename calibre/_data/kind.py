@@ -4,8 +4,8 @@ import math
 
 from .._types import Array
 from .._utils.messages import warn
-from ..backends._api import Backend
-from .columns import Range, refuse_values
+from ..backends._api import Backend, as_array
+from .columns import Range, refuse_values, row_limits
 from .rows import Rows
 from .source import RowSource
 
@@ -43,15 +43,10 @@ def check_row_sums(
     # Rounding to bfloat16 moves a sum by up to 2**-8, and stays in values that were widened since.
     tolerance = 2e-2 if bits <= 8 else 5e-3
 
-    def row_sums(be: Backend, piece: Array) -> Array:
-        return be.row_summary(piece).total
-
-    def worst(be: Backend, piece: Array) -> float:
-        return float(be.xp.max(be.xp.abs(row_sums(be, piece) - 1))) if piece.shape[0] else 0.0
-
-    if source.reduce(max, worst, matrix) > tolerance:
+    limits = row_limits(source, matrix)
+    if max(1 - limits.least_total, limits.greatest_total - 1) > tolerance:
         rule = f"must have rows that sum to 1 within {tolerance:g}, and no other sums"
-        sums = source.map(row_sums, matrix, ndim=1)
+        sums = source.map(lambda be, part: be.row_summary(part).total, matrix, ndim=1)
         refuse_values(source, name, rule, sums, lambda xp, s: xp.abs(s - 1) > tolerance, hint)
 
 
@@ -61,7 +56,10 @@ def as_probabilities(
     if not check_probability_range(name, extent, hint):
         return array
     return source.map(
-        lambda be, part: be.clamp(part, 0.0, 1.0), array, dtype=array.dtype, same_values=True
+        lambda be, part: be.clamp(as_array(part), 0.0, 1.0),
+        array,
+        dtype=array.dtype,
+        same_values=True,
     )
 
 

@@ -27,7 +27,7 @@ class Rows:
 
     source: RowSource
     x: Array
-    """Float32 or float64, shaped (n,), or (n, k) for k classes."""
+    """Float32 or float64, shaped (n,), or (n, k) for k classes; ``Stored`` if that was asked."""
     y: Array
     """Uint8 for 0/1 labels, int64 for classes, and otherwise float64.
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from .._types import Array
-from .._utils.messages import once_each, warn
+from .._utils.messages import once_each, warn, warn_once_ever
 from ..backends._api import HOST, Backend, Integers, backend_for, each_piece, ingest, lazy_source
 
 T = TypeVar("T")
@@ -151,4 +151,6 @@ def opened(scores: Any, *, in_parts: bool = False) -> Iterator[RowSource]:
     with source.backend.scope(), once_each():
         if source.backend.caveat:
             warn(source.backend.caveat)
+        if source.backend.hint:
+            warn_once_ever(source.backend.hint)
         yield source

@@ -12,18 +12,11 @@ import numpy as np
 
 from .._data.rows import Rows
 from .._types import Array
-from ..backends._api import AS_GIVEN, Backend, Features, Floats, add_all, feature_columns
+from ..backends._api import AS_GIVEN, HESSIAN, Backend, Features, Floats, add_all, feature_columns
 from .newton import Local, minimise, pilot
 from .training_sets import empty_training_set
 
 _EPS = 2.0**-52
-_HESSIAN = np.array([[4, 5, 6], [5, 7, 8], [6, 8, 9]])
-"""Where each entry is among the logistic sums."""
-
-
-def sigmoid(backend: Backend, z: Array) -> Array:
-    with np.errstate(over="ignore", under="ignore"):
-        return 1 / (1 + backend.xp.exp(-z))
 
 
 def log_floor(rows: Rows) -> float:
@@ -55,6 +48,8 @@ def reaches_the_clip(rows: Rows) -> bool:
 
 def event_rate(rows: Rows) -> float:
     def events(be: Backend, y: Array, x: Array, w: Array | None) -> float:
+        if w is None and y.dtype == be.xp.uint8:
+            return be.count_nonzero(y)
         with np.errstate(over="ignore", invalid="ignore"):  # in the sum of the scores, unused
             return float(be.binned_sums(np.empty(0), x, y, w)[1, 0])
 
@@ -101,7 +96,7 @@ def _solve(
         sums = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
         sums = sums / rows.total_weight
         losses.append(float(sums[0]))
-        return Local(sums[0], sums[1 : 1 + size], sums[_HESSIAN[:size, :size]])
+        return Local(sums[0], sums[1 : 1 + size], sums[HESSIAN[:size, :size]])
 
     return minimise(objective, start, lower), min(losses)
 

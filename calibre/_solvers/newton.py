@@ -17,6 +17,8 @@ _RELATIVE, _ABSOLUTE = 1e-11, 1e-15
 """Gains too small to go on for. Separable data have no minimum, and end on the second."""
 _ROUNDING = 1e-8
 """A promised gain under this share of the loss may be lost in the rounding of its sum."""
+_FLOAT32_ROUNDING = 1e-6
+"""The same, where a pass has float32 lanes."""
 _DAMPING = 1e-13
 
 
@@ -26,6 +28,17 @@ class Local(NamedTuple):
     loss: float
     gradient: Floats
     hessian: Floats
+
+
+def has_fallen(before: float, after: float, gain: float, slope: float, share: float) -> bool:
+    """Say whether a convex loss fell enough over a share of a step.
+
+    Along the whole step, the loss sloped down by ``gain`` at the start, and up by ``slope`` here.
+    """
+    if after <= before - 1e-4 * share * gain or slope < 0:
+        return True
+    # Where rounding hides the change, the mean of the two slopes shows it.
+    return abs(after - before) <= _FLOAT32_ROUNDING * before and slope <= gain / 2
 
 
 def _bounded_step(at: Local, low: Floats, high: Floats) -> Floats:
@@ -87,8 +100,7 @@ def minimise(
         while share > 1e-20:
             trial = np.clip(point + share * step, lower, upper)
             there = objective(trial)
-            # A convex loss that still slopes down has fallen, even if rounding hides that.
-            if there.loss <= at.loss - 1e-4 * share * gain or there.gradient @ step < 0:
+            if has_fallen(at.loss, there.loss, gain, float(there.gradient @ step), share):
                 break
             if gain <= _ROUNDING * at.loss:
                 return point

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from .._utils.messages import warn
 from ..backends._api import Floats
+from .newton import has_fallen
 
 _MOST_STEPS = 3000
 _MEMORY = 20
@@ -61,13 +62,13 @@ def minimise(objective: Callable[[Floats], Slope], start: Floats, tolerance: flo
         share = 1.0
         while share > 1e-20:
             there = objective(point + share * step)
-            # A convex loss that still slopes down has fallen, even if rounding hides that.
-            if there.loss <= at.loss - 1e-4 * share * gain or there.gradient @ step < 0:
+            slope = float(there.gradient @ step)
+            if has_fallen(at.loss, there.loss, gain, slope, share):
                 break
             if gain <= _ROUNDING * at.loss and share < 0.01:
                 return point
             # Go to where the slope would be zero if it were linear, within safe bounds.
-            share *= min(0.5, max(0.1, gain / (gain + float(there.gradient @ step))))
+            share *= min(0.5, max(0.1, gain / (gain + slope)))
         else:
             break
         moved, turned = share * step, there.gradient - at.gradient

@@ -15,9 +15,8 @@ import numpy as np
 from .._curve import Curve
 from .._data.rows import Rows
 from .._types import Array
-from ..backends._api import HOST, Backend, Floats, add_all, bernoulli, each_piece, tuning
+from ..backends._api import HOST, Backend, Floats, add_all, bernoulli, each_piece, sigmoid, tuning
 from .curves import curve_through
-from .logistic import sigmoid
 from .newton import Local, minimise
 
 _TABLE_ERROR = 1e-7
@@ -168,7 +167,7 @@ class Spline:
             interval = np.searchsorted(knots[1:-1], x, side="right")
             t = (x - knots[interval]) / np.diff(knots)[interval]
             z = _horner(HOST, polynomials, interval, t)
-            return np.asarray(sigmoid(HOST, z) if self.logit else z)
+            return np.asarray(sigmoid(HOST.xp, z) if self.logit else z)
 
         x = np.unique(np.append(np.linspace(knots[:-1], knots[1:], 32, endpoint=False), knots[-1]))
         y = value(x)

@@ -20,18 +20,6 @@ from .newton import Local, minimise, pilot
 from .smoothing import GRID, choose_smoothing
 
 
-def softmax(
-    backend: Backend, x: Array, logits: bool, temperature: float = 1.0, smoothing: float = 0.0
-) -> Array:
-    xp = backend.xp
-    if logits and smoothing:  # it is probabilities that are smoothed, but a masked class has none
-        z = xp.log(softmax(backend, x, True) + smoothing)
-        x, smoothing = xp.where(x == -math.inf, xp.full_like(z, -math.inf), z), 0.0
-    with np.errstate(under="ignore"):
-        odds = xp.exp(shifted_logits(xp, backend.widen(x), logits, smoothing) / temperature)
-        return odds / xp.sum(odds, axis=1, keepdims=True)
-
-
 def _curvature(sums: SoftmaxSums) -> float:
     """Return the mean curvature on the way to the minimum of the loss's fourth-order series.
 
@@ -89,7 +77,6 @@ def fit_temperature(
     Returns ``None`` if every row has to be left out.
     """
     lowest, highest = math.exp(-max_log), math.exp(max_log)
-    through_softmax = logits and smoothing > 0
     seen: list[SoftmaxSums] = []
 
     def objective(rows: Rows, point: Floats) -> Local:
@@ -97,13 +84,9 @@ def fit_temperature(
 
         def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
             total = partial(_soft_sums, be) if y.ndim == 2 else be.softmax_sums
-            if through_softmax:
-                if rows.is_masked:
-                    return total(False, 0.0, beta, softmax(be, x, True, 1.0, smoothing), y, w)
-                return total(False, smoothing, beta, softmax(be, x, True), y, w)
             return total(logits, smoothing, beta, x, y, w)
 
-        whole = not (through_softmax or rows.has_soft_labels)
+        whole = not rows.has_soft_labels
         sums = SoftmaxSums(*rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=whole))
         seen.append(sums)
         weight = sums.weight or 1.0

@@ -1,6 +1,7 @@
 """Warnings that point at the caller's line, and progress bars."""
 
 import contextvars
+import functools
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -54,6 +55,11 @@ def warn(message: str) -> None:
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, CalibrationWarning, stacklevel=level)
+
+
+@functools.cache
+def warn_once_ever(message: str) -> None:
+    warn(message)
 
 
 def tracked(items: Iterable[T], progress: bool, label: str) -> Iterable[T]:

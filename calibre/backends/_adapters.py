@@ -13,6 +13,7 @@ import numpy as np
 from ._cpu.backend import Cpu
 from ._probe import cuda_problem, kernel_problem
 from ._reference.backend import Backend
+from ._torch import AppleGpu, Torch
 from ._types import Array
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -67,6 +68,11 @@ def _is_traced(torch: Any, tensor: Any) -> bool:
     return is_placeholder or (hasattr(torch, "jit") and torch.jit.is_tracing())
 
 
+def _owned_by_torch(array: Array) -> Any:
+    """Copy a result out of CuPy's pool, where ``record_stream`` would not protect it from reuse."""
+    return sys.modules["torch"].from_dlpack(array).clone()
+
+
 class _Torch:
     def matches(self, value: Any) -> bool:
         return bool(compat.is_torch_array(value))
@@ -78,22 +84,26 @@ class _Torch:
                 "calibre cannot run under a torch tracer or exporter, which would record its "
                 "result as a constant. Put calibre.to_torch(calibrator) in the model instead."
             )
-        if device.type in ("cpu", "mps"):  # Apple's GPUs have no float64
+        if device.type == "cpu":
             return Cpu(torch.from_numpy)
+        if device.type == "mps":
+            return AppleGpu(device)
         if device.type != "cuda":
-            return Backend(compat.array_namespace(value), device)
+            return Torch(device)
         if problem := cuda_problem(device.index):
-            return _instead_of_gpu(problem, lambda array: torch.from_numpy(array).to(device))
-        return on_gpu(
-            device.index, torch.from_dlpack, torch.cuda.current_stream(device).cuda_stream
-        )
+            backend = Torch(device)
+            backend.hint = f"The work runs in plain torch; CuPy's kernels are faster. {problem}"
+            return backend
+        return on_gpu(device.index, _owned_by_torch, torch.cuda.current_stream(device).cuda_stream)
 
     def unwrap(self, value: Any, backend: Backend) -> Array:
         tensor = value.detach().resolve_conj().resolve_neg()
+        if backend.xp is np:
+            tensor = tensor.cpu()
         if tensor.is_floating_point() and tensor.element_size() < 4:
             tensor = tensor.float()  # other libraries may lack the short floats
         if backend.xp is np:
-            return tensor.cpu().numpy()
+            return tensor.numpy()
         if not compat.is_cupy_namespace(backend.xp):
             return tensor
         # The backend runs on the tensor's stream, so a bare capsule is safe. The handshake would

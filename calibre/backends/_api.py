@@ -6,6 +6,7 @@ from ._cpu.backend import Cpu
 from ._dispatch import backend_for, is_device_array, is_lazy, lazy_source
 from ._ingest import ingest, native, on_host, significand_bits
 from ._layout import (
+    can_write,
     copied,
     flat_rows,
     joined,
@@ -13,35 +14,44 @@ from ._layout import (
     n_bytes,
     own_array,
     raw_scores,
+    stored,
     tally_blocks,
+    unwidened,
     without_label,
+    written,
 )
 from ._pieces import each_piece, map_pieces
 from ._probe import describe_devices
 from ._random import stream_key, uniform
-from ._reference.backend import Backend, row_loss
+from ._reference.backend import Backend, Formula, row_loss
 from ._reference.likelihoods import (
     AS_GIVEN,
+    HESSIAN,
     LOG_ODDS,
     LOG_SIDES,
     NEVER,
     Features,
+    Logistic,
+    Softmax,
     SoftmaxSums,
     bernoulli,
     feature_columns,
     shifted_logits,
+    sigmoid,
 )
 from ._reference.pooling import segment_ends, with_first
 from ._reference.scaling import Scaling, ScalingSums, log_probabilities
 from ._reference.tally import Tally, TallyRules, tally_size
+from ._stored import as_array, with_three_axes
 from ._threads import single_threaded
-from ._types import Blocks, Floats, Integers, Knots, Totals, add_all, join_columns
+from ._types import Blocks, Floats, Integers, Knots, RowLimits, Totals, add_all, join_columns
 
 HOST = Cpu()
 """For small summaries that have been brought to the host."""
 
 __all__ = [
     "AS_GIVEN",
+    "HESSIAN",
     "HOST",
     "LOG_ODDS",
     "LOG_SIDES",
@@ -51,18 +61,24 @@ __all__ = [
     "BucketMap",
     "Features",
     "Floats",
+    "Formula",
     "Integers",
     "Knots",
+    "Logistic",
+    "RowLimits",
     "Scaling",
     "ScalingSums",
+    "Softmax",
     "SoftmaxSums",
     "Tally",
     "TallyRules",
     "Totals",
     "add_all",
+    "as_array",
     "backend_for",
     "bernoulli",
     "build_map",
+    "can_write",
     "copied",
     "describe_devices",
     "each_piece",
@@ -87,13 +103,18 @@ __all__ = [
     "row_loss",
     "segment_ends",
     "shifted_logits",
+    "sigmoid",
     "significand_bits",
     "single_threaded",
+    "stored",
     "stream_key",
     "tally_blocks",
     "tally_size",
     "tuning",
     "uniform",
+    "unwidened",
     "with_first",
+    "with_three_axes",
     "without_label",
+    "written",
 ]

@@ -7,6 +7,7 @@ import numpy as np
 from ._cpu.backend import Cpu
 from ._dispatch import is_device_array, unwrap
 from ._reference.backend import Backend
+from ._stored import Stored
 from ._types import Array
 
 
@@ -77,6 +78,8 @@ def on_host(name: str, value: Any) -> np.ndarray:
 
 def ingest(backend: Backend, name: str, value: Any) -> Array:
     """Return the values on the backend, as bools, integers, float32 or float64."""
+    if isinstance(value, Stored):
+        return value
     source, array = native(name, value)
     xp = source.xp
     with source.scope():

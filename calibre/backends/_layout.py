@@ -11,7 +11,9 @@ import numpy as np
 from ._adapters import adapter_for
 from ._dispatch import backend_for, is_lazy
 from ._ingest import host_array, ingest, on_host
-from ._reference.backend import Backend
+from ._reference.backend import Backend, Formula
+from ._reference.scaling import Scaling
+from ._stored import Stored
 from ._types import Array
 
 _SLAB_VALUES = 1 << 22
@@ -125,7 +127,7 @@ def map_rows_in_shape(
             values = xp.reshape(values, (*others, piece.shape[class_axis]))
             values = xp.moveaxis(values, -1, class_axis)
         if out is None:
-            kind = xp.float64 if dtype is None else _float_dtype(xp, dtype)
+            kind = values.dtype if dtype is None else _float_dtype(xp, dtype)
             with backend_for(values).scope():
                 out = xp.empty(tuple(array.shape), dtype=kind, device=compat.device(values))
         with backend_for(values).scope():
@@ -136,18 +138,57 @@ def map_rows_in_shape(
     return out
 
 
-def raw_scores(backend: Backend, name: str, value: Any) -> Array:
-    """Return floats on the backend with no copy. Where it can, half precision comes as its bits.
+def _is_half(array: Any) -> bool:
+    return "float16" in str(getattr(array, "dtype", "")) and hasattr(array, "view")
 
-    float16 is then uint16, and bfloat16 is int16.
-    """
+
+def raw_scores(backend: Backend, name: str, value: Any) -> Array:
+    """Return floats on the backend with no copy, and half precision as the backend keeps it."""
     array = own_array(name, value)
-    dtype = str(getattr(array, "dtype", ""))
-    if "float16" in dtype and backend.writable and hasattr(array, "view"):
+    if _is_half(array) and backend.keeps_halves:
         bits = ingest(backend, name, array.view(library_of(array).int16))
-        return bits if "bfloat16" in dtype else bits.view(np.uint16)
+        return backend.half_from_bits(bits, "bfloat16" in str(array.dtype))
     array = ingest(backend, name, array)
     return array if array.dtype == backend.xp.float32 else backend.widen(array)
+
+
+def stored(backend: Backend, name: str, value: Any, class_axis: int | None) -> Stored:
+    """Return scores of any shape as rows, with no copy where their layout allows."""
+    scores = raw_scores(backend, name, value)
+    shape = tuple(scores.shape)
+    if class_axis is None:
+        return Stored(backend, backend.xp.reshape(scores, (-1, 1, 1)))
+    outer = math.prod(shape[:class_axis])
+    return Stored(backend, backend.xp.reshape(scores, (outer, shape[class_axis], -1)))
+
+
+def unwidened(backend: Backend, name: str, value: Any) -> Any:
+    """Return a matrix of half precision as :class:`Stored`, and anything else as it is."""
+    is_matrix = _is_half(value) and len(value.shape) == 2 and min(value.shape) > 1
+    if not (is_matrix and backend.keeps_halves) or np.ma.isMaskedArray(value):
+        return value
+    return stored(backend, name, value, 1)
+
+
+def can_write(backend: Backend, formula: Formula, like: Any, dtype: Any = None) -> bool:
+    """Say whether :func:`written` can serve scores that came as ``like``."""
+    is_writable = compat.is_torch_array(like) or compat.is_cupy_array(like)
+    if not (backend.has_fused_maps and is_writable and math.prod(like.shape)):
+        return False
+    if isinstance(formula, Scaling) and formula.cross is not None:  # which takes several kernels
+        return False
+    return dtype is None or "float8" not in str(_float_dtype(library_of(like), dtype))
+
+
+def written(
+    backend: Backend, formula: Formula, x: Array, like: Any, shape: tuple[int, ...], dtype: Any
+) -> Array:
+    """Apply a formula in one kernel, into an array that the caller's own library allocates."""
+    xp = library_of(like)
+    kind = xp.float64 if dtype is None else _float_dtype(xp, dtype)
+    out = xp.empty(shape, dtype=kind, device=compat.device(like))
+    backend.write(formula, x, raw_scores(backend, "out", out))
+    return out
 
 
 def tally_blocks(

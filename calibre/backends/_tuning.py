@@ -64,8 +64,14 @@ HOST_COLUMN_ROWS = 1 << 13
 """Estimate: the host applies a model to a column this long in the time of its launches."""
 POOLING_PATIENCE = 1 << 12
 """Estimate: the most blocks that one thread pools at a seam, before array rounds are quicker."""
-WIDE_ROW = 32
+WARP_ROW = 32
 """A row of a matrix that can keep a whole warp busy gets one."""
+BLOCK_ROW = 1 << 12
+"""Estimate: from this width a row gets a block, each thread of which then has 16 scores or more."""
+FULL_CARD_THREADS = 1 << 15
+"""A block for each of the 128 multiprocessors of an RTX 4090."""
+FLOAT64_VALUES = 1 << 17
+"""Estimate: a pass over this many scores takes about as long as its launch even in float64."""
 
 # The sort-free fit
 

@@ -40,6 +40,19 @@ class RowSummary(NamedTuple):
     """The first that holds the greatest value."""
 
 
+class RowLimits(NamedTuple):
+    """What the input checks ask of a matrix's rows: their sums, and their greatest values."""
+
+    least_total: float
+    greatest_total: float
+    least_top: float
+
+    @classmethod
+    def widest(cls, parts: list["RowLimits"]) -> "RowLimits":
+        least, greatest, tops = zip(*parts, strict=True)
+        return cls(min(least), max(greatest), min(tops))
+
+
 class Knots(NamedTuple):
     """Piecewise-linear curves on the host, end to end; curve c is ``edges[c]:edges[c + 1]``.
 

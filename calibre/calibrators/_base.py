@@ -14,10 +14,19 @@ from .._data.checks import check_rows
 from .._data.columns import check_column_order, check_query
 from .._data.losses import mean_loss
 from .._data.options import check_option
-from .._data.source import opened, source_in_parts
+from .._data.source import RowSource, opened, source_in_parts
 from .._types import Array, ArrayLike, Labels
 from .._utils.messages import once_each
-from ..backends._api import is_lazy, map_rows_in_shape, on_host, own_array
+from ..backends._api import (
+    can_write,
+    is_lazy,
+    map_rows_in_shape,
+    on_host,
+    own_array,
+    stored,
+    unwidened,
+    written,
+)
 from ..exceptions import NotDistributedError
 from ._core import Calibrator
 from ._inverse import least_scores_reaching
@@ -124,6 +133,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
                     groups,
                     matrix=tags.matrix,
                     multilabel=self._is_multilabel,
+                    keep_halves=self._keeps_halves,
                 )
             )
 
@@ -164,7 +174,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
         """
         if class_axis is None and dtype is None and len(getattr(X, "shape", ())) < 3:
             return self._as_configured(self._calibrated(X), X)
-        self._fitted_model()
+        formula = getattr(self._fitted_model(), "formula", None)
         if is_lazy(X):
             raise NotDistributedError("A transform with extra axes or a dtype")
         matrix = self.n_features_in_ > 1
@@ -180,9 +190,13 @@ class BaseCalibrator(Calibrator, BaseEstimator):
                 f"{type(self).__name__} takes one score an element, found {shape[axis]} classes on "
                 "class_axis. Leave that out, or fit a matrix calibrator."
             )
-        with opened(scores):
+        with opened(scores) as source:
+            be = source.backend
             axis = (1 if axis is None else axis) if matrix else None
-            return map_rows_in_shape(self._calibrated, scores, axis, dtype)
+            if formula is None or not can_write(be, formula, scores, dtype):
+                return map_rows_in_shape(self._calibrated, scores, axis, dtype)
+            x, _ = self._checked_query(source, stored(be, "X", scores, axis))
+            return written(be, formula, x, scores, shape, dtype)
 
     @overload
     def inverse_transform(self, probabilities: float) -> float: ...
@@ -240,14 +254,25 @@ class BaseCalibrator(Calibrator, BaseEstimator):
             # The copy keeps a later fit from changing the lazy result.
             return parts.transform(copy.copy(self)._calibrated, X, matrix)
         with opened(X) as source:
-            x, extent, scalar = check_query(source, "X", X, matrix=matrix)
-            if matrix and x.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"X must have {self.n_features_in_} columns, as in fit, found {x.shape[1]}."
-                )
-            self._check_scores(source, x, extent)
-            values = model.apply(source.backend, x)
+            be = source.backend
+            scores = unwidened(be, "X", X) if self._keeps_halves else X
+            x, scalar = self._checked_query(source, scores)
+            formula = getattr(model, "formula", None)
+            if formula is not None and not scalar and can_write(be, formula, X):
+                return written(be, formula, x, X, x.shape, None)
+            values = model.apply(be, x)
             return float(values[0]) if scalar else source.export(values)
+
+    def _checked_query(self, source: RowSource, X: Any) -> tuple[Any, bool]:
+        """Return scores that suit the fit, and whether they were one scalar."""
+        matrix = self.n_features_in_ > 1
+        x, extent, scalar = check_query(source, "X", X, matrix=matrix)
+        if matrix and x.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X must have {self.n_features_in_} columns, as in fit, found {x.shape[1]}."
+            )
+        self._check_scores(source, x, extent)
+        return x, scalar
 
     def fit_transform(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **fit_params: Any

@@ -54,6 +54,8 @@ class Calibrator(FitsRows):
     _task_kinds: ClassVar[tuple[str, ...]] = ("probability", "clipped", "logit", "value")
     """The kinds of task that it is offered for."""
     _tags: ClassVar[CalibratorTags] = CalibratorTags()
+    _keeps_halves: ClassVar[bool] = False
+    """Whether its fit and its model take ``Stored`` scores, and so need no float32 copy of them."""
     n_features_in_: int
     feature_names_in_: np.ndarray
     training_range_: Range | None

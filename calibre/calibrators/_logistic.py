@@ -13,12 +13,12 @@ from .._data.checks import check_unit_targets
 from .._data.losses import EPS
 from .._data.options import check_number
 from .._data.rows import Rows
-from .._solvers.logistic import features_for, fit_logistic, log_floor, reaches_the_clip, sigmoid
+from .._solvers.logistic import features_for, fit_logistic, log_floor, reaches_the_clip
 from .._solvers.smoothing import choose_smoothing
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto
 from .._utils.messages import warn
-from ..backends._api import HOST, LOG_ODDS, LOG_SIDES, Backend, Floats, feature_columns, map_pieces
+from ..backends._api import HOST, LOG_ODDS, LOG_SIDES, Backend, Floats, Logistic, sigmoid
 from ._base import BaseCalibrator
 from ._core import Input, Learned, Smoothed
 from ._learned import optional, read_floor, read_non_negative
@@ -36,17 +36,14 @@ class Platt(NamedTuple):
     """``None`` where scores are logits."""
     smoothing: float = 0.0
 
-    def apply(self, backend: Backend, x: Array) -> Array:
-        def piece(be: Backend, x: Array) -> Array:
-            x, floor = be.widen(x), self.floor
-            if floor is None and self.smoothing:  # it is probabilities that are smoothed
-                x, floor = sigmoid(be, x), EPS
-            (log_odds,) = feature_columns(be.xp, features_for(LOG_ODDS, floor, self.smoothing), x)
-            with np.errstate(over="ignore"):
-                z = self.slope * log_odds + self.intercept
-            return sigmoid(be, z)
+    @property
+    def formula(self) -> Logistic:
+        through_sigmoid = self.floor is None and self.smoothing > 0  # to smooth a probability
+        features = features_for(LOG_ODDS, EPS if through_sigmoid else self.floor, self.smoothing)
+        return Logistic(features, (self.intercept, self.slope, 0.0), through_sigmoid)
 
-        return map_pieces(backend, piece, x)
+    def apply(self, backend: Backend, x: Array) -> Array:
+        return backend.mapped(self.formula, x)
 
     def _describe(self, x: op.Node) -> op.Node:
         if self.floor is not None:
@@ -63,14 +60,13 @@ class Beta(NamedTuple):
     floor: float
     smoothing: float = 0.0
 
-    def apply(self, backend: Backend, x: Array) -> Array:
+    @property
+    def formula(self) -> Logistic:
         features = features_for(LOG_SIDES, self.floor, self.smoothing)
+        return Logistic(features, (self.c, self.a, self.b))
 
-        def piece(be: Backend, x: Array) -> Array:
-            lower, upper = feature_columns(be.xp, features, be.widen(x))
-            return sigmoid(be, self.a * lower + self.b * upper + self.c)
-
-        return map_pieces(backend, piece, x)
+    def apply(self, backend: Backend, x: Array) -> Array:
+        return backend.mapped(self.formula, x)
 
     def _describe(self, x: op.Node) -> op.Node:
         p, e = op.clip(x, self.floor, 1 - EPS), self.smoothing
@@ -169,7 +165,7 @@ class PlattCalibrator(_Logistic, BaseCalibrator):
     def _fit_one(self, rows: Rows) -> Learned:
         floor = used_floor = None if self.input == "logit" else log_floor(rows)
         if floor is None and self.smoothing not in (0, "auto"):
-            p = rows.source.map(lambda be, x: sigmoid(be, be.widen(x)), rows.x)
+            p = rows.source.map(lambda be, x: sigmoid(be.xp, be.widen(x)), rows.x)
             rows, used_floor = replace(rows, x=p, x_range=(0.0, 1.0)), EPS
         elif floor is None:  # an outlier that is held out or weightless must not set the scale
             rows = rows.tightened()

@@ -13,11 +13,10 @@ from .._crossfit.fitting import model_of
 from .._crossfit.models import Model
 from .._data.rows import Rows
 from .._data.source import spread_positions
-from .._solvers.logistic import sigmoid
 from .._solvers.segments import fit_corrections, information_of
 from .._solvers.training_sets import TrainingSets
 from .._types import Array
-from ..backends._api import Backend, Floats
+from ..backends._api import Backend, Floats, sigmoid
 from ._core import Learned
 from ._learned import read_calibrator, read_floats
 from ._pooled import Pooled, described_log_odds, shared_log_odds
@@ -51,7 +50,7 @@ class ByLabel(NamedTuple):
         offsets, factors = backend.from_host(self.offsets), backend.from_host(1 + self.slopes)
 
         def slab(x: Array) -> Array:
-            return sigmoid(backend, _log_odds(backend, self.shared, x) * factors + offsets)
+            return sigmoid(backend.xp, _log_odds(backend, self.shared, x) * factors + offsets)
 
         return _in_slabs(backend, slab, x, backend.xp.float64)
 

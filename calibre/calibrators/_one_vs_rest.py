@@ -19,11 +19,10 @@ from .._data.options import check_option
 from .._data.rows import Rows
 from .._data.source import RowSource
 from .._solvers.class_scores import class_log_odds, described_class_log_odds
-from .._solvers.temperature import softmax
 from .._solvers.training_sets import TrainingSets
 from .._types import AnyCalibrator, Array
 from .._utils.messages import warn, withheld
-from ..backends._api import HOST, NEVER, Backend, Integers, map_pieces, tuning
+from ..backends._api import HOST, NEVER, Backend, Integers, Softmax, map_pieces, tuning
 from ._base import BaseCalibrator
 from ._core import Calibrator, Learned
 from ._learned import read_calibrators, read_positions
@@ -46,8 +45,9 @@ def _rounded(columns: str, scores: Any) -> Any:
 
 def _member_scores(columns: str, backend: Backend, x: Array) -> Array:
     def piece(be: Backend, x: Array) -> Array:
-        scores = class_log_odds(be, x) if columns == "log_odds" else softmax(be, x, True)
-        return _rounded(columns, scores)
+        if columns == "log_odds":
+            return _rounded(columns, class_log_odds(be, x))
+        return _rounded(columns, Softmax(logits=True).values(be, x))
 
     return x if columns == "given" else map_pieces(backend, piece, x)
 
@@ -103,7 +103,7 @@ class OneVsRest(NamedTuple):
         if self.columns == "given":
             shares = _rescaled(backend, backend.clamp(backend.widen(x), 0.0, math.inf))
         else:
-            shares = softmax(backend, x, True)
+            shares = Softmax(logits=True).values(backend, x)
         is_fitted = np.array([model is not None for model in self.models])
         place, is_fitted = map(
             backend.from_host, (np.maximum(is_fitted.cumsum() - 1, 0), is_fitted)

@@ -41,8 +41,12 @@ class Scaled(NamedTuple):
     intercepts: Floats
     cross: Floats | None
 
+    @property
+    def formula(self) -> Scaling:
+        return Scaling(*self)
+
     def apply(self, backend: Backend, x: Array) -> Array:
-        return backend.scaled(Scaling(*self), x)
+        return backend.mapped(self.formula, x)
 
     def _describe(self, x: op.Node) -> op.Node:
         p = (op.softmax(x) if self.logits else op.clip(x, 0, 1)) + self.smoothing
@@ -81,6 +85,7 @@ class _Scaler(Smoothed):
         "intercepts_": read_floats,
     }
     _tags = CalibratorTags(matrix=True, passes_only=True)
+    _keeps_halves = True
     _most_compared_classes: ClassVar[int]
     temperature_: float
     penalty_: float

@@ -18,12 +18,11 @@ from .._data.columns import check_query
 from .._data.rows import Rows
 from .._data.segments import Segments, check_segments
 from .._data.source import opened
-from .._solvers.logistic import sigmoid
 from .._solvers.segments import added_by, fit_corrections, information_of
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, ArrayLike, Labels
 from .._utils.messages import once_each, warn
-from ..backends._api import HOST, Backend, Floats, add_all, map_pieces, on_host
+from ..backends._api import HOST, Backend, Floats, add_all, map_pieces, on_host, sigmoid
 from ._core import Learned
 from ._inverse import least_scores_reaching
 from ._learned import Rule, read_calibrator, read_floats
@@ -76,7 +75,7 @@ class Corrected(NamedTuple):
 
         def piece(be: Backend, z: Array, *codes: Array) -> Array:
             added = (added_by(be, z, own, *table) for own, table in zip(codes, tables, strict=True))
-            return sigmoid(be, sum(added, z))
+            return sigmoid(be.xp, sum(added, z))
 
         return map_pieces(backend, piece, shared_log_odds(backend, self.shared, x), *self.codes)
 

@@ -9,11 +9,11 @@ from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._data.options import check_number
 from .._data.rows import Rows
-from .._solvers.temperature import fit_smoothed_temperature, softmax
+from .._solvers.temperature import fit_smoothed_temperature
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto
 from .._utils.messages import warn
-from ..backends._api import NEVER, Backend, map_pieces
+from ..backends._api import NEVER, Backend, Softmax
 from ._base import BaseCalibrator
 from ._core import Input, Learned, Smoothed, Task
 from ._learned import read_non_negative, read_positive
@@ -24,11 +24,12 @@ class Temperature(NamedTuple):
     logits: bool
     smoothing: float = 0.0
 
-    def apply(self, backend: Backend, x: Array) -> Array:
-        def piece(be: Backend, x: Array) -> Array:
-            return softmax(be, x, self.logits, self.temperature, self.smoothing)
+    @property
+    def formula(self) -> Softmax:
+        return Softmax(self.logits, self.temperature, self.smoothing)
 
-        return map_pieces(backend, piece, x)
+    def apply(self, backend: Backend, x: Array) -> Array:
+        return backend.mapped(self.formula, x)
 
     def _describe(self, x: op.Node) -> op.Node:
         if self.logits and not self.smoothing:
@@ -78,6 +79,7 @@ class TemperatureScaler(Smoothed, BaseCalibrator):
     _learned_rules: ClassVar = {"temperature_": read_positive, "smoothing_": read_non_negative}
     _added_since_release: ClassVar = {"smoothing": 0.0, "smoothing_": 0.0}
     _tags = CalibratorTags(matrix=True, passes_only=True)
+    _keeps_halves = True
     smoothing: float | Auto = 0.0  # for a released subclass whose constructor does not set it
     temperature_: float
 

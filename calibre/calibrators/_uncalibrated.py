@@ -8,11 +8,9 @@ from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._data.kind import SCORE_KINDS
 from .._data.options import check_flag, check_option
-from .._solvers.logistic import sigmoid
-from .._solvers.temperature import softmax
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, ScoreKind
-from ..backends._api import Backend, map_pieces
+from ..backends._api import Backend, Softmax, map_pieces, sigmoid
 from ._base import BaseCalibrator
 from ._core import Learned
 
@@ -23,9 +21,9 @@ class Unchanged(NamedTuple):
 
     def apply(self, backend: Backend, x: Array) -> Array:
         def piece(be: Backend, x: Array) -> Array:
-            if self.input == "logit":
-                return sigmoid(be, be.widen(x)) if x.ndim == 1 else softmax(be, x, True, 1.0)
             x = be.widen(x)
+            if self.input == "logit":
+                return sigmoid(be.xp, x) if x.ndim == 1 else Softmax(logits=True).values(be, x)
             return be.clamp(x, 0.0, 1.0) if self.input != "value" else x + 0.0
 
         return map_pieces(backend, piece, x)

@@ -74,8 +74,8 @@ def _call(metric: Metric, rows: Rows, index: Array, w: Array | None) -> float:
     be = rows.backend
     y = be.take(rows.y, index)
     columns = y if rows.n_classes else be.widen(y), be.take(rows.x, index)
-    extra = {} if w is None else {"sample_weight": be.export(be.take(w, index))}
-    value = metric(*map(be.export, columns), **extra)
+    extra = {} if w is None else {"sample_weight": be.lend(be.take(w, index))}
+    value = metric(*map(be.lend, columns), **extra)
     if getattr(value, "shape", ()) != () or not hasattr(value, "__float__"):
         raise ValueError(f"metric must return one number, found {type(value).__name__}.")
     return float(value)

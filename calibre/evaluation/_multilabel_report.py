@@ -7,9 +7,8 @@ import numpy as np
 
 from .._data.losses import EPS
 from .._data.rows import Rows
-from .._solvers.logistic import sigmoid
 from .._utils.tables import pandas, significant
-from ..backends._api import Floats, bernoulli, row_loss
+from ..backends._api import Floats, bernoulli, row_loss, sigmoid
 from ._binned_reports import debiased_gap
 from ._display import Report
 from ._verdict import noise_of
@@ -112,7 +111,7 @@ def label_sums(rows: Rows, logits: bool, edges: Floats, eps: float = EPS) -> Flo
     for start in range(0, len(rows), step):
         part = slice(start, min(start + step, len(rows)))
         x, y = be.widen(rows.x[part, :]), be.widen(rows.y[part, :])
-        p = sigmoid(be, x) if logits else x
+        p = sigmoid(be.xp, x) if logits else x
         loss = (
             bernoulli(xp, x, y)[0] if logits and eps <= EPS else row_loss(xp, "log_loss", y, p, eps)
         )

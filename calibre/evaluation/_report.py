@@ -253,6 +253,7 @@ def calibration_report(
             matrix=None,
             logits=logits,
             multilabel=several,
+            keep_halves=not wanted,
         )
         if not source.in_memory and not rows.n_classes:
             raise NotDistributedError(needs_memory)

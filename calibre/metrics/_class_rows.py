@@ -9,9 +9,8 @@ import numpy as np
 from .._data.kind import SCORE_KINDS
 from .._data.options import check_option
 from .._data.rows import Rows
-from .._solvers.logistic import sigmoid
 from .._types import Array
-from ..backends._api import Backend, each_piece
+from ..backends._api import Backend, each_piece, sigmoid
 
 
 def are_logits(input: Any) -> bool:
@@ -51,7 +50,7 @@ def binary_rows(rows: Rows, logits: bool) -> Rows:
             return rows
         return replace(
             rows,
-            x=rows.source.map(lambda be, z: sigmoid(be, be.widen(z)), rows.x),
+            x=rows.source.map(lambda be, z: sigmoid(be.xp, be.widen(z)), rows.x),
             x_range=(0.0, 1.0),
         )
     top = be.row_summary(rows.x)

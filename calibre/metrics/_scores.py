@@ -7,10 +7,8 @@ from .._data.losses import EPS, check_eps, mean_loss, row_losses
 from .._data.options import check_option
 from .._data.rows import Rows
 from .._data.source import opened
-from .._solvers.logistic import sigmoid
-from .._solvers.temperature import softmax
 from .._types import Array, ArrayLike, ScoreKind
-from ..backends._api import Backend, bernoulli
+from ..backends._api import Backend, Softmax, bernoulli, sigmoid
 from ._class_rows import are_logits
 from ._tally import mean_losses
 
@@ -24,9 +22,8 @@ def _from_logits(kind: str, rows: Rows, eps: float) -> float:
     def piece(be: Backend, x: Array, y: Array, w: Array | None) -> float:
         is_softmax, z = x.ndim == 2 and not rows.is_multilabel, be.widen(x)
         if kind == "brier" or eps > EPS or is_softmax:
-            losses = row_losses(
-                be, kind, y, softmax(be, z, True) if is_softmax else sigmoid(be, z), eps
-            )
+            p = Softmax(logits=True).values(be, z) if is_softmax else sigmoid(be.xp, z)
+            losses = row_losses(be, kind, y, p, eps)
         else:
             losses = bernoulli(be.xp, z, be.widen(y))[0]
         return be.weighted_sum(losses if losses.ndim == 1 else be.xp.mean(losses, axis=1), w)
@@ -50,6 +47,7 @@ def _score(
             soft=True,
             logits=logits,
             multilabel=multilabel,
+            keep_halves=True,
         )
         return (
             _from_logits(kind, rows, eps) if logits else mean_loss(kind, rows, rows.x, eps)

@@ -16,6 +16,7 @@ from ..backends._api import (
     add_all,
     significand_bits,
     tally_size,
+    with_three_axes,
 )
 from ._binning import bin_edges
 
@@ -45,7 +46,7 @@ def tallied(rows: Rows, logits: bool, edges: Floats, eps: float = EPS) -> Tally:
 
     def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
         table = be.full(tally_size(edges.size, width), 0.0)
-        scores = be.xp.reshape(x, (x.shape[0], width, 1))
+        scores = with_three_axes(be.xp, x)
         shares = None if w is None else w / heaviest
         return be.to_host(be.tally(table, rules, be.from_host(edges), scores, y, shares))
 

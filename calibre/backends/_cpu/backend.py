@@ -15,12 +15,13 @@ import numpy as np
 from .. import _tuning
 from .._buckets import BucketMap, build_map, host_locate
 from .._pieces import each_piece
-from .._reference.backend import Backend
+from .._reference.backend import Backend, Formula
 from .._reference.in_place import InPlace
-from .._reference.likelihoods import Features
+from .._reference.likelihoods import Features, Softmax
 from .._reference.pooling import pool_blocks
 from .._reference.scaling import Scaling
 from .._reference.tally import TallyRules
+from .._stored import Stored, as_array
 from .._threads import run_all, split
 from .._types import Array, Blocks, Floats, Knots, Totals, add_all
 from . import scaling_passes
@@ -74,13 +75,6 @@ def _frozen(array: Array) -> Array:
     return view
 
 
-def _from_bits(scores: Array) -> Array:
-    """Return floats, for half precision that came as its bits."""
-    if scores.dtype == np.int16:
-        return (scores.astype(np.int32) << 16).view(np.float32)
-    return scores.view(np.float16) if scores.dtype == np.uint16 else scores
-
-
 def _part(array: Array | None, rows: slice, absent: Array) -> Array:
     return _frozen(absent if array is None else array[rows])
 
@@ -101,7 +95,7 @@ class Cpu(InPlace):
         return array
 
     def to_host(self, array: Array) -> np.ndarray:
-        return np.asarray(array)
+        return np.asarray(as_array(array))
 
     def compact(self, array: Array) -> Array:
         if array.ndim == 1 and not (array.flags.c_contiguous and array.flags.aligned):
@@ -115,6 +109,8 @@ class Cpu(InPlace):
         return run_all(function, items)
 
     def extent(self, array: Array) -> tuple[float, float]:
+        if isinstance(array, Stored):
+            return super().extent(array)
         # Pieces that fit in cache are read from memory once for both ends.
         pieces = np.array_split(array, max(1, min(array.nbytes >> 22, array.shape[0])))
         ends = np.array(run_all(lambda piece: (piece.min(), piece.max()), pieces), np.float64)
@@ -257,8 +253,18 @@ class Cpu(InPlace):
         kernels = _kernels(x.size, ".sums")
         if kernels is None:
             return super().softmax_sums(logits, smoothing, beta, x, y, w)
-        kernel = functools.partial(kernels.softmax_sums, logits, smoothing, beta)
-        return _fused_sum(kernel, 8, x, y, w)
+        if not (logits and smoothing):
+            kernel = functools.partial(kernels.softmax_sums, logits, smoothing, beta)
+            return _fused_sum(kernel, 8, x, y, w)
+
+        def through_softmax(x: Array, y: Array, w: Array, sums: Floats) -> None:
+            p = Softmax(logits=True).values(self, x)
+            p += smoothing
+            p /= 1 + smoothing  # since the kernel clips at 1
+            p[x == -np.inf] = 0
+            kernels.softmax_sums(False, 0.0, beta, _frozen(p), y, w, sums)
+
+        return _fused_sum(through_softmax, 8, x, y, w)
 
     def scaling_sums(self, scaling: Scaling, x: Array, y: Array, w: Array | None) -> Floats:
         kernels = _kernels(x.size, ".scaling")
@@ -266,11 +272,10 @@ class Cpu(InPlace):
             return super().scaling_sums(scaling, x, y, w)
         return scaling_passes.scaling_sums(kernels, scaling, x, y, w)
 
-    def scaled(self, scaling: Scaling, x: Array) -> Array:
-        kernels = _kernels(x.size, ".scaling")
-        if kernels is None:
-            return super().scaled(scaling, x)
-        return scaling_passes.scaled(kernels, scaling, x)
+    def mapped(self, formula: Formula, x: Array) -> Array:
+        if isinstance(formula, Scaling) and (kernels := _kernels(x.size, ".scaling")):
+            return scaling_passes.scaled(kernels, formula, x)
+        return super().mapped(formula, x)
 
     def binned_sums(self, edges: Floats, x: Array, y: Array, w: Array | None) -> Floats:
         kernels = _kernels(x.size, ".sums")
@@ -284,7 +289,7 @@ class Cpu(InPlace):
     ) -> Array:
         kernels = _kernels(x.size, ".tally")
         if kernels is None:
-            return super().tally(table, rules, edges, _from_bits(x), y, w)
+            return super().tally(table, rules, edges, x, y, w)
         _, width, inner = x.shape
         step = max(1, _tuning.FUSED_VALUES // min(width, 32))
 

@@ -1,6 +1,7 @@
 """The primitives tuned for CUDA, through CuPy and the kernels in the ``.cu`` files."""
 
 import math
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,18 +10,23 @@ import array_api_compat.cupy as xp
 import cupy
 import numpy as np
 
-from .. import _tuning
+from .. import _torch, _tuning
 from .._buckets import BucketMap
 from .._cpu.backend import Cpu
-from .._device import Device
+from .._device import Device, clear_memory_errors
+from .._reference.backend import Formula
 from .._reference.in_place import InPlace
-from .._reference.likelihoods import Features
+from .._reference.likelihoods import Features, Logistic, Softmax
 from .._reference.pooling import pool_blocks
 from .._reference.scaling import Scaling
 from .._reference.tally import TallyRules
-from .._types import Array, Blocks, Floats, Knots, RowSummary, Totals
+from .._stored import Stored, as_array
+from .._types import Array, Blocks, Floats, Knots, RowLimits, RowSummary, Totals
+from . import logistic, softmax, tally
 from . import scaling as scaling_passes
-from .launcher import BIN_CELLS, FAN, Strided, block_count, cache_bytes, launch, reads
+from .launcher import FAN, by_block, cache_bytes, dense, launch, reads
+from .matrix import Matrix
+from .precision import lane_for
 
 _UPLOAD_BYTES = 1 << 26
 """CuPy stages an upload in pinned memory of the same size, so large ones go in pieces."""
@@ -28,17 +34,11 @@ _TABLE_BYTES = 1 << 20
 """An upload this small is copied first, so that nothing need wait for it."""
 
 
-def _dense(array: Array | None) -> Array:
-    return None if array is None else cupy.ascontiguousarray(array)
-
-
-def _matrix(x: Array) -> tuple[int, tuple[Any, ...]]:
-    """Return how many threads a matrix takes, and the arguments by which kernels read it."""
-    if any(stride % x.itemsize for stride in x.strides):
-        x = _dense(x)
-    row_step, column_step = (stride // x.itemsize for stride in x.strides)
-    lanes = 32 if x.shape[1] >= _tuning.WIDE_ROW and abs(column_step) <= abs(row_step) else 1
-    return lanes * x.shape[0], (Strided(x), *x.shape, row_step, column_step, lanes)
+def _is_out_of_memory(error: Exception) -> bool:
+    # A sort that finds no workspace raises the plain error, from C++.
+    in_a_sort = isinstance(error, MemoryError) and str(error) == "std::bad_alloc"
+    pooled = isinstance(error, cupy.cuda.memory.OutOfMemoryError)
+    return in_a_sort or pooled or _torch.is_out_of_memory(error)
 
 
 class _StreamHandle:
@@ -55,6 +55,7 @@ class Cuda(InPlace):
     """CuPy arrays on one GPU. ``stream`` is a raw handle, or ``None`` for CuPy's current one."""
 
     tuning = _tuning.CUDA
+    has_fused_maps = True
 
     def __init__(
         self,
@@ -65,6 +66,7 @@ class Cuda(InPlace):
         super().__init__(xp, cupy.cuda.Device(device_id), export)
         self._stream = stream
         self._uploaded: tuple[BucketMap, list[Array]] | None = None
+        self._surveyed: tuple[weakref.ref[Any], RowLimits] | None = None
         self.table_bytes = cache_bytes(self.device.id) // 2 or math.inf
 
     @contextmanager
@@ -88,19 +90,12 @@ class Cuda(InPlace):
     @contextmanager
     def scope(self) -> Iterator[None]:
         # CuPy ignores `device=` when it makes an array, and uses the current device.
-        try:
-            with cupy.cuda.Device(self.device.id), self._on_stream():
-                yield
-        except MemoryError as error:
-            # A sort that finds no workspace raises the plain error, from C++.
-            pooled = isinstance(error, cupy.cuda.memory.OutOfMemoryError)
-            if not pooled and str(error) != "std::bad_alloc":
-                raise
-            raise MemoryError(
-                f"{self.name} is out of memory ({error}). The inputs are unchanged: free some "
-                "device memory (torch.cuda.empty_cache() releases what torch has cached), or "
-                "move them with to_device(array, 'cpu')."
-            ) from error
+        with (
+            clear_memory_errors(self.name, _is_out_of_memory),
+            cupy.cuda.Device(self.device.id),
+            self._on_stream(),
+        ):
+            yield
 
     @property
     def name(self) -> str:
@@ -134,7 +129,7 @@ class Cuda(InPlace):
         return out
 
     def to_host(self, array: Array) -> np.ndarray:
-        return array.get()
+        return as_array(array).get()
 
     def receive(self, source: Device, array: Array) -> Array:
         if not isinstance(source, Cuda):
@@ -153,13 +148,14 @@ class Cuda(InPlace):
         return copy
 
     def compact(self, array: Array) -> Array:
-        return _dense(array) if array.ndim == 1 else array
+        return dense(array) if array.ndim == 1 and not isinstance(array, Stored) else array
 
     def widen(self, array: Array) -> Array:
         if array.dtype != np.float32:
             return super().widen(array)
+        array = as_array(array)
         out = self.empty(array.shape)
-        launch("widen", array.size, _dense(array), array.size, out)
+        launch("widen", array.size, dense(array), array.size, out)
         return out
 
     def clamp(self, array: Array, low: float, high: float) -> Array:
@@ -172,14 +168,27 @@ class Cuda(InPlace):
         return cupy.where(below, low, cupy.where(array > high, high, array))
 
     def extent(self, array: Array) -> tuple[float, float]:
-        if array.flags.f_contiguous:
-            array = array.T
+        if isinstance(array, Stored) or (array.ndim == 2 and array.dtype.char in "fd"):
+            return self._survey(array)[0]
         if not reads("extent", array.dtype):
             array = self.widen(array)
-        partials = self.empty((block_count(array.size), 2))
-        launch("extent", array.size, _dense(array), array.size, partials)
-        low, negated = partials.get().min(axis=0)
+        low, negated = by_block("extent", array.size, 2, dense(array), array.size).min(axis=0)
         return float(low), -float(negated)
+
+    def _survey(self, x: Array) -> tuple[tuple[float, float], RowLimits]:
+        """Return a matrix's extent, with the limits that the next input check will ask for."""
+        matrix = Matrix.of(x)
+        ends = by_block("survey", matrix.work, 6, *matrix, R=lane_for(matrix))
+        ends = ends.min(axis=0, initial=math.inf)
+        scores, totals, tops = (ends.reshape(3, 2) * [1, -1]).tolist()
+        limits = RowLimits(least_total=totals[0], greatest_total=totals[1], least_top=tops[0])
+        self._surveyed = weakref.ref(x), limits
+        return (scores[0], scores[1]), limits
+
+    def row_limits(self, x: Array) -> RowLimits:
+        if self._surveyed is not None and self._surveyed[0]() is x:
+            return self._surveyed[1]
+        return self._survey(x)[1]
 
     def narrow(self, labels: Array) -> Array | None:
         if labels.itemsize == 1:
@@ -187,7 +196,7 @@ class Cuda(InPlace):
         if not reads("narrow", labels.dtype):
             labels = self.widen(labels)
         out, others = self.empty(labels.size, np.uint8), self._zeros(1, np.uint32)
-        launch("narrow", labels.size, _dense(labels), labels.size, out, others)
+        launch("narrow", labels.size, dense(labels), labels.size, out, others)
         return None if others.get()[0] else out
 
     def locate(self, buckets: BucketMap, x: Array) -> Array:
@@ -198,7 +207,7 @@ class Cuda(InPlace):
         tables = self._uploaded[1]
         key = buckets.turn, buckets.low, buckets.high, buckets.shift
         out = self.empty(x.size, np.int32)
-        launch("locate", x.size, _dense(x), x.size, *key, *tables, out)
+        launch("locate", x.size, dense(x), x.size, *key, *tables, out)
         return out
 
     def histogram(
@@ -211,15 +220,15 @@ class Cuda(InPlace):
         fold: Array | None,
         moment_scale: float | None,
     ) -> Totals:
-        n_rows, y, fold = bucket.size, _dense(y), _dense(fold)
+        n_rows, y, fold = bucket.size, dense(y), dense(fold)
         if w is None and y.dtype == np.uint8 and moment_scale is None and n_rows < 2**32:
             counts = self.label_counts(bucket, shape, y, fold)
             return Totals(self.widen(counts[0] + counts[1]), self.widen(counts[1]))
-        scores = None if moment_scale is None else _dense(x)
+        scores = None if moment_scale is None else dense(x)
         table = self._zeros((*shape, 2 if scores is None else 3))
         scale = moment_scale or 0.0
         launch(
-            "total_rows", n_rows, bucket, scores, y, _dense(w), fold, n_rows, shape[1], scale, table
+            "total_rows", n_rows, bucket, scores, y, dense(w), fold, n_rows, shape[1], scale, table
         )
         weight, total, *moment = cupy.moveaxis(table, -1, 0)
         return Totals(weight + total if y.dtype == np.uint8 else weight, total, *moment)
@@ -231,14 +240,14 @@ class Cuda(InPlace):
             self._zeros((2, *shape), np.uint32),
             (bucket.size, shape[1], math.prod(shape)),
         )
-        launch("count_rows", bucket.size, bucket, _dense(y), _dense(fold), *sizes, counts)
+        launch("count_rows", bucket.size, bucket, dense(y), dense(fold), *sizes, counts)
         return counts
 
     def _flagged(self, bucket: Array | None, keep: Array) -> Array:
         n_rows = keep.size if bucket is None else bucket.size
         n_words = -(-n_rows // 32)
         words, counts = self.empty(n_words, np.uint32), self.empty(n_words, np.int64)
-        launch("flag_rows", n_rows, bucket, _dense(keep), n_rows, words, counts)
+        launch("flag_rows", n_rows, bucket, dense(keep), n_rows, words, counts)
         ends = cupy.cumsum(counts)
         out = self.empty(int(ends[-1]) if n_words else 0, np.int64)
         if out.size:
@@ -256,18 +265,12 @@ class Cuda(InPlace):
     def evaluate(self, knots: Knots, x: Array, curve: Array | None = None) -> Array:
         out = self.empty(x.size)
         tables = map(self.from_host, knots)
-        launch("evaluate", x.size, _dense(x), _dense(curve), x.size, *tables, out)
+        launch("evaluate", x.size, dense(x), dense(curve), x.size, *tables, out)
         return out
 
     def loss_sum(self, kind: str, y: Array, p: Array, w: Array | None, eps: float) -> float:
-        columns = map(_dense, (p, y, w))
-        return float(self._summed("loss_sum", p.size, 1, *columns, p.size, kind == "brier", eps)[0])
-
-    def _summed(self, kernel: str, n_threads: int, n_sums: int, *arguments: Any) -> Floats:
-        """Run a kernel that writes sums for each block, and add those on the host."""
-        partials = self.empty((block_count(n_threads), n_sums))
-        launch(kernel, n_threads, *arguments, partials)
-        return partials.get().sum(axis=0)
+        columns = map(dense, (p, y, w))
+        return float(by_block("loss_sum", p.size, 1, *columns, p.size, kind == "brier", eps).sum())
 
     def logistic_sums(
         self,
@@ -278,58 +281,41 @@ class Cuda(InPlace):
         y: Array,
         w: Array | None,
     ) -> Floats:
-        form = *features[:4], *features.centre, *features.scale
-        columns = map(_dense, (x, y, w))
-        return self._summed("logistic_sums", x.size, 10, *columns, x.size, *form, *theta, *targets)
+        return logistic.logistic_sums(features, theta, targets, x, y, w)
 
     def softmax_sums(
         self, logits: bool, smoothing: float, beta: float, x: Array, y: Array, w: Array | None
     ) -> Floats:
-        n_threads, matrix = _matrix(x)
-        rest = _dense(y), _dense(w), logits, smoothing, beta
-        return self._summed("softmax_sums", n_threads, 8, *matrix, *rest)
+        return softmax.softmax_sums(logits, smoothing, beta, Matrix.of(x), y, w)
 
     def scaling_sums(self, scaling: Scaling, x: Array, y: Array, w: Array | None) -> Floats:
-        return scaling_passes.scaling_sums(self, _matrix, scaling, x, y, w)
+        return scaling_passes.scaling_sums(self, scaling, Matrix.of(x), y, w)
 
-    def scaled(self, scaling: Scaling, x: Array) -> Array:
-        return scaling_passes.scaled(self, _matrix, scaling, x)
+    def mapped(self, formula: Formula, x: Array) -> Array:
+        out = self.empty(x.shape)
+        self.write(formula, x, out)
+        return out
+
+    def write(self, formula: Formula, x: Array, out: Array) -> None:
+        if isinstance(formula, Logistic):
+            logistic.write_logistic(formula, Matrix.of(x), out)
+        elif isinstance(formula, Softmax):
+            softmax.write_softmax(formula, Matrix.of(x), out)
+        else:
+            scaling_passes.write_scaling(self, formula, Matrix.of(x), out)
 
     def binned_sums(self, edges: Floats, x: Array, y: Array, w: Array | None) -> Floats:
-        if edges.size >= BIN_CELLS:
-            return super().binned_sums(edges, x, y, w)
-        sums, columns = self._zeros((4, edges.size + 1)), map(_dense, (x, y, w))
-        bounds = self.from_host(np.append(edges, np.inf))
-        launch("binned_sums", x.size, *columns, x.size, bounds, edges.size + 1, sums)
-        return sums.get()
+        return tally.binned_sums(self, edges, x, y, w)
 
     def tally(
         self, table: Array, rules: TallyRules, edges: Array, x: Array, y: Array, w: Array | None
     ) -> Array:
-        y = y.view(np.uint8) if y.dtype == np.bool_ else y
-        y = _dense(y if reads("tally", y.dtype, 1) else self.widen(y))
-        _, width, inner = x.shape
-        steps = [stride // x.itemsize for stride in x.strides]
-        lanes = 32 if width >= _tuning.WIDE_ROW and abs(steps[1]) == 1 else 1
-        scores = Strided(x), y.size, inner, width, *steps, lanes
-        launch(
-            "tally",
-            lanes * y.size,
-            *scores,
-            y,
-            _dense(w),
-            *rules,
-            edges,
-            edges.size,
-            table.size,
-            table,
-        )
-        return table
+        return tally.tally(self, table, rules, edges, Matrix.of(x), y, w)
 
     def row_summary(self, x: Array) -> RowSummary:
-        n_threads, matrix = _matrix(x)
+        matrix = Matrix.of(x)
         out = RowSummary(self.empty(len(x)), self.empty(len(x)), self.empty(len(x), np.int64))
-        launch("row_summary", n_threads, *matrix, *out)
+        launch("row_summary", matrix.work, *matrix, *out, R=lane_for(matrix))
         return out
 
     def row_totals(self, values: Array) -> Array:
@@ -341,10 +327,10 @@ class Cuda(InPlace):
     def count_nonzero(self, values: Array) -> int:
         # CuPy's own count, like its all and any, takes seconds to compile.
         values = values if reads("count_nonzero", values.dtype) else values != 0
-        return int(self._summed("count_nonzero", values.size, 1, _dense(values), values.size)[0])
+        return int(by_block("count_nonzero", values.size, 1, dense(values), values.size).sum())
 
     def segment_sum(self, values: Array, starts: Array) -> Array:
-        size, values = values.shape[-1], _dense(values)
+        size, values = values.shape[-1], dense(values)
         n_sets = values.size // size
         pyramid = self.empty(1 + values.size // (FAN - 1))
         level, width, used = values, size, 0
@@ -353,7 +339,7 @@ class Cuda(InPlace):
             launch("sum_groups", above.size, level, n_sets, width, above)
             level, width, used = above, width // FAN, used + above.size
         out = self.empty((*values.shape[:-1], starts.size))
-        starts = _dense(starts)
+        starts = dense(starts)
         launch("sum_segments", out.size, values, pyramid, n_sets, size, starts, starts.size, out)
         return out
 
@@ -363,11 +349,11 @@ class Cuda(InPlace):
         out = self._zeros((*values.shape[:-1], size))
         if values.size:
             sizes = math.prod(values.shape[:-1]), index.size, size
-            launch("sum_bins", values.size, _dense(index), _dense(values), *sizes, out)
+            launch("sum_bins", values.size, dense(index), dense(values), *sizes, out)
         return out
 
     def pool(self, weight: Array, total: Array) -> Blocks:
-        (n_sets, size), points = weight.shape, (_dense(weight), _dense(total))
+        (n_sets, size), points = weight.shape, (dense(weight), dense(total))
         sums = self.empty(weight.size), self.empty(weight.size)
         position = np.int32 if weight.size < 2**31 else np.int64
         link, last = self.empty(weight.size, position), self.empty(weight.size, position)
@@ -397,5 +383,5 @@ class Cuda(InPlace):
         counts = self._zeros((len(batch), size))
         events = None if chance is None else self._zeros(counts.shape)
         draws = key, batch.start, len(batch), size, replace
-        launch("resample", counts.size, *draws, _dense(chance), counts, events)
+        launch("resample", counts.size, *draws, dense(chance), counts, events)
         return counts, events

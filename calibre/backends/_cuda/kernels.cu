@@ -1,110 +1,5 @@
-// The CUDA kernels. The launcher reads their signatures from this file and checks each argument.
-//
-// Every kernel runs in one-dimensional blocks of BLOCK threads and strides over its items, so any
-// grid is right. Kernels that use warp functions keep whole warps in their loops.
 
-typedef signed char i8;
-typedef unsigned char u8;
-typedef short i16;
-typedef unsigned short u16;
-typedef int i32;
-typedef unsigned int u32;
-typedef long long i64;
-typedef unsigned long long u64;
-
-#define OPTIONAL  // marks a pointer that may be null
-#define BLOCK 256
-#define FAN 16
-#define ALL_LANES 0xffffffffu
-#define NO_CELL 0xffffffffu  // cells are 32-bit, which a warp matches in one instruction
-#define LANE (threadIdx.x & 31)
-#define FIRST_ITEM ((i64)blockIdx.x * BLOCK + threadIdx.x)
-#define EACH(i, n) for (i64 i = FIRST_ITEM; i < (n); i += (i64)gridDim.x * BLOCK)
-#define EACH_BY_WARP(i, n) for (i64 i = FIRST_ITEM; i - LANE < (n); i += (i64)gridDim.x * BLOCK)
-
-// CuPy compiles with flush-to-zero, under which a cast would tie float32 subnormals with zero.
-__device__ inline double wide(float value) {
-  const u32 bits = __float_as_uint(value);
-  if (bits & 0x7f800000u) return (double)value;
-  const double size = (double)(bits & 0x007fffffu) * 1.401298464324817e-45;
-  return bits >> 31 ? -size : size;
-}
-template <class T> __device__ inline double wide(T value) { return (double)value; }
-
-// Unlike min and max, these keep NaN.
-__device__ inline double clamp(double v, double low, double high) {
-  return v < low ? low : (v > high ? high : v);
-}
-struct Least {
-  __device__ double operator()(double a, double b) const { return a < b || a != a ? a : b; }
-};
-struct Sum {
-  __device__ double operator()(double a, double b) const { return a + b; }
-};
-
-// Combine one value from each thread of the block, in a fixed order. All threads must call it.
-template <class Op> __device__ double across_block(double value, Op op) {
-  __shared__ double values[BLOCK];
-  values[threadIdx.x] = value;
-  __syncthreads();
-  for (u32 half = BLOCK / 2; half > 0; half /= 2) {
-    if (threadIdx.x < half) values[threadIdx.x] = op(values[threadIdx.x], values[threadIdx.x + half]);
-    __syncthreads();
-  }
-  const double result = values[0];
-  __syncthreads();  // the next call overwrites the array
-  return result;
-}
-
-__device__ inline bool leads(u32 peers) { return (peers & ((1u << LANE) - 1)) == 0; }
-
-// Sum over the lanes in `peers`; only their leader's result is whole. All lanes must call it.
-__device__ inline double across_peers(u32 peers, double value) {
-  u32 rank = __popc(peers & ((1u << LANE) - 1));
-  u32 later = peers & (0xfffffffeu << LANE);
-  while (__any_sync(ALL_LANES, later != 0)) {
-    const double next = __shfl_sync(ALL_LANES, value, later ? __ffs(later) - 1 : (i32)LANE);
-    if (later) value += next;
-    later &= __ballot_sync(ALL_LANES, (rank & 1) == 0);
-    rank >>= 1;
-  }
-  return value;
-}
-
-// Input checks
-
-// Write each block's least value and its negated greatest. n is at least 1.
-template <class T>
-__global__ void extent(const T* values, i64 n, double* partials) {
-  double low = wide(values[0]), negated = -low;
-  EACH(i, n) {
-    const double value = wide(values[i]);
-    low = Least()(low, value);
-    negated = Least()(negated, -value);
-  }
-  low = across_block(low, Least());
-  negated = across_block(negated, Least());
-  if (threadIdx.x == 0) {
-    partials[2 * blockIdx.x] = low;
-    partials[2 * blockIdx.x + 1] = negated;
-  }
-}
-
-template <class T>
-__global__ void narrow(const T* labels, i64 n, u8* out, u32* others) {
-  bool other = false;
-  EACH(i, n) {
-    const double label = wide(labels[i]);
-    out[i] = label == 1.0;
-    other |= label != 0.0 && label != 1.0;
-  }
-  if (__syncthreads_or(other) && threadIdx.x == 0) atomicOr(others, 1u);
-}
-
-template <class T>
-__global__ void widen(const T* values, i64 n, double* out) {
-  EACH(i, n) out[i] = wide(values[i]);
-}
+// The exact kernels: those of the isotonic solvers, and resampling.
 
 // Bucket, bound, refine
 
@@ -112,6 +7,7 @@ __global__ void widen(const T* values, i64 n, double* out) {
 template <class T>
 __global__ void locate(const T* x, i64 n, double turn, i64 low, i64 high, i32 shift,
                        const i64* first, const i64* splits, const double* pivot, i32* out) {
+#pragma unroll 1
   EACH(i, n) {
     const double value = wide(x[i]);
     const bool upper = value > turn;
@@ -149,14 +45,15 @@ __global__ void total_rows(const i32* bucket, OPTIONAL const T* x, const Y* y,
     const u32 cell = real ? (fold ? fold[i] * n_buckets : 0) + bucket[i] : NO_CELL;
     const u32 peers = __match_any_sync(ALL_LANES, cell);
     const double own = real ? (w ? w[i] : 1.0) : 0.0, target = real ? wide(y[i]) : 0.0;
-    const double weight = across_peers(peers, sizeof(Y) == 1 ? own * (1.0 - target) : own);
-    const double total = across_peers(peers, own * target);
-    const double moment = x ? across_peers(peers, real ? own * (wide(x[i]) * scale) : 0.0) : 0.0;
+    double totals[2] = {sizeof(Y) == 1 ? own * (1.0 - target) : own, own * target};
+    double moment[1] = {x && real ? own * (wide(x[i]) * scale) : 0.0};
+    across_peers(peers, totals);
+    if (x) across_peers(peers, moment);
     if (real && leads(peers)) {
       double* sums = table + (i64)cell * (x ? 3 : 2);
-      if (weight != 0.0) atomicAdd(sums, weight);
-      if (total != 0.0) atomicAdd(sums + 1, total);
-      if (x) atomicAdd(sums + 2, moment);
+      if (totals[0] != 0.0) atomicAdd(sums, totals[0]);
+      if (totals[1] != 0.0) atomicAdd(sums + 1, totals[1]);
+      if (x) atomicAdd(sums + 2, moment[0]);
     }
   }
 }
@@ -189,6 +86,7 @@ __global__ void list_rows(const u32* words, const i64* ends, i64 n_words, I* out
 template <class T, class F>
 __global__ void evaluate(const T* x, OPTIONAL const F* curve, i64 n, const double* knot_x,
                          const double* knot_y, const i64* edges, double* out) {
+#pragma unroll 1
   EACH(i, n) {
     const double value = wide(x[i]);
     const i64 which = curve ? (i64)curve[i] : 0, last = edges[which + 1] - 1;
@@ -273,8 +171,9 @@ __global__ void sum_bins(const I* index, const double* values, i64 n_sets, i64 n
     const bool real = i < n_sets * n;
     const u32 cell = real ? (u32)(i / n * size + index[i % n]) : NO_CELL;
     const u32 peers = __match_any_sync(ALL_LANES, cell);
-    const double sum = across_peers(peers, real ? values[i] : 0.0);
-    if (real && leads(peers)) atomicAdd(out + cell, sum);
+    double sum[1] = {real ? values[i] : 0.0};
+    across_peers(peers, sum);
+    if (real && leads(peers)) atomicAdd(out + cell, sum[0]);
   }
 }
 

@@ -1,176 +1,196 @@
 
-// Vector and matrix scaling, as defined in _reference/scaling.py.
+// Vector and matrix scaling, as _reference/scaling.py defines them.
 //
 // `map` holds the smoothing, beta, floor and scale, then the slopes, then the intercepts. A row
-// keeps five numbers between kernels, from which any of its entries can be worked out again, so
+// keeps a few numbers between kernels, from which any of its entries can be worked out again, so
 // vector scaling needs no temporary of the matrix's size.
 
-struct RowNorms {
-  double top;     // the greatest logit
-  double given;   // the log-sum-exp of the logits less that, where they are smoothed
-  double first;   // the log-sum-exp that makes x
-  double second;  // that of the final logits
-  double weight;  // times the label's share on classes that are not masked
-};
-
-__device__ inline double shifted_logit(double score, i32 logits, const double* map, double top) {
-  return as_logit(score, logits, map[0]) - top;
-}
-
-// Return beta * log(p + smoothing), up to a constant of the row, for a class that is not masked.
-__device__ inline double tempered(double shifted, i32 logits, const double* map, double given) {
-  return map[1] * (logits && map[0] > 0.0 ? log(exp(shifted - given) + map[0]) : shifted);
-}
-
-struct Entry {
+template <class R> struct Entry {
   bool open;  // not masked
-  double x, f, z;
+  R x, f, z;
 };
 
-__device__ inline Entry entry_of(double score, i32 logits, const double* map, i64 width, i64 k,
-                                 const RowNorms& norms, const double* cross) {
-  const double shifted = shifted_logit(score, logits, map, norms.top);
-  if (!(shifted > NEVER)) return Entry{false, 0.0, map[2], 0.0};
-  const double x = tempered(shifted, logits, map, norms.given) - norms.first;
-  const double f = x < map[2] ? map[2] : x;
-  const double z = map[3] * x + map[4 + k] * f + map[4 + width + k] + (cross ? cross[k] : 0.0);
-  return Entry{true, x, f, z};
+template <class R, i32 KIND> struct Norms {
+  Shift<R, KIND> shifted;
+  R first;   // the log-sum-exp that makes x
+  R top;     // the greatest z
+  R rest;    // the sum of exp(z - top), less 1
+  R weight;  // times the label's share on classes that are not masked
+
+  // Work out what x needs.
+  template <class T> __device__ static Norms of(const Row<T, R>& row, const R* map) {
+    Norms norms = {Shift<R, KIND>::of(row, map[0])};
+    const R beta = map[1];
+    Mass<R> mass;
+    row.each([&](u32, R score) { mass.add(beta * norms.shifted(score)); });
+    norms.first = log1p(mass.rest(row));
+    return norms;
+  }
+
+  // `cross` holds the row's cross terms, for matrix scaling.
+  __device__ Entry<R> entry(R score, const R* map, i32 width, u32 k, const R* cross) const {
+    const R logit = shifted(score);
+    if (!is_open(logit)) return {false, 0, map[2], -infinity<R>()};
+    const R x = fma(map[1], logit, -first);
+    const R f = fmax(x, map[2]);
+    const R correction = fma(map[4 + k], f, map[4 + (i64)width + k]) + (cross ? cross[k] : 0);
+    return {true, x, f, fma(map[3], x, correction)};
+  }
+
+  // Work out what the softmax of z needs, and return the mean of x under it.
+  template <class T> __device__ R finish(const Row<T, R>& row, const R* map, const R* cross) {
+    top = -infinity<R>();
+    row.each([&](u32 k, R score) { top = fmax(top, entry(score, map, row.width, k, cross).z); });
+    top = row.across(top, Greatest());
+    Mass<R> mass;
+    Total<R> moment = {};
+    row.each([&](u32 k, R score) {
+      const Entry<R> e = entry(score, map, row.width, k, cross);
+      const R term = mass.add(e.z - top);
+      if (term > 0) moment.add(term * e.x);
+    });
+    rest = mass.rest(row);
+    return row.across(moment.sum, Sum()) / (1 + rest);
+  }
+};
+
+template <class R, class S>
+__device__ inline R label_of(const i64* y, const S* soft, i64 row, i32 width, u32 k) {
+  return y ? (y[row] == k ? 1 : 0) : as_lane<R>(soft[row * width + k]);
 }
 
-template <class S>
-__device__ inline double label_of(const i64* y, const S* soft, i64 row, i64 width, i64 k) {
-  return y ? (y[row] == k ? 1.0 : 0.0) : wide(soft[row * width + k]);
-}
-
-// Write the norms that make x, and for matrix scaling the features f.
-template <class T>
-__global__ void scaling_norms(const T* x, i64 n, i64 width, i64 row_step, i64 column_step, i32 lanes,
-                              i32 logits, const double* map, double* all_norms,
-                              OPTIONAL double* features) {
-  EACH_ROW(row, lane, n, lanes) {
-    const T* scores = x + row * row_step;
-    RowNorms norms = {};
-    double top = wide(scores[0]);
-    for (i64 k = lane; k < width; k += lanes) top = Greatest()(top, wide(scores[k * column_step]));
-    norms.top = as_logit(across_row(top, lanes, Greatest()), logits, map[0]);
-    if (logits && map[0] > 0.0) {
-      double mass = 0.0;
-      for (i64 k = lane; k < width; k += lanes) mass += exp(wide(scores[k * column_step]) - norms.top);
-      norms.given = log(across_row(mass, lanes, Sum()));
-    }
-    const double most = tempered(0.0, logits, map, norms.given);
-    double mass = 0.0;
-    for (i64 k = lane; k < width; k += lanes) {
-      const double shifted = shifted_logit(wide(scores[k * column_step]), logits, map, norms.top);
-      if (shifted > NEVER) mass += exp(tempered(shifted, logits, map, norms.given) - most);
-    }
-    norms.first = most + log(across_row(mass, lanes, Sum()));
-    if (lane == 0) ((RowNorms*)all_norms)[row] = norms;
-    for (i64 k = lane; features && k < width; k += lanes) {
-      features[row * width + k] =
-          entry_of(wide(scores[k * column_step]), logits, map, width, k, norms, nullptr).f;
-    }
+// Write the features f, for matrix scaling.
+template <class T, class R, i32 KIND>
+__global__ void scaling_features(MATRIX_PARAMETERS, const R* __restrict__ map, R* features) {
+  EACH_ROW(row) {
+    const auto norms = Norms<R, KIND>::of(row, map);
+    row.each([&](u32 k, R score) {
+      features[row.number * width + k] = norms.entry(score, map, width, k, nullptr).f;
+    });
   }
 }
 
 // Write features @ matrix, for a square matrix.
-template <class T>
-__global__ void scaling_product(const T* features, const double* matrix, i64 n, i64 width,
-                                double* out) {
+template <class R>
+__global__ void scaling_product(const R* features, const R* matrix, i64 n, i32 width, R* out) {
   EACH(at, n * width) {
-    const T* row = features + at / width * width;
-    const double* column = matrix + at % width;
-    double sum = 0.0;
-    for (i64 k = 0; k < width; ++k) sum += row[k] * column[k * width];
+    const R* row = features + at / width * width;
+    const R* column = matrix + at % width;
+    R sum = 0;
+#pragma unroll 1
+    for (i64 k = 0; k < width; ++k) sum = fma(row[k], column[k * width], sum);  // each class
     out[at] = sum;
   }
 }
 
-// Finish each row. With `out`, write its probabilities. Otherwise complete its norms, and total
-// the loss and its two derivatives in the scale.
-template <class T, class S>
-__global__ void scaling_rows(const T* x, i64 n, i64 width, i64 row_step, i64 column_step, i32 lanes,
-                             i32 logits, const double* map, double* all_norms,
-                             OPTIONAL const double* cross, OPTIONAL const i64* y,
-                             OPTIONAL const S* soft, OPTIONAL const double* w, OPTIONAL double* out,
-                             OPTIONAL double* partials) {
-  double sums[3] = {};
-  EACH_ROW(row, lane, n, lanes) {
-    const T* scores = x + row * row_step;
-    const double* added = cross ? cross + row * width : nullptr;
-    const RowNorms norms = ((const RowNorms*)all_norms)[row];
-    double top = -1e300, mass = 0.0, mean = 0.0;
-    for (i64 k = lane; k < width; k += lanes) {
-      const Entry e = entry_of(wide(scores[k * column_step]), logits, map, width, k, norms, added);
-      if (!e.open) continue;
-      // One exp serves a running maximum: either the sums so far shrink, or the new term does.
-      const double ratio = exp(-fabs(e.z - top));
-      if (e.z > top) top = e.z, mass = mass * ratio + 1.0, mean = mean * ratio + e.x;
-      else mass += ratio, mean += ratio * e.x;
-    }
-    const double overall = across_row(top, lanes, Greatest()), ratio = exp(top - overall);
-    mass = across_row(mass * ratio, lanes, Sum());
-    mean = across_row(mean * ratio, lanes, Sum()) / mass;
-    const double second = overall + log(mass), given = w ? w[row] : 1.0;
-    double weight = 0.0, variance = 0.0;
-    for (i64 k = lane; k < width; k += lanes) {
-      const Entry e = entry_of(wide(scores[k * column_step]), logits, map, width, k, norms, added);
-      const double p = e.open ? exp(e.z - overall) / mass : 0.0;
-      if (out) out[row * width + k] = p;
-      if (out || !e.open) continue;
-      const double label = given * label_of(y, soft, row, width, k), centred = e.x - mean;
-      weight += label;
-      sums[0] -= label * (e.z - second);
-      sums[1] -= label * centred;
-      variance += p * centred * centred;
-    }
-    weight = across_row(weight, lanes, Sum());
-    sums[2] += weight * variance;
-    if (lane == 0 && !out) all_norms[5 * row + 3] = second, all_norms[5 * row + 4] = weight;
+// Write the probabilities, in the scores' shape.
+template <class T, class O, class R, i32 KIND>
+__global__ void scaling_map(MATRIX_PARAMETERS, const R* __restrict__ map, OPTIONAL const R* cross,
+                            O* out) {
+  EACH_ROW(row) {
+    const R* added = cross ? cross + row.number * width : nullptr;
+    auto norms = Norms<R, KIND>::of(row, map);
+    norms.finish(row, map, added);
+    const R share = 1 / (1 + norms.rest);
+    row.each([&](u32 k, R score) {
+      const R z = norms.entry(score, map, width, k, added).z;
+      store(out + row.offset(k), exp(z - norms.top) * share);
+    });
   }
-  if (partials) write_partials(sums, partials);
 }
 
-// Total each class over every n_shares-th row, into partials[share, sum, class]. For matrix
-// scaling, `cross` is overwritten with the residuals.
-template <class T, class S>
-__global__ void scaling_columns(const T* x, i64 n, i64 width, i64 row_step, i64 column_step,
-                                i32 logits, const double* map, const double* all_norms,
-                                OPTIONAL double* cross, OPTIONAL const i64* y,
-                                OPTIONAL const S* soft, OPTIONAL const double* w, i64 n_shares,
+// Write each row's norms, and total the loss and its two derivatives in the scale. Of the first,
+// this is only the part below the floor, residual * (x - f); the rest is the sum of the slopes'.
+template <class T, class S, class R, i32 KIND>
+__global__ void scaling_rows(MATRIX_PARAMETERS, const R* __restrict__ map,
+                             OPTIONAL const R* cross, OPTIONAL const i64* y,
+                             OPTIONAL const S* soft, OPTIONAL const double* w, R* all_norms,
+                             double* partials) {
+  Total<R> sums[3] = {};
+  EACH_ROW(row) {
+    const R* added = cross ? cross + row.number * width : nullptr;
+    auto norms = Norms<R, KIND>::of(row, map);
+    const R mean = norms.finish(row, map, added);
+    const R log_mass = log1p(norms.rest);
+    const R given = weight_of<R>(w, row.number);
+    Total<R> weight = {};
+    R variance = 0;
+    R below_floor = 0;
+    row.each([&](u32 k, R score) {
+      const Entry<R> e = norms.entry(score, map, width, k, added);
+      if (!e.open) return;
+      const R odds = exp(e.z - norms.top);
+      const R centred = e.x - mean;
+      if (odds > 0) {
+        variance = fma(odds * centred, centred, variance);
+        below_floor = fma(odds, e.x - e.f, below_floor);
+      }
+      const R label = given * label_of<R>(y, soft, row.number, width, k);
+      if (label == 0) return;
+      weight.add(label);
+      sums[0].add(label * (log_mass - (e.z - norms.top)));
+      sums[1].add(-label * (e.x - e.f));
+    });
+    norms.weight = row.across(weight.sum, Sum());
+    const R share = norms.weight / (1 + norms.rest);
+    sums[1].add(share * below_floor);
+    sums[2].add(share * variance);
+    if (row.lane == 0) ((Norms<R, KIND>*)all_norms)[row.number] = norms;
+  }
+  write_partials(sums, partials);
+}
+
+// Total each class over every n_shares-th row, into partials[share, sum, class]. The scores have no
+// inner axis. For matrix scaling, `cross` is overwritten with the residuals.
+template <class T, class S, class R, i32 KIND>
+__global__ void scaling_columns(MATRIX_PARAMETERS, const R* __restrict__ map, OPTIONAL R* cross,
+                                OPTIONAL const i64* y, OPTIONAL const S* soft,
+                                OPTIONAL const double* w, const R* all_norms, i64 n_shares,
                                 double* partials) {
   EACH(at, n_shares * width) {
-    const i64 share = at / width, k = at % width;
-    double sums[5] = {};
-    for (i64 row = share; row < n; row += n_shares) {
-      const RowNorms norms = ((const RowNorms*)all_norms)[row];
-      double* added = cross ? cross + row * width : nullptr;
-      const double score = wide(x[row * row_step + k * column_step]);
-      const Entry e = entry_of(score, logits, map, width, k, norms, added);
-      const double p = e.open ? exp(e.z - norms.second) : 0.0;
-      const double label = e.open ? (w ? w[row] : 1.0) * label_of(y, soft, row, width, k) : 0.0;
-      const double residual = norms.weight * p - label, curve = norms.weight * p * (1.0 - p);
+    const i64 share = at / width;
+    const u32 k = (u32)(at - share * width);
+    Total<R> sums[5] = {};
+#pragma unroll 1
+    for (i64 row = share; row < n; row += n_shares) {  // each row of a share
+      const auto norms = ((const Norms<R, KIND>*)all_norms)[row];
+      R* added = cross ? cross + row * width : nullptr;
+      const R score = as_lane<R>(decoded(x[row * outer_step + k * class_step]));
+      const Entry<R> e = norms.entry(score, map, width, k, added);
+      const R label = e.open ? weight_of<R>(w, row) * label_of<R>(y, soft, row, width, k) : 0;
+      // On the top class, 1 - p comes from the other classes, which keeps its digits.
+      const bool is_top = e.z >= norms.top;
+      const R top_chance = 1 / (1 + norms.rest);
+      const R p = exp(e.z - norms.top) * top_chance;
+      const R q = is_top ? norms.rest * top_chance : 1 - p;
+      const R residual =
+          is_top ? fma(-norms.weight, q, norms.weight - label) : fma(norms.weight, p, -label);
+      const R curve = norms.weight * p * q;
       if (added) added[k] = residual;
-      sums[0] += residual;
-      sums[1] += residual * e.f;
-      sums[2] += curve;
-      sums[3] += curve * e.f;
-      sums[4] += curve * e.f * e.f;
+      sums[0].add(residual);
+      sums[1].add(residual * e.f);
+      sums[2].add(curve);
+      sums[3].add(curve * e.f);
+      sums[4].add(curve * e.f * e.f);
     }
-    for (i32 sum = 0; sum < 5; ++sum) partials[(share * 5 + sum) * width + k] = sums[sum];
+#pragma unroll
+    for (i32 sum = 0; sum < 5; ++sum) partials[(share * 5 + sum) * width + k] = sums[sum].exact();
   }
 }
 
 // Total residuals.T @ features over every n_shares-th row, into partials[share, class, feature].
-template <class T>
-__global__ void scaling_outer(const T* residuals, const double* features, i64 n, i64 width,
+template <class R>
+__global__ void scaling_outer(const R* residuals, const R* features, i64 n, i32 width,
                               i64 n_shares, double* partials) {
   EACH(at, n_shares * width * width) {
-    const i64 share = at / (width * width), i = at / width % width, j = at % width;
-    double sum = 0.0;
-    for (i64 row = share; row < n; row += n_shares) {
-      sum += residuals[row * width + i] * features[row * width + j];
+    const i64 share = at / width / width;
+    const i64 i = at / width % width;
+    const i64 j = at % width;
+    Total<R> sum = {};
+#pragma unroll 1
+    for (i64 row = share; row < n; row += n_shares) {  // each row of a share
+      sum.add(residuals[row * width + i] * features[row * width + j]);
     }
-    partials[at] = sum;
+    partials[at] = sum.exact();
   }
 }

@@ -1,82 +1,150 @@
 """Launch the kernels of ``scaling.cu``. Matrix products are among them, as cuBLAS may be absent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
-from .._reference.scaling import Scaling
+from .._device import Device
+from .._reference.scaling import Scaling, ScalingSums
 from .._types import Array, Floats, add_all
-from .launcher import block_count, launch
+from . import precision
+from .launcher import by_block, dense, launch
+from .matrix import Matrix, kind_of
+from .precision import Lane
 
 _COLUMN_THREADS = 1 << 17
 """Estimate: enough to fill a card. Each keeps sums of its own."""
 _LEAST_ROWS_A_THREAD = 16
-_NORMS_A_ROW = 5
-
-Layout = Callable[[Array], tuple[int, tuple[Any, ...]]]
-"""Gives the threads that a matrix takes, and the arguments by which kernels read it."""
+_NORMS_A_ROW = 8
+_LARGEST_CORRECTION = 100.0
+"""Beyond this, float32's rounding of a final logit would show in the probabilities."""
+_TIE_SAMPLE_ROWS = 1024
+_MOST_TIES = 1 / 200
+"""The chance that two rows are alike. Tied rows share their rounding, so it does not average out;
+and few distinct rows leave directions along which only the penalty holds the fit."""
 
 
 class _Piece(NamedTuple):
     rows: slice
-    n_threads: int
-    matrix: tuple[Any, ...]
-    state: tuple[Any, ...]
-    """Whether the scores are logits, the map, the rows' norms and any cross terms."""
+    x: Matrix
+    map: Array
     features: Array | None
+    cross: Array | None
 
 
-def _prepared(be: Any, layout: Layout, scaling: Scaling, x: Array) -> Iterator[_Piece]:
-    """Yield the rows with their norms and cross terms, in pieces that bound those temporaries."""
-    n_rows, width = x.shape
-    packed = be.from_host(np.concatenate([scaling[1:5], scaling.slopes, scaling.intercepts]))
-    weights = None if scaling.cross is None else be.from_host(scaling.cross.T.copy())
-    step = max(1, be.tuning.piece_size // (1 if weights is None else width))
-    for start in range(0, n_rows, step):
-        rows = slice(start, min(start + step, n_rows))
-        size, (n_threads, matrix) = rows.stop - start, layout(x[rows])
-        state = scaling.logits, packed, be.empty((size, _NORMS_A_ROW))
-        features = cross = None
-        if weights is not None:
-            features, cross = be.empty((size, width)), be.empty((size, width))
-        launch("scaling_norms", n_threads, *matrix, *state, features)
-        if weights is not None:
-            launch("scaling_product", size * width, features, weights, size, width, cross)
-        yield _Piece(rows, n_threads, matrix, (*state, cross), features)
+def _suits_float32(scaling: Scaling) -> bool:
+    """A positive scale also keeps a logit that overflows to -inf at a probability of zero."""
+    cross = np.empty(0) if scaling.cross is None else scaling.cross.ravel()
+    corrections = np.hstack([scaling.scale, scaling.slopes, scaling.intercepts, cross])
+    is_moderate = scaling.scale > 0 and np.abs(corrections).max() <= _LARGEST_CORRECTION
+    return is_moderate and precision.are_ordinary(scaling.smoothing, scaling.beta, scaling.scale)
 
 
-def scaled(be: Any, layout: Layout, scaling: Scaling, x: Array) -> Array:
-    out = be.empty(x.shape)
-    for rows, n_threads, matrix, state, _ in _prepared(be, layout, scaling, x):
-        launch("scaling_rows", n_threads, *matrix, *state, None, None, None, out[rows], None)
-    return out
+def _fixed(scaling: Scaling, lane: Lane) -> dict[str, Any]:
+    return {"R": lane, "KIND": kind_of(scaling.logits, scaling.smoothing)}
 
 
-def _shares(n_rows: int, n_sums: int) -> int:
+def _uploaded(be: Device, values: Floats, lane: Lane) -> Array:
+    with np.errstate(under="ignore"):
+        return be.from_host(values.astype(precision.DTYPES[lane]))
+
+
+def _packed(be: Device, scaling: Scaling, lane: Lane) -> Array:
+    return _uploaded(be, np.concatenate([scaling[1:5], scaling.slopes, scaling.intercepts]), lane)
+
+
+def _pieces(be: Device, scaling: Scaling, x: Matrix, lane: Lane) -> Iterator[_Piece]:
+    """Yield the rows with any cross terms, in pieces that bound those and the rows' norms."""
+    packed = _packed(be, scaling, lane)
+    weights = None if scaling.cross is None else _uploaded(be, scaling.cross.T, lane)
+    step = max(1, be.tuning.piece_size // (1 if weights is None else x.width))
+    for start in range(0, x.n_rows, step):
+        rows = slice(start, start + step)
+        piece = x.rows(rows)
+        if weights is None:
+            yield _Piece(rows, piece, packed, None, None)
+            continue
+        features, cross = cupy.empty((2, piece.n_rows, x.width), packed.dtype)
+        launch("scaling_features", piece.work, *piece, packed, features, **_fixed(scaling, lane))
+        launch("scaling_product", piece.size, features, weights, piece.n_rows, x.width, cross)
+        yield _Piece(rows, piece, packed, features, cross)
+
+
+def write_scaling(be: Device, scaling: Scaling, x: Matrix, out: Array) -> None:
+    """Write the probabilities. For matrix scaling, the scores must have no inner axis."""
+    lane = precision.lane_for(x, out) if _suits_float32(scaling) else "double"
+    fixed = _fixed(scaling, lane)
+    if scaling.cross is None:
+        launch("scaling_map", x.work, *x, _packed(be, scaling, lane), None, out, **fixed)
+        return
+    for piece in _pieces(be, scaling, x, lane):
+        arguments = *piece.x, piece.map, piece.cross, out[piece.rows]
+        launch("scaling_map", piece.x.work, *arguments, **fixed)
+
+
+def shares_for(n_rows: int, n_sums: int) -> int:
+    """Return among how many threads the rows of each sum are shared."""
     return max(1, min(_COLUMN_THREADS // n_sums, n_rows // _LEAST_ROWS_A_THREAD))
 
 
-def scaling_sums(
-    be: Any, layout: Layout, scaling: Scaling, x: Array, y: Array, w: Array | None
-) -> Floats:
-    width = x.shape[1]
-    totals = [np.zeros(3 + 5 * width + (0 if scaling.cross is None else width**2))]
-    for rows, n_threads, matrix, state, features in _prepared(be, layout, scaling, x):
-        size, labels = rows.stop - rows.start, cupy.ascontiguousarray(y[rows])
-        weights = None if w is None else cupy.ascontiguousarray(w[rows])
-        targets = (labels, None, weights) if y.ndim == 1 else (None, labels, weights)
-        by_block = be.empty((block_count(n_threads), 3))
-        launch("scaling_rows", n_threads, *matrix, *state, *targets, None, by_block)
-        shares = _shares(size, width)
-        by_class = be.empty((shares, 5 * width))
-        launch("scaling_columns", shares * width, *matrix[:-1], *state, *targets, shares, by_class)
-        sums = [by_class.sum(axis=0)]
-        if features is not None:
-            shares = _shares(size, width**2)
-            outer = be.empty((shares, width**2))
-            launch("scaling_outer", outer.size, state[-1], features, size, width, shares, outer)
-            sums.append(outer.sum(axis=0))
-        totals.append(np.concatenate([by_block.get().sum(axis=0), *(s.get() for s in sums)]))
-    return add_all(totals)
+def _have_ties(norms: Array) -> bool:
+    """Say whether many rows are alike, as their norms show."""
+    sample = norms[:: -(-len(norms) // _TIE_SAMPLE_ROWS), :-1].get()  # the last is the weight
+    _, counts = np.unique(sample @ np.linspace(1, 2, _NORMS_A_ROW - 1), return_counts=True)
+    return bool(counts @ (counts - 1) > _MOST_TIES * len(sample) ** 2)
+
+
+def _piece_sums(piece: _Piece, y: Array, w: Array | None, fixed: dict[str, Any]) -> Floats:
+    x = piece.x
+    labels = (dense(y), None) if y.ndim == 1 else (None, dense(y))
+    norms = cupy.empty((x.n_rows, _NORMS_A_ROW), piece.map.dtype)
+    arguments = *x, piece.map, piece.cross, *labels, dense(w), norms
+    sums = [by_block("scaling_rows", x.work, 3, *arguments, **fixed).sum(axis=0)]
+    if fixed["R"] == "float" and _have_ties(norms):
+        return np.array(np.nan)  # so that the pass is repeated in float64
+
+    shares = shares_for(x.n_rows, x.width)
+    by_class = cupy.empty((shares, 5 * x.width))
+    launch("scaling_columns", shares * x.width, *arguments, shares, by_class, **fixed)
+    sums.append(by_class.sum(axis=0).get())
+
+    if piece.cross is not None:  # which now holds the residuals
+        shares = shares_for(x.n_rows, x.width**2)
+        outer = cupy.empty((shares, x.width**2))
+        sizes = x.n_rows, x.width, shares
+        launch("scaling_outer", outer.size, piece.cross, piece.features, *sizes, outer)
+        sums.append(outer.sum(axis=0).get())
+    return np.concatenate(sums)
+
+
+def _balanced(flat: Floats, k: int) -> Floats:
+    """Complete the gradient, and give it the softmax's symmetries exactly.
+
+    Adding one number to all intercepts changes no probability. Nor does adding one to a column of
+    the matrix, or moving one from the scale to all slopes. Only the penalty holds a fit along those
+    directions, so rounding in the gradient there would move it a thousand times as far.
+    """
+    sums = ScalingSums.unpack(flat, k)  # as views
+    curvature = sums.curvatures[0]
+    if curvature.sum() > 0:
+        shares = curvature / curvature.sum()  # of the rounding, which a rare class has little of
+        sums.by_intercepts[:] -= shares * sums.by_intercepts.sum()
+        if sums.by_cross is not None:
+            sums.by_cross[:] -= np.outer(shares, sums.by_cross.sum(axis=0))
+            sums.by_slopes[:] = np.diag(sums.by_cross)
+    flat[1] += sums.by_slopes.sum()
+    return flat
+
+
+def scaling_sums(be: Device, scaling: Scaling, x: Matrix, y: Array, w: Array | None) -> Floats:
+    def run(lane: Lane) -> Floats:
+        totals = [np.zeros(3 + 5 * x.width + (0 if scaling.cross is None else x.width**2))]
+        for piece in _pieces(be, scaling, x, lane):
+            weights = None if w is None else w[piece.rows]
+            totals.append(_piece_sums(piece, y[piece.rows], weights, _fixed(scaling, lane)))
+        return _balanced(add_all(totals), x.width)
+
+    lane = precision.lane_for_sums(x) if _suits_float32(scaling) else "double"
+    return precision.summed(lane, run)

@@ -1,109 +1,245 @@
 
-// Running totals of a classifier's outputs, as _reference/tally.py defines them. Half-precision
-// scores come as their bits: float16 as u16, and bfloat16 as i16.
+// Totals by bin and by class, as _reference/ defines them.
 
-#define TALLY_CELLS 4096
+// A float64 table[cell, N] in global memory, to which each lane adds one cell's sums at a time.
+//
+// A warp first totals its lanes that name one cell. Where the table has at most SIZE values, each
+// warp then adds to a copy of its own in shared memory. That needs no atomics, which for floats in
+// shared memory are loops of compare-and-swap. A larger table takes the card's global atomics.
+template <class R, i32 N, i32 SIZE> struct Cells {
+  typedef Total<R> Copies[WARPS][SIZE];
+  Copies& copies;
+  double* table;
+  i64 n_values;
 
-template <class T> __device__ inline double decoded(T score) { return wide(score); }
-__device__ inline double decoded(i16 bits) { return wide(__uint_as_float((u32)(u16)bits << 16)); }
-__device__ inline double decoded(u16 bits) {
-  const i64 size = (i64)(bits & 0x7fff) << 42;  // float16's fields, in float64's places
-  const bool special = (bits & 0x7c00) == 0x7c00;
-  const double value = special ? __longlong_as_double(size | 0x7ff0000000000000LL)
-                               : __longlong_as_double(size) * 2.743062034396844e303;  // 2^1008
-  return bits >> 15 ? -value : value;
+  // All threads of the block must call this and flush, and all lanes of a warp must call add.
+  __device__ Cells(Copies& copies, double* table, i64 n_cells)
+      : copies(copies), table(table), n_values(n_cells * N) {
+#pragma unroll
+    for (i32 at = 0; at < SIZE; at += 32) copies[WARP][at + LANE] = {};
+    __syncwarp();
+  }
+
+  __device__ void add(u32 cell, R (&values)[N]) {
+    const u32 peers = __match_any_sync(ALL_LANES, cell);
+    across_peers(cell == NO_CELL ? 0 : peers, values);
+    if (cell != NO_CELL && leads(peers)) {
+#pragma unroll
+      for (i32 k = 0; k < N; ++k) {
+        if (n_values <= SIZE) copies[WARP][cell * N + k].add(values[k]);
+        else atomicAdd(table + (i64)cell * N + k, wide(values[k]));
+      }
+    }
+    __syncwarp();  // another lane may lead this cell next
+  }
+
+  __device__ void flush() {
+    __syncthreads();
+#pragma unroll
+    for (i32 first = 0; first < SIZE; first += BLOCK) {
+      const i32 at = first + threadIdx.x;
+      if (n_values > SIZE || at >= n_values) break;
+      double sum = 0.0;
+#pragma unroll
+      for (i32 warp = 0; warp < WARPS; ++warp) sum += copies[warp][at].exact();
+      if (sum != 0.0) atomicAdd(table + at, sum);
+    }
+  }
+};
+
+// Return how many of the rising edges are at or below a rank. The last of n_bins is never read.
+__device__ inline u32 bin_of(i64 rank, const double* edges, i32 n_bins) {
+  u32 low = 0, high = n_bins - 1;
+  while (low < high) {
+    const u32 middle = (low + high) / 2;
+    if (rank_of(edges[middle]) <= rank) low = middle + 1;
+    else high = middle;
+  }
+  return low;
 }
 
-// Add every element to `table`, of n_cells values. A block works on copies of the table in shared
-// memory, as many as fit, or else on the table itself. `edges` ends with infinity.
+// Add weight, weighted target, weighted score and a count into sums[bin, 4].
 template <class T, class Y>
-__global__ void tally(const T* x, i64 n, i64 inner, i64 width, i64 outer_step, i64 class_step,
-                      i64 inner_step, i32 lanes, const Y* y, OPTIONAL const double* w, i32 logits,
-                      double ignored, double slack, double most_loss, double zero_loss,
-                      const double* edges, i32 n_bins, i64 n_cells, double* table) {
-  __shared__ double copies[TALLY_CELLS];
-  const i32 n_copies = (i32)(TALLY_CELLS / n_cells);
-  for (i32 cell = threadIdx.x; cell < TALLY_CELLS; cell += BLOCK) copies[cell] = 0.0;
-  __syncthreads();
-  double* const mine = n_copies ? copies + threadIdx.x / lanes % n_copies * n_cells : table;
-  const double infinity = __longlong_as_double(0x7ff0000000000000LL);
-  double totals[4] = {};
+__global__ void binned_sums(const T* x, const Y* y, OPTIONAL const double* w, i64 n,
+                            const double* edges, i32 n_bins, double* sums) {
+  __shared__ Cells<double, 4, 512>::Copies copies;
+  Cells<double, 4, 512> bins(copies, sums, n_bins);
+#pragma unroll 1
+  EACH_BY_WARP(i, n) {
+    const double weight = i < n ? weight_of<double>(w, i) : 0.0;
+    const bool counts = rank_of(weight) > 0;
+    const double score = counts ? wide(x[i]) : 0.0;
+    const double target = counts ? wide(y[i]) : 0.0;
+    double values[4] = {weight, weight * target, weight * score, 1.0};
+    bins.add(counts ? bin_of(rank_of(score), edges, n_bins) : NO_CELL, values);
+  }
+  bins.flush();
+}
 
-  EACH_ROW(row, lane, n, lanes) {
-    const double label = wide(y[row]), weight = w ? w[row] : 1.0;
-    if (label == ignored || !(weight > 0.0)) continue;
-    if (!(label >= 0.0 && label < (width > 2 ? width : 2) && label == floor(label))) {
-      totals[3] += lane == 0;
-      continue;
-    }
-    const T* scores = x + row / inner * outer_step + row % inner * inner_step;
-    double confidence, hit, loss, brier, top = decoded(scores[0]);
-    i64 best = 0;
-    bool sound;
-    if (width == 1) {
-      const double z = label == 1.0 ? top : -top;
-      sound = logits ? top == top : top >= -slack && top <= 1.0 + slack;
-      confidence = logits ? 1.0 / (1.0 + exp(-top)) : clamp(top, 0.0, 1.0);
-      loss = logits ? log1p(exp(-fabs(z))) - (z < 0.0 ? z : 0.0)
-                    : -log(label == 1.0 ? confidence : 1.0 - confidence);
-      hit = label;
-      brier = (confidence - label) * (confidence - label);
-    } else {
-      for (i64 k = lane; k < width; k += lanes) {
-        const double value = decoded(scores[k * class_step]);
-        if (value > top) top = value, best = k;
-      }
-      const double overall = across_row(top, lanes, Greatest());
-      best = (i64)across_row((double)(top == overall ? best : width), lanes, Least());
-      double mass = 0.0, squares = 0.0;
-      for (i64 k = lane; k < width; k += lanes) {
-        const double value = decoded(scores[k * class_step]);
-        const double term = logits ? exp(value - overall) : clamp(value, 0.0, 1.0);
-        mass += logits ? term : (value < -slack ? infinity : value);
-        squares += term * term;
-      }
-      mass = across_row(mass, lanes, Sum());
-      squares = across_row(squares, lanes, Sum());
-      const double own = decoded(scores[(i64)label * class_step]);
-      const double chance = logits ? exp(own - overall) / mass : clamp(own, 0.0, 1.0);
-      sound = logits ? mass < infinity : fabs(mass - 1.0) <= slack;
-      confidence = logits ? 1.0 / mass : clamp(overall, 0.0, 1.0);
-      loss = logits ? log(mass) - (own - overall) : -log(chance);
-      hit = best == (i64)label;
-      brier = (logits ? squares / (mass * mass) : squares) - 2.0 * chance + 1.0;
-    }
-    if (lane != 0) continue;
-    if (!sound) {
-      totals[2] += 1.0;
-      continue;
-    }
-    totals[0] += weight * (loss == infinity ? zero_loss : (loss < most_loss ? loss : most_loss));
-    totals[1] += weight * brier;
-    i32 low = 0, high = n_bins - 1;
-    while (low < high) {
-      const i32 middle = (low + high) / 2;
-      if (edges[middle] <= confidence) low = middle + 1;
-      else high = middle;
-    }
-    double *const bin = mine + 4 + 4 * (i64)low, *const kind = mine + 4 + 4 * (i64)n_bins + 3 * best;
-    const double sums[3] = {weight, weight * hit, weight * confidence};
+// The same for 0/1 labels without weights, in at most COUNTED_BINS bins, where only the scores need
+// floats. They go into scores[bin], and the rows into counts[bin, label].
+#define COUNTED_BINS 512
+template <class T>
+__global__ void binned_counts(const T* x, const u8* y, i64 n, const double* edges, i32 n_bins,
+                              double* scores, double* counts) {
+  __shared__ Cells<double, 1, COUNTED_BINS>::Copies copies;
+  __shared__ u32 own_counts[2 * COUNTED_BINS];
+  Cells<double, 1, COUNTED_BINS> bins(copies, scores, n_bins);
 #pragma unroll
-    for (i32 k = 0; k < 3; ++k) {
-      atomicAdd(bin + k, sums[k]);
-      atomicAdd(kind + k, sums[k]);
+  for (i32 at = 0; at < 2 * COUNTED_BINS; at += BLOCK) own_counts[at + threadIdx.x] = 0;
+  __syncthreads();
+#pragma unroll 1
+  EACH_BY_WARP(i, n) {
+    double score[1] = {i < n ? wide(x[i]) : 0.0};
+    const u32 bin = i < n ? bin_of(rank_of(score[0]), edges, n_bins) : NO_CELL;
+    if (i < n) atomicAdd(own_counts + 2 * bin + y[i], 1u);
+    bins.add(bin, score);
+  }
+  bins.flush();
+#pragma unroll
+  for (i32 first = 0; first < 2 * COUNTED_BINS; first += BLOCK) {
+    const u32 count = own_counts[first + threadIdx.x];
+    if (count) atomicAdd(counts + first + threadIdx.x, (double)count);
+  }
+}
+
+// What the meter keeps of one element.
+template <class R> struct Outcome {
+  bool sound;
+  bool hit;
+  u32 best;
+  R confidence;
+  R loss;  // times LOSS_UNIT; infinite where the label had no chance
+  R brier;
+};
+
+// In float32 lanes losses are scaled down, so that logits of -3e38, a common mask, cannot overflow.
+#define LOSS_UNIT (sizeof(R) == 4 ? R(0x1p-32) : R(1))
+
+template <class R> __device__ inline Outcome<R> of_one_logit(R logit, u32 label) {
+  const R own = label ? logit : -logit;
+  const R odds = exp(-fabs(logit));
+  const R likelier = 1 / (1 + odds);
+  const R tail = odds * likelier;
+  const R miss = own > 0 ? tail : likelier;
+  const R loss = log1p(odds) + fmax(-own, R(0));
+  const R chance = logit > 0 ? likelier : tail;
+  return {logit == logit, label == 1, 0, chance, loss * LOSS_UNIT, miss * miss};
+}
+
+template <class R> __device__ inline Outcome<R> of_one_probability(R score, u32 label, R slack) {
+  const R p = clipped(score);
+  const R miss = label ? 1 - p : p;
+  const R loss = label ? -log_of(p, R(0)) : -log1p(-p);
+  return {score >= -slack && score <= 1 + slack, label == 1, 0, p, loss * LOSS_UNIT, miss * miss};
+}
+
+// The Brier score is the sum of the other classes' squared chances, and the label's squared miss.
+template <class T, class R>
+__device__ inline Outcome<R> of_logits(const Row<T, R>& row, u32 label) {
+  Top<R> top;
+  row.each([&](u32 k, R score) { top.add(k, score); });
+  top.join(row);
+  Total<R> others = {}, squares = {};
+  row.each([&](u32 k, R score) {
+    const R term = exp(score - top.score);
+    others.add(k == top.column ? 0 : term);
+    squares.add(k == label ? 0 : term * term);
+  });
+  const R rest = row.across(others.sum, Sum());
+  const R confidence = 1 / (1 + rest);
+  const bool hit = top.column == label;
+  const R own = row[label];
+  const R miss = hit ? rest * confidence : 1 - exp(own - top.score) * confidence;
+  const R loss = log1p(rest) * LOSS_UNIT + (top.score * LOSS_UNIT - own * LOSS_UNIT);
+  const R brier = fma(row.across(squares.sum, Sum()) * confidence, confidence, miss * miss);
+  const bool sound = fabs(top.score) < infinity<R>() && rest == rest;
+  return {sound, hit, top.column, confidence, loss, brier};
+}
+
+template <class T, class R>
+__device__ inline Outcome<R> of_probabilities(const Row<T, R>& row, u32 label, R slack) {
+  Top<R> top;
+  Total<R> mass = {}, squares = {};
+  row.each([&](u32 k, R score) {
+    const R p = clipped(score);
+    top.add(k, score);
+    mass.add(score < -slack ? infinity<R>() : score);
+    squares.add(k == label ? 0 : p * p);
+  });
+  top.join(row);
+  const bool sound = fabs(row.across(mass.sum, Sum()) - 1) <= slack;
+  const R own = clipped(row[label]);
+  const R brier = fma(1 - own, 1 - own, row.across(squares.sum, Sum()));
+  const R loss = -log_of(own, R(0)) * LOSS_UNIT;
+  return {sound, top.column == label, top.column, clipped(top.score), loss, brier};
+}
+
+// Say whether a label is a whole number, and give it as one.
+template <class Y> __device__ inline bool is_whole(Y label, i64& number) {
+  if constexpr ((Y)0.5 != 0) {
+    if (!(fabs(label) < (Y)0x1p63) || label != floor(label)) return false;
+  }
+  number = (i64)label;
+  return true;
+}
+
+// Add every element to `table`. `ignored` is a label only if `ignores` is set.
+template <class T, class Y, class R, i32 KIND>
+__global__ void LEAN tally(MATRIX_PARAMETERS, const Y* y, OPTIONAL const double* w, i32 ignores,
+                           i64 ignored, R slack, R most_loss, double zero_loss, const double* edges,
+                           i32 n_bins, double* table) {
+  __shared__ typename Cells<R, 4, 256>::Copies bin_copies;
+  __shared__ typename Cells<R, 3, 256>::Copies class_copies;
+  Cells<R, 4, 256> bins(bin_copies, table + 4, n_bins);
+  Cells<R, 3, 256> classes(class_copies, table + 4 + 4 * (i64)n_bins, width);
+  Total<R> loss = {}, brier = {}, chanceless = {};
+  u32 bad_scores = 0, bad_labels = 0;
+  // A confidence from logits may be rounded down from an edge, as is 1/25 on a row of ties.
+  const i64 half_a_float32_step = sizeof(R) == 4 && KIND == LOGITS ? 1 << 28 : 0;
+
+  EACH_ROW_BY_WARP(row) {
+    const R weight = row.number < n ? weight_of<R>(w, row.number) : 0;
+    i64 label = 0;
+    const bool is_number = weight != 0 && is_whole(y[row.number], label);
+    const bool counts = weight != 0 && !(is_number && ignores && label == ignored);
+    const bool is_label = is_number && label >= 0 && label < max(width, 2);
+    Outcome<R> found = {};
+    if (counts && is_label) {
+      if constexpr (KIND == LOGITS) {
+        found = width == 1 ? of_one_logit(row[0], label) : of_logits(row, label);
+      } else {
+        found = width == 1 ? of_one_probability(row[0], label, slack)
+                           : of_probabilities(row, label, slack);
+      }
     }
-    atomicAdd(bin + 3, weight * weight);
+    if (lanes == BLOCK && WARP > 0) continue;  // the row's first warp reports it
+
+    const bool reports = counts && row.lane == 0;
+    const bool is_used = reports && found.sound;
+    bad_labels += reports && !is_label;
+    bad_scores += reports && is_label && !found.sound;
+    u32 bin = NO_CELL;
+    if (is_used) {
+      if (found.loss == infinity<R>()) chanceless.add(weight);
+      else loss.add(weight * fmin(found.loss, most_loss * LOSS_UNIT));
+      brier.add(weight * found.brier);
+      bin = bin_of(rank_of(wide(found.confidence)) + half_a_float32_step, edges, n_bins);
+    }
+    R by_bin[4] = {weight, found.hit ? weight : 0, weight * found.confidence, weight * weight};
+    R by_class[3] = {by_bin[0], by_bin[1], by_bin[2]};
+    bins.add(bin, by_bin);
+    classes.add(is_used ? found.best : NO_CELL, by_class);
   }
 
+  bins.flush();
+  classes.flush();
+  const double at_zero_loss = chanceless.sum != 0 ? chanceless.exact() * zero_loss : 0.0;
+  const double totals[4] = {fma(loss.exact(), 1.0 / (double)LOSS_UNIT, at_zero_loss), brier.exact(),
+                            (double)bad_scores, (double)bad_labels};
 #pragma unroll
   for (i32 k = 0; k < 4; ++k) {
-    const double sum = across_row(totals[k], 32, Sum());
-    if (LANE == 0 && sum != 0.0) atomicAdd(mine + k, sum);
-  }
-  __syncthreads();
-  for (i64 cell = threadIdx.x; n_copies && cell < n_cells; cell += BLOCK) {
-    double sum = 0.0;
-    for (i32 copy = 0; copy < n_copies; ++copy) sum += copies[copy * n_cells + cell];
-    if (sum != 0.0) atomicAdd(table + cell, sum);
+    const double sum = across_warp(totals[k], Sum());
+    if (LANE == 0 && sum != 0.0) atomicAdd(table + k, sum);
   }
 }

@@ -5,7 +5,7 @@ scores, uint8 or float64 targets, float64 weights or ``None``, and int8 or int32
 """
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,13 +13,17 @@ from .._buckets import BucketMap, locate
 from .._device import Device
 from .._pieces import each_piece, map_pieces
 from .._random import uniform
-from .._types import Array, Blocks, Floats, Knots, RowSummary, Totals, add_all
+from .._stored import Stored
+from .._types import Array, Blocks, Floats, Knots, RowLimits, RowSummary, Totals, add_all
 from . import likelihoods, pooling
 from . import scaling as affine
 from . import taut_string as tube
-from .likelihoods import Features
+from .likelihoods import Features, Logistic, Softmax
 from .scaling import Scaling
 from .tally import TallyRules, tally_rows
+
+Formula: TypeAlias = Logistic | Softmax | Scaling
+"""A fitted map that some backend applies in one fused pass. Its ``values`` method defines it."""
 
 # Where each binade of float64 starts, and the gap between its floats; subnormals come first.
 _BINADE_START = np.concatenate([[0.0], np.ldexp(1.0, np.arange(-1022, 1024))])
@@ -42,11 +46,30 @@ def row_loss(xp: Any, kind: str, y: Array, p: Array, eps: float) -> Array:
 class Backend(Device):
     """A device with the kernels that the solvers build on. Tuned backends override them."""
 
+    has_fused_maps = False
+    """Whether it has :meth:`write`."""
+
     # Passes over all rows
 
     def extent(self, array: Array) -> tuple[float, float]:
         """Return the least and greatest value; one of them is NaN if any value is."""
+        if isinstance(array, Stored):
+            ends = np.array(each_piece(self, Backend.extent, array))
+            return float(ends[:, 0].min()), float(ends[:, 1].max())
         return float(self.xp.min(array)), float(self.xp.max(array))
+
+    def row_limits(self, x: Array) -> RowLimits:
+        """Return the limits of a matrix with no NaN, which has not changed since ``extent``."""
+
+        def piece(be: Backend, x: Array) -> RowLimits:
+            if not x.shape[0]:
+                return RowLimits(math.inf, -math.inf, math.inf)
+            with np.errstate(over="ignore", invalid="ignore"):
+                totals = be.xp.sum(x, axis=1, dtype=be.xp.float64)
+            least_top = float(be.xp.min(be.xp.max(x, axis=1)))
+            return RowLimits(*Backend.extent(be, totals), least_top)
+
+        return RowLimits.widest(each_piece(self, piece, x))
 
     def narrow(self, labels: Array) -> Array | None:
         """Return the values as uint8 if all are 0 or 1, and otherwise ``None``."""
@@ -171,9 +194,13 @@ class Backend(Device):
 
         return add_all(each_piece(self, piece, x, y, w))
 
-    def scaled(self, scaling: Scaling, x: Array) -> Array:
-        """Return the probabilities that a scaling gives for a matrix of scores."""
-        return map_pieces(self, lambda be, x: affine.scaled(be, scaling, x), x)
+    def mapped(self, formula: Formula, x: Array) -> Array:
+        """Return the float64 probabilities that a formula gives for the scores."""
+        return map_pieces(self, formula.values, x)
+
+    def write(self, formula: Formula, x: Array, out: Array) -> None:
+        """Put those in a contiguous array of any float type, laid out as the scores are stored."""
+        raise NotImplementedError
 
     def binned_sums(self, edges: Floats, x: Array, y: Array, w: Array | None) -> Floats:
         """Total the rows between inner edges that are about even on [0, 1], closed on the left.
@@ -202,7 +229,7 @@ class Backend(Device):
         rows = self.xp.reshape(self.xp.permute_dims(x, (0, 2, 1)), (-1, x.shape[1]))
 
         def piece(be: Backend, x: Array, y: Array, w: Array | None) -> Array:
-            return tally_rows(be, rules, edges, be.widen(x), be.widen(y), w)
+            return tally_rows(be, rules, edges, be.widen(be.decoded(x)), be.widen(y), w)
 
         return add_all([table, *each_piece(self, piece, rows, y, w)]) if y.shape[0] else table
 
@@ -244,6 +271,9 @@ class Backend(Device):
     def row_summary(self, x: Array) -> RowSummary:
         """Return each row's float64 sum and greatest value, and the column of that."""
         xp = self.xp
+        if isinstance(x, Stored):
+            pieces = each_piece(self, Backend.row_summary, x)
+            return RowSummary(*(xp.concat(list(c)) for c in zip(*pieces, strict=True)))
         total = xp.sum(x, axis=1, dtype=xp.float64)
         return RowSummary(total, self.widen(xp.max(x, axis=1)), xp.argmax(x, axis=1))
 

@@ -1,6 +1,6 @@
-"""The sums behind the logistic and softmax fits, in the array API standard.
+"""The logistic and softmax maps, and the sums behind their fits, in the array API standard.
 
-These are the definitions. The CPU and CUDA each compute the same sums in one fused pass.
+These are the definitions. The CPU and CUDA each compute the same in one fused pass.
 """
 
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ LEAST_EXPONENT = -708.0
 """Below this, ``exp`` is no longer a normal float, and is taken for zero."""
 
 AS_GIVEN, LOG_ODDS, LOG_SIDES = range(3)
+HESSIAN = np.array([[4, 5, 6], [5, 7, 8], [6, 8, 9]])
+"""Where each entry is among the logistic sums."""
 
 
 class Features(NamedTuple):
@@ -79,6 +81,30 @@ def feature_columns(xp: Any, features: Features, x: Array) -> list[Array]:
     return [(column - centre) / scale for column, centre, scale in placed]
 
 
+def sigmoid(xp: Any, z: Array) -> Array:
+    with np.errstate(over="ignore", under="ignore"):
+        return 1 / (1 + xp.exp(-z))
+
+
+class Logistic(NamedTuple):
+    """The map ``sigmoid(theta @ (1, u, v))``, for columns that are neither centred nor scaled."""
+
+    features: Features
+    theta: tuple[float, float, float]
+    through_sigmoid: bool = False
+    """Whether the scores are logits, which become probabilities first."""
+
+    def values(self, be: Any, x: Array) -> Array:
+        x = sigmoid(be.xp, be.widen(x)) if self.through_sigmoid else be.widen(x)
+        columns = feature_columns(be.xp, self.features, x)
+        with np.errstate(over="ignore"):
+            z = self.theta[1] * columns[0]
+            if len(columns) > 1:
+                z += self.theta[2] * columns[1]
+            z += self.theta[0]
+        return sigmoid(be.xp, z)
+
+
 def bernoulli(xp: Any, z: Array, target: Array) -> tuple[Array, Array, Array]:
     """Return each row's log loss at log-odds z, and its two derivatives, exact in both tails."""
     with np.errstate(under="ignore"):
@@ -114,17 +140,42 @@ def logistic_sums(
 
 
 def shifted_logits(xp: Any, x: Array, logits: bool, smoothing: float = 0.0) -> Array:
-    """Return, for float64 scores, logits whose largest in each row is zero."""
+    """Return, for float64 scores, logits whose largest in each row is zero.
+
+    It is probabilities that are smoothed, so logits go through a softmax. A masked class stays so.
+    """
     with np.errstate(divide="ignore", over="ignore"):
         z = x if logits else xp.log(_clip(xp, x, 0.0, 1.0) + smoothing)
         z = z - xp.max(z, axis=1, keepdims=True)
-    return xp.where(z < NEVER, xp.full_like(z, NEVER), z)
+    is_masked = z < NEVER
+    if logits and smoothing:
+        z = xp.log(_softmax(xp, z) + smoothing)
+        z = z - xp.max(z, axis=1, keepdims=True)
+    return xp.where(is_masked, xp.full_like(z, NEVER), z)
+
+
+def _softmax(xp: Any, shifted: Array) -> Array:
+    with np.errstate(under="ignore"):
+        odds = xp.exp(shifted)
+        return odds / xp.sum(odds, axis=1, keepdims=True)
+
+
+class Softmax(NamedTuple):
+    """The map ``softmax(z / temperature)``, for z as :func:`shifted_logits` gives it."""
+
+    logits: bool
+    temperature: float = 1.0
+    smoothing: float = 0.0
+
+    def values(self, be: Any, x: Array) -> Array:
+        z = shifted_logits(be.xp, be.widen(x), self.logits, self.smoothing)
+        return _softmax(be.xp, z if self.temperature == 1 else z / self.temperature)
 
 
 def softmax_sums(
     xp: Any, logits: bool, smoothing: float, beta: float, x: Array, y: Array, w: Array | None
 ) -> Array:
-    """Return the fields of :class:`SoftmaxSums`. Only probabilities are smoothed."""
+    """Return the fields of :class:`SoftmaxSums`."""
     z = shifted_logits(xp, x, logits, smoothing)
     own = xp.take_along_axis(z, xp.reshape(y, (-1, 1)), axis=1)[:, 0]
     u = z * beta

@@ -34,6 +34,10 @@ class Scaling(NamedTuple):
     cross: Floats | None = None
     """Shaped (k, k), or ``None`` for vector scaling."""
 
+    def values(self, be: Any, scores: Array) -> Array:
+        x, f, masked = log_probabilities(be.xp, self, be.widen(scores))
+        return _log_softmax(be.xp, _affine(be, self, x, f), masked)[1]
+
 
 class ScalingSums(NamedTuple):
     """The total weighted log loss of a :class:`Scaling`, with its derivatives.
@@ -71,8 +75,6 @@ def log_probabilities(xp: Any, scaling: Scaling, scores: Array) -> tuple[Array, 
     """Return x, which is 0 where masked, f, and where float64 scores are masked."""
     z = shifted_logits(xp, scores, scaling.logits, scaling.smoothing)
     masked = z == NEVER
-    if scaling.logits and scaling.smoothing:
-        z = xp.log(_log_softmax(xp, z, masked)[1] + scaling.smoothing)
     x = _log_softmax(xp, scaling.beta * z, masked)[0]
     return x, xp.where(masked | (x < scaling.floor), xp.full_like(x, scaling.floor), x), masked
 
@@ -80,12 +82,6 @@ def log_probabilities(xp: Any, scaling: Scaling, scores: Array) -> tuple[Array, 
 def _affine(be: Any, scaling: Scaling, x: Array, f: Array) -> Array:
     z = scaling.scale * x + be.from_host(scaling.slopes) * f + be.from_host(scaling.intercepts)
     return z if scaling.cross is None else z + f @ be.from_host(scaling.cross.T.copy())
-
-
-def scaled(be: Any, scaling: Scaling, scores: Array) -> Array:
-    """Return the probabilities for a piece of the rows."""
-    x, f, masked = log_probabilities(be.xp, scaling, be.widen(scores))
-    return _log_softmax(be.xp, _affine(be, scaling, x, f), masked)[1]
 
 
 def scaling_sums(be: Any, scaling: Scaling, scores: Array, y: Array, w: Array | None) -> Floats:
