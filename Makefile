@@ -25,7 +25,7 @@ test-cuda: .venv/ready
 kernel-budget: .venv/ready
 	.venv/bin/python -c 'import cupy' 2>/dev/null || .venv/bin/python -m pip install -q -e '.[test-cuda]'
 	.venv/bin/python -m pip install -q nvidia-cuda-nvdisasm
-	.venv/bin/python -m bench.kernel_budget
+	.venv/bin/python -m bench.gpu.kernel_budget
 
 lint: .venv/ready
 	.venv/bin/ruff check .
@@ -50,14 +50,14 @@ wheels:
 
 # These two run on $(PYTHON) as it is: no network, no virtual environment and no install.
 check-gpu:
-	$(PYTHON) -m bench.check_gpu --output "$(OUT)" $(if $(SIMULATED),--simulate) $(ARGS)
+	$(PYTHON) -m bench.gpu.check --output "$(OUT)" $(if $(SIMULATED),--simulate) $(ARGS)
 
 sanitize-gpu:
-	$(PYTHON) -m bench.sanitize_gpu --output "$(OUT)/sanitize" $(ARGS)
+	$(PYTHON) -m bench.gpu.sanitize --output "$(OUT)/sanitize" $(ARGS)
 
 SIMULATED = $(filter 1,$(SIMULATE))
 # The CuPy that suits the card and its driver, or nothing.
-CUDA_EXTRA = $(shell $(PYTHON) -m bench.card)
+CUDA_EXTRA = $(shell $(PYTHON) -m bench.gpu.card)
 TEST_EXTRA = $(or $(if $(SIMULATED),,$(CUDA_EXTRA)),test-cuda)
 
 .venv-demo/ready: pyproject.toml

@@ -5,10 +5,11 @@ import json
 import sys
 from pathlib import Path
 
-from . import backends, coverage, device
-from .backend_calls import BY_NAME
-from .harness import machine
-from .suites import SUITES
+from .audit import coverage
+from .gpu import backends, device
+from .gpu.backend_calls import BY_NAME
+from .speed.harness import machine
+from .speed.suites import SUITES
 
 
 def main():

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from bench import card
+from bench.gpu import card
 
 from . import hostgpu
 
@@ -46,6 +46,6 @@ def start(require_gpu=False, memory_pool=True):
 
 
 def description():
-    from bench import device
+    from bench.gpu import device
 
     return device.description()

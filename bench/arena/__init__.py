@@ -1,0 +1,1 @@
+"""Held-out loss on real models' predictions."""

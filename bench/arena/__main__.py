@@ -1,0 +1,5 @@
+import sys
+
+from .standings import main
+
+sys.exit(main())

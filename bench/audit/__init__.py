@@ -1,0 +1,1 @@
+"""How often the tests, intervals and bands are right."""

@@ -1,0 +1,203 @@
+"""The statistical audit: how often tests reject, and intervals and bands cover, in simulation.
+
+A procedure is a function of a design and a generator that says whether something happened, and a
+line in ``PROCEDURES``. It may say so for each of several places, and is then judged at the worst.
+"""
+
+import json
+import math
+import warnings
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+import calibre
+
+from .designs import DESIGNS, expected_score, shifted
+from .validation import finds_fault, flags, ratio_is_covered, statistics_are_covered
+
+PLACES = np.array([0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
+PLACES = np.concatenate([PLACES, [0.5], 1 - PLACES[::-1]])
+"""Where bands are checked, as shares of the way through the distinct forecasts."""
+
+
+class Procedure(NamedTuple):
+    trial: Callable
+    runs: int
+    least: float = 0.0
+    most: float = 1.0
+    """The rates that pass."""
+    designs: tuple[str, ...] = tuple(DESIGNS)
+
+
+class Finding(NamedTuple):
+    procedure: str
+    design: str
+    runs: int
+    rate: float
+    error: float
+    """The Monte Carlo standard error of the rate."""
+    warned: float
+    shortfall: float
+    """How far the rate is outside its limits, once the calls that warned are excused."""
+
+
+def resampling(rng, n_resamples):
+    return {"n_resamples": n_resamples, "random_state": int(rng.integers(2**31))}
+
+
+def rejects(design, rng, shift=0.0):
+    y, p, options = design.draw(rng, shift)
+    return calibre.calibration_test(y, p, **options, **resampling(rng, 99))["p_value"] <= 0.05
+
+
+def interval_covers(design, rng, metric=calibre.brier_score, method="bca"):
+    y, p, options = design.draw(rng)
+    found = calibre.bootstrap_ci(metric, y, p, method=method, **options, **resampling(rng, 300))
+    return found["lower"] <= expected_score(design.forecasts, metric) <= found["upper"]
+
+
+def _holds(bands, curve):
+    at = np.round(PLACES * (bands["lower"].size - 1)).astype(int)
+    values = curve(bands["prediction_values"][at])
+    return (bands["lower"][at] - 1e-12 <= values) & (values <= bands["upper"][at] + 1e-12)
+
+
+def confidence_band_covers(design, rng):
+    y, p, options = design.draw(rng)
+    bands = calibre.confidence_bands(y, p, **options, **resampling(rng, 100))
+    return _holds(bands, lambda forecasts: forecasts)
+
+
+def consistency_band_covers(design, rng):
+    y, p, options = design.draw(rng)
+    bands = calibre.consistency_bands(p, **options, **resampling(rng, 100))
+    return _holds(bands, calibre.corp_reliability(y, p, **options))
+
+
+def claims_a_gain(design, rng, calibrators=None):
+    y, p, options = design.draw(rng)
+    return calibre.compare_calibrators(p, y, calibrators=calibrators, **options).gain_is_established
+
+
+class Shift(BaseEstimator):
+    """A calibrator that learns nothing, so that its true change in loss is known."""
+
+    BY = 0.4
+
+    def fit(self, X, y, sample_weight=None):
+        return self
+
+    def transform(self, X):
+        return shifted(np.ravel(X), self.BY)
+
+
+def difference_is_covered(design, rng):
+    y, p, options = design.draw(rng)
+    comparison = calibre.compare_calibrators(p, y, calibrators={"shift": Shift()}, **options)
+    before, after = (expected_score(design.forecasts, calibre.log_loss, by) for by in (0, Shift.BY))
+    row = comparison.rows["shift"]
+    return row["lower"] is None or row["lower"] <= after - before <= row["upper"]
+
+
+def intervals(designs, **options):
+    return Procedure(partial(interval_covers, **options), 300, least=0.9, designs=designs)
+
+
+ALL = tuple(DESIGNS)
+SMALL = tuple(name for name in ALL if DESIGNS[name].n <= 1000)
+UNGROUPED = ("plain, 200", "1% events, 200", "tied, 200", "aggregated", "down-sampled, 10% events")
+COMPARED = (
+    "plain, 200",
+    "1% events, 2,000",
+    "tied, 200",
+    "15 groups",
+    "aggregated",
+    "survey, 500",
+    "down-sampled, 10% events",
+)
+JUDGED = ("plain, 200", "60 groups", "aggregated", "down-sampled, 10% events")
+QUICK = {"Platt": calibre.PlattCalibrator(), "isotonic": calibre.IsotonicCalibrator()}
+PROCEDURES = {
+    "5% test, size": Procedure(rejects, 400, least=0.02, most=0.08),
+    "5% test, power": Procedure(partial(rejects, shift=0.4), 50),
+    "95% Brier interval": intervals(ALL),
+    "95% log loss interval": intervals(SMALL, metric=calibre.log_loss),
+    "95% percentile interval": intervals(SMALL, method="percentile"),
+    "95% basic interval": intervals(SMALL, method="basic"),
+    "90% confidence band": Procedure(confidence_band_covers, 200, least=0.8),
+    "90% consistency band": Procedure(consistency_band_covers, 200, least=0.8, designs=UNGROUPED),
+    "comparison, 95% interval": Procedure(difference_is_covered, 200, least=0.9, designs=COMPARED),
+    "comparison, false gains": Procedure(claims_a_gain, 40, most=0.08, designs=("plain, 200",)),
+    "comparison of two, false gains": Procedure(
+        partial(claims_a_gain, calibrators=QUICK), 100, most=0.08, designs=COMPARED
+    ),
+    "table of 4, false flags": Procedure(flags, 300, most=0.08),
+    "table of many, false flags": Procedure(partial(flags, rows_a_segment=10), 300, most=0.08),
+    "table of 4, power": Procedure(partial(flags, shift=0.4), 50),
+    "table, 95% interval": Procedure(ratio_is_covered, 300, least=0.9),
+    "statistics, calibrated": Procedure(statistics_are_covered, 200, least=0.9),
+    "statistics, off": Procedure(partial(statistics_are_covered, off=True), 200, least=0.9),
+    "statistics, false verdicts": Procedure(finds_fault, 200, most=0.08, designs=JUDGED),
+}
+
+
+def rows(only=""):
+    """Return the (procedure, design) pairs of which either has the text ``only``."""
+    pairs = [(name, design) for name in PROCEDURES for design in PROCEDURES[name].designs]
+    return [pair for pair in pairs if any(only in name for name in pair)]
+
+
+def measure(name, design, runs=None):
+    """Simulate one row. Its seeds come from its names, so other rows do not change it."""
+    procedure = PROCEDURES[name]
+    runs = runs or procedure.runs
+    happened, warned = [], []
+    for run in range(runs):
+        rng = np.random.default_rng([zlib.crc32(f"{name} {design}".encode()), run])
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", calibre.CalibrationWarning)
+            happened.append(np.atleast_1d(procedure.trial(DESIGNS[design], rng)))
+        warned.append([any(w.category is calibre.CalibrationWarning for w in caught)])
+    happened, warned = np.array(happened), np.array(warned)
+    rate = happened.mean(axis=0).min()
+    too_low = procedure.least - (happened | warned).mean(axis=0).min()
+    too_high = (happened & ~warned).mean(axis=0).max() - procedure.most
+    error = math.sqrt(rate * (1 - rate) / runs)
+    shortfall = round(max(too_low, too_high, 0.0), 9)
+    return Finding(name, design, runs, float(rate), error, float(warned.mean()), float(shortfall))
+
+
+def cell(finding):
+    text = f"{100 * finding.rate:.1f} ± {100 * finding.error:.1f}"
+    if finding.warned:
+        text += f" ({100 * finding.warned:.3g})"
+    return f"**{text}**" if finding.shortfall else text
+
+
+def markdown(findings):
+    """Return a table with a line for each design and a column for each procedure."""
+    cells = {(found.design, found.procedure): cell(found) for found in findings}
+    designs, names = (list(dict.fromkeys(column)) for column in zip(*cells, strict=True))
+    lines = [["Design", *names], ["---"] * (1 + len(names))]
+    lines += [[design, *(cells.get((design, name), "") for name in names)] for design in designs]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def audit(output, only=""):
+    """Print each row, write them to the folder ``output``, and return whether all passed."""
+    print(f"{'procedure':32}{'design':26}{'runs':>5}{'rate':>8}{'error':>7}{'warned':>8}")
+    findings = []
+    for name, design in rows(only):
+        findings.append(found := measure(name, design))
+        figures = f"{found.runs:5}{found.rate:8.1%}{found.error:7.1%}{found.warned:8.1%}"
+        verdict = f"  MISSED by {found.shortfall:.1%}" if found.shortfall else ""
+        print(f"{name:32}{design:26}{figures}{verdict}", flush=True)
+    records = [found._asdict() for found in findings]
+    (output / "coverage.json").write_text(json.dumps(records, indent=1))
+    (output / "coverage.md").write_text(markdown(findings), "utf-8")
+    return not any(found.shortfall for found in findings)

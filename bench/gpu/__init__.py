@@ -1,0 +1,1 @@
+"""One backend beside another, and the checks of the CUDA path."""

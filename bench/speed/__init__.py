@@ -1,0 +1,1 @@
+"""calibre beside its peers, on the CPU."""

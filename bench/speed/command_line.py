@@ -1,0 +1,121 @@
+"""The command line, timed as whole processes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import calibre
+
+from .calls import GRID, forecasts
+from .harness import duration, verdict
+
+_SCRIPT = """
+import io, json, sys
+import numpy as np, pandas as pd
+from sklearn.isotonic import IsotonicRegression
+frame = pd.read_parquet(io.BytesIO(sys.stdin.buffer.read()) if sys.argv[1] == "-" else sys.argv[1])
+model = IsotonicRegression(out_of_bounds="clip").fit(frame["score"], frame["label"])
+json.dump([model.X_thresholds_.tolist(), model.y_thresholds_.tolist()], open(sys.argv[2], "w"))
+"""
+_FLAGS = "--score", "score", "--device", "cpu", "--force", "-o"
+_WRITE = (
+    "import sys; from bench.speed.command_line import write; write(sys.argv[1], int(sys.argv[2]))"
+)
+
+
+def write(path, n):
+    """Write Parquet or CSV, by the name; a name with no suffix is a folder of Parquet parts."""
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet as pq
+
+    path, schema = Path(path), pa.schema([("score", pa.float64()), ("label", pa.int64())])
+    tables = (pa.table(list(forecasts(10**6, seed)), schema=schema) for seed in range(n // 10**6))
+    if not path.suffix:
+        path.mkdir(exist_ok=True)
+        for number, table in enumerate(tables):
+            pq.write_table(table, path / f"part-{number}.parquet")
+        return
+    with (pyarrow.csv.CSVWriter if path.suffix == ".csv" else pq.ParquetWriter)(
+        path, schema
+    ) as out:
+        for table in tables:
+            out.write_table(table)
+
+
+def _process(*arguments, repeats=3, piped=None):
+    """Return the least wall time, and the peak memory in bytes. ``piped`` is a file to pipe in."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        child = subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
+            stdin=subprocess.PIPE if piped else None,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+        )
+        if piped:
+            with open(piped, "rb") as file, child.stdin:
+                shutil.copyfileobj(file, child.stdin)
+        with child.stderr:
+            said = child.stderr.read().decode()
+        _, status, usage = os.wait4(child.pid, 0)
+        times.append(time.perf_counter() - start)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        if child.returncode:
+            raise RuntimeError(f"{arguments} failed: {said}")
+    return min(times), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _fit(folder, title, name, piped):
+    rows, model, theirs = Path(folder, name), Path(folder, "model"), Path(folder, "theirs")
+    _process("-c", _WRITE, rows, 10**7, repeats=1)
+    given, pipe = ("-", rows) if piped else (rows, None)
+    fit = "fit", given, "--label", "label", "--method", "isotonic", *_FLAGS, model
+    seconds, _ = _process("-m", "calibre", *fit, piped=pipe)
+    peer, _ = _process("-c", _SCRIPT, given, theirs, piped=pipe)
+    expected = np.interp(GRID, *json.loads(theirs.read_text()))
+    gap, ratio = np.abs(calibre.load(model).transform(GRID) - expected).max(), peer / seconds
+    print(
+        f"fit, 10,000,000 rows of {title}: {duration(seconds)}, pandas and scikit-learn "
+        f"{duration(peer)}: {ratio:.1f}x (target 3x {verdict(ratio >= 3)}), agree to {gap:.0e}"
+    )
+    wrong = bool(gap > 1e-9)
+    return {
+        "title": "fit",
+        "input": title,
+        "seconds": seconds,
+        "peer_seconds": peer,
+        "wrong": wrong,
+    }
+
+
+def _apply(folder, title, name, piped, n):
+    rows, model = Path(folder, f"{n}-{name}"), Path(folder, "model")
+    _process("-c", _WRITE, rows, n, repeats=1)
+    given, out = ("-", "-") if piped else (rows, Path(folder, "out.parquet"))
+    command = "-m", "calibre", "apply", model, given, *_FLAGS, out
+    seconds, peak = _process(*command, repeats=1, piped=rows if piped else None)
+    (shutil.rmtree if rows.is_dir() else os.remove)(rows)
+    print(f"apply, {n:,} rows of {title}: {duration(seconds)}, peak {peak / 1e6:.0f} MB")
+    return {"title": "apply", "input": title, "rows": n, "seconds": seconds, "peak": peak}
+
+
+def cli(sizes=(10**7, 10**8)):
+    seconds, _ = _process("-m", "calibre", "--help")
+    print(f"--help: {duration(seconds)} (target 0.5 s {verdict(seconds < 0.5)})")
+    yield {"title": "--help", "seconds": seconds}
+    on_disk = [("Parquet", "rows.parquet", False), ("Parquet parts", "parts", False)]
+    with tempfile.TemporaryDirectory() as folder:
+        for case in (*on_disk, ("Parquet on standard input", "rows.parquet", True)):
+            yield _fit(folder, *case)
+        for case in (*on_disk, ("CSV on standard input", "rows.csv", True)):
+            for n in sizes:
+                yield _apply(folder, *case, n)

@@ -1,0 +1,206 @@
+"""The meter beside torchmetrics, and fits from streams that are too large to keep.
+
+Each case is measured in a process of its own, which runs this module.
+"""
+
+import ctypes
+import functools
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import calibre
+
+from .harness import duration, verdict
+from .worker import resident, timed
+
+ROUNDS = 5
+VOCABULARY = 50_257
+_POOL_ROWS, _BATCH_ROWS, _PART_ROWS = 1024, 256, 2048
+_BATCH_SCORES = 1 << 20
+_MOST_BYTES = 1e9
+
+
+def _with_peak(work):
+    """Return the seconds, the most resident bytes that it added (on Linux), and the result."""
+    try:
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed memory would be reused unseen
+        Path("/proc/self/clear_refs").write_text("5")  # forget the peak of the set-up
+        before = resident("VmRSS")
+    except OSError:
+        before = None
+    seconds, result = timed(work)
+    return seconds, None if before is None else resident("VmHWM") - before, result
+
+
+def _meter(shape):
+    """Time an update and its result in turn with the peer's, and keep the best of each."""
+    import torch
+    from torchmetrics.classification import MulticlassCalibrationError
+
+    torch.manual_seed(0)
+    logits = 3.6 * torch.randn(shape)
+    labels = (logits / 1.8 - torch.empty(shape).exponential_().log()).argmax(dim=1)
+
+    def ours():
+        meter = calibre.CalibrationMeter(input="logit", class_axis=1)
+        meter.update(labels, logits)
+        return meter.compute().expected_calibration_error
+
+    def theirs():
+        metric = MulticlassCalibrationError(shape[1], n_bins=15)
+        metric.update(logits, labels)
+        return float(metric.compute())
+
+    difference = abs(ours() - theirs())
+    peak, peer_peak = (_with_peak(work)[1] for work in (ours, theirs))
+    best = np.min([[timed(work)[0] for work in (ours, theirs)] for _ in range(ROUNDS)], axis=0)
+    found = {"seconds": best[0], "peak": peak, "difference": difference}
+    return found | {"peer": "torchmetrics", "peer_seconds": best[1], "peer_peak": peer_peak}
+
+
+def _next_tokens(n):
+    """Return a source of overconfident logits, which repeat, and labels, which do not."""
+    rng = np.random.default_rng(0)
+    pool = 2 * rng.standard_normal((_POOL_ROWS, VOCABULARY), np.float32)
+    labels = np.empty(n, np.int64)
+    for at, row in enumerate(pool):
+        odds = np.cumsum(np.exp(row, dtype=np.float64))
+        own = labels[at::_POOL_ROWS]
+        own[:] = np.searchsorted(odds, odds[-1] * rng.random(own.size))
+    pool *= 1.8
+
+    def batches(n):
+        for start in range(0, n, _BATCH_ROWS):
+            y = labels[start : min(n, start + _BATCH_ROWS)]
+            yield pool[start % _POOL_ROWS :][: y.size], y
+
+    return batches
+
+
+def _pixels():
+    """Return a source of overconfident probabilities: a shuffled grid, shifted for each batch."""
+    rng = np.random.default_rng(0)
+    grid = rng.permutation(_BATCH_SCORES) / _BATCH_SCORES
+    chance = grid**0.55 / (grid**0.55 + (1 - grid) ** 0.55)
+    noise = rng.random(8 * _BATCH_SCORES)
+
+    def batches(n):
+        rng = np.random.default_rng(1)
+        for start in range(0, n, _BATCH_SCORES):
+            size, at = min(_BATCH_SCORES, n - start), rng.integers(7 * _BATCH_SCORES)
+            yield grid[:size] + rng.random() / _BATCH_SCORES, noise[at : at + size] < chance[:size]
+
+    return batches
+
+
+def _streamed(model, batches, n):
+    """Fit with no cache, so that every pass runs the source and all memory is beyond the cache."""
+    runs = []
+
+    def source():
+        runs.append(n)
+        return batches(n)
+
+    start = time.process_time()
+    seconds, peak, _ = _with_peak(lambda: model.fit(*calibre.stream(source, cache_bytes=0)))
+    found = {"seconds": seconds, "cpu_seconds": time.process_time() - start, "peak": peak}
+    in_source = len(runs) * timed(lambda: sum(1 for _ in batches(n)))[0]
+    return found | {"passes": len(runs), "source_seconds": in_source}
+
+
+def _stream_beside_memory(model, answer, batches, n, n_part):
+    """Check the stream's answer on its first rows, which also warms it up, and time it on all."""
+    x, y = map(np.concatenate, zip(*batches(n_part), strict=True))
+    expected = answer(model.fit(x, y))
+    part = {"part_rows": n_part, "part_seconds": timed(functools.partial(model.fit, x, y))[0]}
+    del x, y
+    _streamed(model, batches, n_part)
+    part["difference"] = float(np.max(np.abs(answer(model) - expected)))
+    return part | _streamed(model, batches, n)
+
+
+def _temperature(n):
+    model, n_part = calibre.TemperatureScaler(input="logit"), min(n, _PART_ROWS)
+    return _stream_beside_memory(model, lambda fit: fit.temperature_, _next_tokens(n), n, n_part)
+
+
+def _isotonic(n):
+    def answer(fit):
+        return fit.transform(np.linspace(0, 1, 1001))
+
+    return _stream_beside_memory(calibre.IsotonicCalibrator(), answer, _pixels(), n, min(n, 10**7))
+
+
+_WORK = {work.__name__: work for work in (_meter, _temperature, _isotonic)}
+
+
+def _measured(work, size):
+    command = [sys.executable, "-m", __name__, json.dumps([work.__name__, size])]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    if done.returncode:
+        raise RuntimeError((done.stderr.strip() or f"status {done.returncode}").splitlines()[-1])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _reported(title, n, found, most_bytes, note, tolerance):
+    line = f"{title:42}{n:>14,}{duration(found['seconds']):>10}"
+    if found["peak"] is not None:
+        line += f"  peak {found['peak'] / 1e6:,.1f} MB {verdict(found['peak'] < most_bytes)}"
+    wrong = not found["difference"] <= tolerance
+    agreement = f"{'ANSWERS DIFFER by' if wrong else 'agree to'} {found['difference']:.0e}"
+    print(f"{line}  {note}, {agreement}", flush=True)
+    return {"title": title, "rows": n, "wrong": wrong, **found}
+
+
+def _meter_cases():
+    for shape, target in [((8, 19, 512, 512), 4), ((50_000, 1000), 3)]:
+        title = "meter, " + " x ".join(f"{length:,}" for length in shape)
+        try:
+            found = _measured(_meter, shape)
+        except RuntimeError as reason:
+            if "No module named 'torch" not in str(reason):
+                raise
+            print(f"{title:42}  no comparison: {reason}")
+            continue
+        ratio = found["peer_seconds"] / found["seconds"]
+        note = f"torchmetrics {duration(found['peer_seconds'])}"
+        note += "" if found["peer_peak"] is None else f", {found['peer_peak'] / 1e6:,.0f} MB"
+        note += f": {ratio:.1f}x (target {target}x {verdict(ratio >= target)})"
+        # torchmetrics adds in float32.
+        yield _reported(title, int(np.prod(shape)) // shape[1], found, 10e6, note, 1e-3)
+
+
+def _stream_case(title, work, n, tolerance, most_passes=None):
+    found = _measured(work, n)
+    note = f"{found['passes']} passes"
+    note += f" {verdict(found['passes'] <= most_passes)}" if most_passes else ""
+    note += (
+        f", {duration(found['source_seconds'])} in the source, "
+        f"{duration(found['cpu_seconds'])} of processor time; "
+        f"the first {found['part_rows']:,} rows in memory {duration(found['part_seconds'])}"
+    )
+    return _reported(title, n, found, _MOST_BYTES, note, tolerance)
+
+
+def networks(n_logits=2 * 10**9, n_rows=10**9):
+    yield from _meter_cases()
+    title = f"streamed temperature, {VOCABULARY:,} classes"
+    yield _stream_case(title, _temperature, -(-n_logits // VOCABULARY), 1e-6, most_passes=3)
+    few, many = (
+        _stream_case("streamed isotonic", _isotonic, n, 1e-12) for n in (n_rows // 10, n_rows)
+    )
+    growth = many["seconds"] / few["seconds"]
+    print(
+        f"Ten times the rows take {growth:.1f} times as long (target 12 {verdict(growth <= 12)})."
+    )
+    yield from (few, many)
+
+
+if __name__ == "__main__":
+    name, size = json.loads(sys.argv[1])
+    print(json.dumps(_WORK[name](size)))

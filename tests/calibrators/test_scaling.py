@@ -1,0 +1,255 @@
+"""Vector and matrix scaling."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+from sklearn.base import clone
+
+import calibre
+from calibre import MatrixScaler, TemperatureScaler, VectorScaler
+from calibre.backends._api import HOST
+from calibre.backends._cpu.backend import Cpu
+
+from ..oracles import close
+
+both_scalers = pytest.mark.parametrize("kind", [VectorScaler, MatrixScaler])
+
+
+def biased(n, k, seed=0):
+    """Return logits that are overconfident, favour some classes and mix them up; and labels."""
+    rng = np.random.default_rng(seed)
+    truth = rng.normal(0, 2, (n, k))
+    y = (truth + rng.gumbel(size=(n, k))).argmax(axis=1)
+    return 1.8 * truth + 0.5 * np.roll(truth, 1, axis=1) + np.linspace(-1, 1, k), y
+
+
+def general_optimum(model, p, y, w):
+    """Minimise the documented objective with SciPy, and return the probabilities."""
+    (n, k), count = p.shape, w.sum()
+    x = log_softmax(np.log(p + model.smoothing_) / model.temperature_, axis=1)
+    f, outcomes = np.maximum(x, -36), np.eye(k)[y]
+    others = (1 - np.eye(k)) * isinstance(model, MatrixScaler)
+    ridge = model.penalty_ / count * np.repeat([0, k, k * (k - 1)], [1, 2 * k, k * k])
+
+    def logits(theta):
+        a, v, b, matrix = np.split(theta, [1, 1 + k, 1 + 2 * k])
+        return a * x + v * f + b + f @ (matrix.reshape(k, k) * others).T
+
+    def objective(theta):
+        log_p = log_softmax(logits(theta), axis=1)
+        r = (np.exp(log_p) - outcomes) * w[:, None] / count
+        gradient = [[(r * x).sum()], (r * f).sum(0), r.sum(0), (r.T @ f * others).ravel()]
+        loss = -w @ log_p[np.arange(n), y] / count + ridge @ theta**2
+        return loss, np.concatenate(gradient) + 2 * ridge * theta
+
+    options = {"ftol": 0, "gtol": 1e-10, "maxiter": 5000}
+    found = minimize(
+        objective, np.eye(1, ridge.size)[0], jac=True, method="L-BFGS-B", options=options
+    )
+    return softmax(logits(found.x), axis=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "k", "penalty"),
+    [
+        (VectorScaler, 4, 1.0),
+        (VectorScaler, 110, 0.1),
+        (MatrixScaler, 3, 0.03),
+        (MatrixScaler, 34, 0.1),
+    ],
+)
+def test_the_fit_is_a_general_optimisers(on, kind, k, penalty):
+    z, y = biased(150, k)
+    p, w = softmax(z, axis=1), np.arange(150) % 4
+    model = kind(penalty=penalty, smoothing=1e-4).fit(on(p), y, w)
+    close(on.host(model.transform(on(p))), general_optimum(model, p, y, w), 1e-5)
+    assert model.temperature_ == pytest.approx(
+        TemperatureScaler(smoothing=1e-4).fit(p, y, w).temperature_
+    )
+
+
+@both_scalers
+def test_a_large_fit_from_a_pilot_takes_few_passes(kind, monkeypatch):
+    z, y = biased(60_000, 4)
+    p, fused_pass, sizes = softmax(z, axis=1), Cpu.scaling_sums, []
+    monkeypatch.setattr(Cpu, "scaling_sums", lambda *a: sizes.append(len(a[2])) or fused_pass(*a))
+    model = kind(smoothing=0.0).fit(p, y)
+    assert 0 < sizes.count(60_000) <= 7
+    close(model.transform(p), general_optimum(model, p, y, np.ones(60_000)), 5e-4)
+
+
+@both_scalers
+@pytest.mark.parametrize("smoothing", [0.0, 0.01])
+def test_logits_and_their_softmax_agree_whatever_a_rows_offset(on, kind, smoothing):
+    z, y = biased(100, 3)
+    shifted, p = z + 100 * np.arange(100)[:, None], softmax(z, axis=1)
+    found = kind(input="logit", smoothing=smoothing).fit_transform(on(shifted), y)
+    close(on.host(found), kind(smoothing=smoothing).fit_transform(p, y), 1e-6)
+
+
+@both_scalers
+def test_weights_act_as_repeats_and_folds_as_a_plain_loop(on, kind, small_batches):
+    (z, y), w, fold = biased(60, 3), np.arange(60) % 4, np.arange(60) % 2
+    model, expected = kind(input="logit", smoothing=0.0), np.empty(z.shape)
+    for held in (fold == 0, fold == 1):
+        repeated = z[~held].repeat(w[~held], axis=0), y[~held].repeat(w[~held])
+        expected[held] = clone(model).fit(*repeated).transform(z[held])
+    found = calibre.cross_val_calibrate(model, on(z), y, sample_weight=w, cv=fold)
+    close(on.host(found), expected, 1e-6)
+
+
+@both_scalers
+def test_it_corrects_what_a_temperature_cannot(kind):
+    (z, y), (new, labels) = biased(2000, 5), biased(5000, 5, seed=1)
+    ours, plain = (
+        calibre.log_loss(labels, each(input="logit").fit(z, y).transform(new))
+        for each in (kind, TemperatureScaler)
+    )
+    assert ours < 0.96 * plain
+
+
+@both_scalers
+def test_a_heavy_penalty_leaves_the_temperature(kind):
+    z, y = biased(200, 4)
+    found = kind(input="logit", penalty=1e9, smoothing=0.0).fit_transform(z, y)
+    close(found, TemperatureScaler(input="logit").fit_transform(z, y), 1e-6)
+
+
+@both_scalers
+def test_absent_and_rare_classes_stay_near_the_temperature(kind):
+    rng = np.random.default_rng(0)
+    z = rng.normal(0, 1, (1000, 10)) - 5 * (np.arange(10) >= 8)
+    y = (z[:, :8] + rng.gumbel(size=(1000, 8))).argmax(axis=1)
+    y[0] = 8
+    sure_of_them = 5 * np.eye(10)[8:]
+    ours, plain = (
+        each(input="logit").fit(z, y).transform(sure_of_them) for each in (kind, TemperatureScaler)
+    )
+    close(ours.diagonal(8), plain.diagonal(8), 0.1)
+
+
+@both_scalers
+def test_zeros_stay_zero_unless_they_are_smoothed(on, kind):
+    z, y = biased(100, 3)
+    p = softmax(z, axis=1)
+    p[:5], y[:5] = [0.5, 0.5, 0.0], [0, 1, 0, 1, 2]
+    with pytest.warns(UserWarning, match="1 row.*left out"):
+        kept = on.host(kind(smoothing=0.0).fit_transform(on(p), y))
+    np.testing.assert_array_equal(kept == 0, p == 0)
+    assert kind().fit_transform(p, y).min() > 0
+
+
+@both_scalers
+@pytest.mark.parametrize("smoothing", [0.0, 0.01])
+def test_a_masked_class_gets_no_chance(kind, smoothing):
+    model = kind(input="logit", smoothing=smoothing).fit(*biased(100, 3))._fitted_model()
+    found = model.apply(HOST, np.array([[0, -np.inf, 1], [-np.inf, 3, -np.inf]]))
+    np.testing.assert_array_equal(found == 0, [[0, 1, 0], [1, 0, 1]])
+    close(found.sum(axis=1), [1, 1])
+
+
+@both_scalers
+@pytest.mark.parametrize(
+    "case", ["separable", "reversed", "constant", "one row", "one class", "huge"]
+)
+def test_degenerate_rows_give_probabilities(kind, case):
+    z, y = biased(40, 3)
+    z, y = {
+        "separable": (z, z.argmax(axis=1)),
+        "reversed": (-z, y),
+        "constant": (0 * z, y),
+        "one row": (z[:1], y[:1]),
+        "one class": (z, 0 * y),
+        "huge": (np.where(np.eye(3)[(y + 1) % 3], -3e38, z), y),
+    }[case]
+    p = kind(input="logit").fit_transform(z, y)
+    close(p.sum(axis=1), np.ones(len(z)))
+    assert calibre.log_loss(y, p) <= calibre.log_loss(y, softmax(z, axis=1)) + 1e-9
+
+
+@both_scalers
+def test_auto_is_the_penalty_that_the_search_rule_selects(kind):
+    z, y = biased(200, 4)
+    grid = {"penalty": [100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01]}
+    options = {"input": "logit", "smoothing": 0.0}
+    best = calibre.select_by_cv(lambda **given: kind(**given, **options), grid, z, y)
+    model = kind(penalty="auto", **options).fit(z, y)
+    assert model.penalty_ == best["penalty"]
+    close(model.transform(z), kind(**best, **options).fit_transform(z, y))
+    with pytest.warns(UserWarning, match="too few rows"):
+        assert model.fit(z[:1], y[:1]).penalty_ == 100
+
+
+@pytest.mark.parametrize("model", [VectorScaler(), MatrixScaler(penalty="auto")], ids=repr)
+def test_rows_in_chunks_give_the_same_fit(model):
+    da = pytest.importorskip("dask.array")
+    (z, y), w = biased(900, 3), np.arange(900) % 3 + 0.5
+    p = softmax(z, axis=1)
+    lazy = [da.from_array(array, chunks=400) for array in (p, y, w)]
+    found = clone(model).fit(*lazy).transform(lazy[0]).compute()
+    close(found, clone(model).fit(p, y, w).transform(p), 1e-4)
+
+
+def test_too_many_classes_are_sent_to_the_vector_scaler():
+    with pytest.raises(ValueError, match=r"at most 300 classes.*found 301. Use VectorScaler"):
+        MatrixScaler(input="logit").fit(*biased(5, 301))
+
+
+@pytest.mark.parametrize("penalty", [0, -1, np.inf, np.nan, "none", None])
+def test_bad_penalties_are_refused(penalty):
+    with pytest.raises(ValueError, match="penalty must"):
+        VectorScaler(input="logit", penalty=penalty).fit(*biased(5, 3))
+
+
+@pytest.mark.parametrize(
+    ("k", "tried"), [(3, {"vector", "matrix"}), (101, {"vector"}), (1001, set())]
+)
+def test_the_comparison_tries_the_scalers_that_suit(k, tried):
+    from calibre.calibrators._core import Task
+    from calibre.calibrators._lineup import lineup
+
+    names = set(lineup(Task("probability", k, 5, 0, in_each_fold=True)))
+    assert names & {"vector", "matrix", "ensemble"} == tried
+
+
+@both_scalers
+def test_it_is_saved_and_a_damaged_file_is_refused(kind, tmp_path):
+    (z, y), path = biased(100, 3), tmp_path / "model.json"
+    model = kind(input="logit").fit(z, y)
+    calibre.save(model, path)
+    np.testing.assert_array_equal(calibre.load(path).transform(z), model.transform(z))
+    name = "matrix_" if kind is MatrixScaler else "slopes_"
+    whole, value = json.dumps(json.loads(path.read_text())), getattr(model, name).tolist()
+    path.write_text(whole.replace(json.dumps(value), json.dumps(value[:2])))
+    with pytest.raises(ValueError, match=f"{name} must"):
+        calibre.load(path)
+
+
+def test_cifar_100_is_at_least_as_good_as_with_probmetrics(data):
+    with np.load(data / "cifar100_densenet.npz") as file:
+        p, y = file["predictions"], file["ground_truth"]
+    for kind, theirs in [
+        (VectorScaler, 0.8591),
+        (MatrixScaler, 0.8586),
+        (calibre.EnsembleCalibrator, 0.8586),
+    ]:
+        assert (
+            calibre.log_loss(y[5000:], kind().fit(p[:5000], y[:5000]).transform(p[5000:])) < theirs
+        )
+
+
+@pytest.mark.parametrize("input", ["probability", "logit"])
+def test_tiny_probabilities_are_kept_if_only_a_matrix_can_use_them(input):
+    rng = np.random.default_rng(0)
+    y, decoy = rng.integers(3, size=(2, 1500))
+    # The top class is mostly right, and how tiny the others are tells the label.
+    z = np.eye(3)[np.where(rng.random(1500) < 0.5, y, decoy)] * (20.0 + 60 * y[:, None])
+    x = z if input == "logit" else softmax(z, axis=1)
+    usual = TemperatureScaler(input=input, smoothing="auto").fit(x, y).smoothing_
+    model = MatrixScaler(input=input).fit(x, y)
+    assert model.smoothing_ < 1e-30 < usual
+    hidden = MatrixScaler(input=input, smoothing=usual).fit_transform(x, y)
+    assert calibre.log_loss(y, model.transform(x)) < calibre.log_loss(y, hidden)

@@ -1,0 +1,93 @@
+"""What each release pickled still opens, and what it offered can still be called the same way."""
+
+import functools
+import importlib
+import inspect
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import calibre
+
+from ..saved import freeze
+
+RELEASES = sorted((Path(__file__).parents[1] / "saved").glob("release-*"))
+PICKLES = [path for release in RELEASES for path in sorted(release.glob("*.pickle"))]
+
+# The pickles hold scikit-learn's own estimators too, which warn under any other version.
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+
+
+def assert_holds(found, expected, where):
+    """Check that all that was there is there still; more may have been added."""
+    if isinstance(expected, dict):
+        for key in expected:
+            assert key in found, f"{where} lost {key}"
+            assert_holds(found[key], expected[key], f"{where}.{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_holds(ours, theirs, where)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, abs=1e-13, nan_ok=True), where
+    else:
+        assert found == expected, where
+
+
+@pytest.mark.parametrize("path", PICKLES, ids=lambda path: path.stem)
+def test_pickles_open_whole(path, tmp_path):
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    scores = np.array(expected["scores"])
+    thing = pickle.loads(path.read_bytes())
+    copies = [thing, pickle.loads(pickle.dumps(thing))]
+    if isinstance(thing, calibre.BaseCalibrator) and "foreign" not in path.stem:
+        calibre.save(thing, tmp_path / "model.json")
+        copies.append(calibre.load(tmp_path / "model.json"))
+    for copy in copies:
+        assert_holds(freeze.values(copy, scores), expected["values"], path.stem)
+        assert repr(copy)
+        assert str(copy)
+    if hasattr(thing, "get_params"):
+        assert repr(clone(thing)) == repr(thing)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_released_calls_still_bind(release):
+    for path, released in json.loads((release / "signatures.json").read_text()).items():
+        module, names = path.split(":")
+        thing = functools.reduce(getattr, names.split("."), importlib.import_module(module))
+        assert functools.reduce(getattr, names.split("."), calibre) is thing
+        parameters = inspect.signature(thing).parameters
+        for position, (name, kind, default) in enumerate(released):
+            now = parameters[name]
+            if kind != "KEYWORD_ONLY":
+                assert (list(parameters).index(name), now.kind.name) == (position, kind), path
+            assert default in (None, repr(now.default)), f"{path}: {name}"
+        for name in set(parameters) - {name for name, _, _ in released}:
+            added = parameters[name]
+            assert added.default is not added.empty or added.kind.name.startswith("VAR"), path
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_released_flags_still_parse(release):
+    current = freeze.flags()
+    for command, released in json.loads((release / "flags.json").read_text()).items():
+        for flag, then in released.items():
+            now = current[command][flag]
+            assert now["default"] == then["default"], (command, flag)
+            assert now["nargs"] in (then["nargs"], "+" if then["nargs"] is None else 0), flag
+            assert set(then["choices"] or ()) <= set(now["choices"] or ()), flag
+        required = {flag for flag, now in current[command].items() if now["required"]}
+        assert required <= {flag for flag, then in released.items() if then["required"]}
+
+
+def test_abbreviated_flags_keep_their_meaning():
+    from calibre._cli.arguments import parse
+
+    start = ["report", "a.csv", "--score", "p", "--label", "y"]
+    short = parse([*start, "--weigh", "w", "--in", "--f", "--html", "a.html"])
+    assert short == parse([*start, "--weight", "w", "--interval", "--force", "--html", "a.html"])
