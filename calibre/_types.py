@@ -63,7 +63,7 @@ Labels: TypeAlias = Shaped | Sequence[Hashable]
 CV: TypeAlias = int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]] | ArrayLike
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 Auto: TypeAlias = Literal["auto"]
-ScoreKind: TypeAlias = Literal["probability", "logit"]
+ScoreKind: TypeAlias = Literal["probability", "logit", "log_probability", "clipped"]
 Scoring: TypeAlias = Literal["auto", "log_loss", "brier"]
 BinStrategy: TypeAlias = Literal["uniform", "quantile"]
 

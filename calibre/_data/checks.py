@@ -122,6 +122,7 @@ def check_rows(
     multilabel: bool | None = False,
     segments: Any = None,
     keep_halves: bool = False,
+    are_logs: bool = False,
 ) -> Rows:
     """Check scores, targets, weights and groups, and bring them to the scores' device.
 
@@ -135,7 +136,7 @@ def check_rows(
     X, y, sample_weight, groups = source.align(named)
     if keep_halves and source.in_memory:
         X = unwidened(source.backend, x_name, X)
-    x, x_range, was_column = check_scores(source, x_name, X, matrix=matrix)
+    x, x_range, was_column = check_scores(source, x_name, X, matrix=matrix, are_logs=are_logs)
     length = x.shape[0]
     n_classes = x.shape[1] if x.ndim == 2 else 0
     y = source.column(y_name, y) if n_classes else y

@@ -113,7 +113,7 @@ def check_column(source: RowSource, name: str, value: Any, other: str, length: i
     return array
 
 
-def _as_scores(source: RowSource, name: str, array: Array) -> tuple[Array, Range]:
+def _as_scores(source: RowSource, name: str, array: Array, are_logs: bool) -> tuple[Array, Range]:
     if array.dtype not in (source.backend.xp.float32, source.backend.xp.float64):
         array = widened(source, array)
     if not array.shape[0]:
@@ -121,12 +121,12 @@ def _as_scores(source: RowSource, name: str, array: Array) -> tuple[Array, Range
     low, high = source.extent(array)
     if math.isfinite(low) and math.isfinite(high):
         return array, (low, high)
-    if array.ndim == 1:
+    if array.ndim == 1 and not are_logs:
         return array, finite_range(source, name, array)
     if not (low == -math.inf and high < math.inf):  # a logit of -inf is a masked class
         rule = "must not contain NaN or infinity"
         refuse_values(source, name, rule, array, lambda xp, a: ~(a < math.inf))
-    if row_limits(source, array).least_top == -math.inf:
+    if array.ndim == 2 and row_limits(source, array).least_top == -math.inf:
         greatest = source.map(lambda be, part: be.row_summary(part).greatest, array, ndim=1)
         rule = "must not have a row of nothing but minus infinity"
         refuse_values(source, name, rule, greatest, lambda xp, a: a == -math.inf)
@@ -134,18 +134,21 @@ def _as_scores(source: RowSource, name: str, array: Array) -> tuple[Array, Range
 
 
 def check_scores(
-    source: RowSource, name: str, value: Any, *, matrix: bool | None = False
+    source: RowSource, name: str, value: Any, *, matrix: bool | None = False, are_logs: bool = False
 ) -> tuple[Array, Range, bool]:
-    """Return finite scores of at least one row, their range, and whether they were (n, 1)."""
+    """Return finite scores of at least one row, their range, and whether they were (n, 1).
+
+    A matrix may also hold -inf, and so may a column of scores that ``are_logs`` of probabilities.
+    """
     given = source.column(name, value)
     array = _shaped(source, name, given, matrix)
     if array.shape[0] == 0:
         raise ValueError(f"{name} must have at least one row, found an empty array.")
-    return *_as_scores(source, name, array), array.ndim < given.ndim
+    return *_as_scores(source, name, array, are_logs), array.ndim < given.ndim
 
 
 def check_query(
-    source: RowSource, name: str, value: Any, *, matrix: bool = False
+    source: RowSource, name: str, value: Any, *, matrix: bool = False, are_logs: bool = False
 ) -> tuple[Array, Range, bool]:
     """Return finite scores to transform, their range, and whether they were one scalar."""
     array = source.column(name, value)
@@ -153,7 +156,7 @@ def check_query(
     array = _shaped(
         source, name, source.backend.xp.reshape(array, (1,)) if scalar else array, matrix
     )
-    return *_as_scores(source, name, array), scalar
+    return *_as_scores(source, name, array, are_logs), scalar
 
 
 def check_indexes(named: dict[str, Any]) -> None:

@@ -1,19 +1,64 @@
 """What the scores are: probabilities, logits, or forecasts of real values."""
 
 import math
+from typing import Any, cast, get_args
 
-from .._types import Array
+import numpy as np
+
+from .._types import Array, ScoreKind
 from .._utils.messages import warn
-from ..backends._api import Backend, as_array
+from ..backends._api import Backend, as_array, each_piece
 from .columns import Range, refuse_values, row_limits
+from .options import check_option
 from .rows import Rows
 from .source import RowSource
 
-SCORE_KINDS = ("probability", "logit")
+SCORE_KINDS: tuple[ScoreKind, ...] = get_args(ScoreKind)
+"""The one vocabulary of ``input``."""
 _PROBABILITY_SLACK = 1e-4
 _FARTHEST_STRAY = 0.25
 _MOST_STRAYS = 1 / 3
 """Small logits lie near [0, 1] too, but about half of them are negative."""
+
+
+def check_input(input: Any) -> ScoreKind:
+    return cast(ScoreKind, check_option("input", input, SCORE_KINDS))
+
+
+def check_log_range(name: str, extent: Range) -> None:
+    """Refuse values that are the logarithm of no probability."""
+    if not extent[1] <= _PROBABILITY_SLACK:
+        raise ValueError(
+            f"{name} must hold natural logarithms of probabilities, which are at most 0, found "
+            f"values up to {extent[1]!r}. For other real scores, pass input='logit'."
+        )
+
+
+def exponentials(be: Backend, log_probabilities: Array) -> Array:
+    """Return float64 probabilities."""
+    with np.errstate(under="ignore"):
+        return be.clamp(be.xp.exp(be.widen(log_probabilities)), 0.0, 1.0)
+
+
+def check_log_row_sums(source: RowSource, name: str, matrix: Array, bits: int = 53) -> None:
+    """Refuse log-probabilities whose rows leave out some mass, or are not normalised."""
+    tolerance = _sum_tolerance(bits)
+
+    def totals(be: Backend, part: Array) -> Array:
+        sums = each_piece(be, lambda be, piece: be.row_summary(exponentials(be, piece)).total, part)
+        return be.xp.concat(sums)
+
+    sums = source.map(totals, matrix, ndim=1)
+    low, high = source.extent(sums)
+    if max(1 - low, high - 1) > tolerance:
+        rule = f"must have rows whose exponentials sum to 1 within {tolerance:g}, and no other sums"
+        hint = " For scores that a softmax should normalise, pass input='logit'."
+        refuse_values(source, name, rule, sums, lambda xp, s: xp.abs(s - 1) > tolerance, hint)
+
+
+def _sum_tolerance(bits: int) -> float:
+    # Rounding to bfloat16 moves a sum by up to 2**-8, and stays in values that were widened since.
+    return 2e-2 if bits <= 8 else 5e-3
 
 
 def is_probability_range(extent: Range) -> bool:
@@ -40,8 +85,7 @@ def check_probability_range(name: str, extent: Range, hint: str = "") -> bool:
 def check_row_sums(
     source: RowSource, name: str, matrix: Array, bits: int = 53, hint: str = ""
 ) -> None:
-    # Rounding to bfloat16 moves a sum by up to 2**-8, and stays in values that were widened since.
-    tolerance = 2e-2 if bits <= 8 else 5e-3
+    tolerance = _sum_tolerance(bits)
 
     limits = row_limits(source, matrix)
     if max(1 - limits.least_total, limits.greatest_total - 1) > tolerance:

@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .._data.axes import check_layout_options, class_axis_of
-from .._data.kind import SCORE_KINDS
 from .._data.options import check_integer, check_option
 from .._data.source import opened
 from .._types import Array, ArrayLike, ScoreKind
@@ -80,7 +79,7 @@ class CalibrationMeter:
         n_bins: int = 15,
     ) -> None:
         check_layout_options(class_axis, ignore_index)
-        self.input = check_option("input", input, SCORE_KINDS)
+        self.input = check_option("input", input, ("probability", "logit"))
         self.class_axis = class_axis
         self.ignore_index = ignore_index
         self.n_bins = check_integer("n_bins", n_bins, 1, 1 << 16)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .._data.kind import SCORE_KINDS
 from .._data.options import check_option
 from .._data.rows import Rows
 from .._types import Array
@@ -14,7 +13,7 @@ from ..backends._api import Backend, each_piece, sigmoid
 
 
 def are_logits(input: Any) -> bool:
-    return check_option("input", input, SCORE_KINDS) == "logit"
+    return check_option("input", input, ("probability", "logit")) == "logit"
 
 
 def _log_masses(rows: Rows) -> Array:
