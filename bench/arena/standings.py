@@ -1,6 +1,7 @@
 """Held-out losses beside the best peer's: ``python -m bench.arena FOLDER``.
 
-The folder holds one ``.npz`` for each data set, and ``peers.csv``; docs/arena.md describes them.
+The folder holds one ``.npz`` for each data set, and ``peers.csv``;
+docs/evidence/arena.md describes them.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The members that an ensemble has by default. docs/arena.md says how they were chosen."""
+"""The members that an ensemble has by default. docs/evidence/arena.md says how they were chosen."""
 
 import math
 from typing import Any

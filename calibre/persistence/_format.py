@@ -1,4 +1,4 @@
-"""Calibrators to and from plain values, in the format of docs/deployment.md.
+"""Calibrators to and from plain values, in the format of docs/guide/deployment.md.
 
 No class is known here. The registry names them, their signatures give the parameters, and each
 declares its learned attributes with a rule for every one.
