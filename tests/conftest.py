@@ -20,7 +20,7 @@ BACKENDS = ["numpy", "numba", "portable", "strict"]
 if find_spec("torch"):
     BACKENDS += ["torch", "plain-torch"]
 NEEDS = {
-    "calibre/_distributed": "dask",
+    "calibre/_sources/dask": "dask",
     "calibre/_cli/tables/workbook.py": "openpyxl",
     "tests/cli/test_formats.py": "openpyxl",
 }

@@ -11,9 +11,9 @@ from .._data.columns import check_column
 from .._data.folds import Partition, TooFewRowsError
 from .._data.groups import check_groups, group_labels
 from .._data.options import fixed_seed
-from .._data.parts import Parts
 from .._data.rows import Rows
 from .._data.source import ON_HOST
+from .._sources.parts import Parts
 from .._types import Array, Seed
 from ..backends._api import (
     Backend,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from .._data.folds import Partition
-from .._data.parts import SAMPLE_VALUES, Parts
+from .._sources.parts import SAMPLE_VALUES, Parts
 from .._types import Array
 from ..backends._api import (
     HOST,

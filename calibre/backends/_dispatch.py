@@ -34,7 +34,9 @@ def lazy_source(value: Any) -> str | None:
     graph = getattr(value, "__dask_graph__", None) if "dask" in sys.modules else None
     # An xarray object has that method even when NumPy holds its values, and then has no graph.
     if graph is not None and hasattr(value, "ndim"):
-        return None if hasattr(value, "dims") and graph() is None else "calibre._distributed.source"
+        return (
+            None if hasattr(value, "dims") and graph() is None else "calibre._sources.dask.source"
+        )
     return None
 
 

@@ -2,9 +2,9 @@
 
 from .._data.axes import check_layout_options, rows_of
 from .._data.options import check_flag, check_number
+from .._sources.batches.columns import StreamColumn
+from .._sources.batches.reader import Batches, Reader
 from .._types import Array, ArrayLike
-from ._columns import StreamColumn
-from ._reader import Batches, Reader
 
 
 def as_rows(

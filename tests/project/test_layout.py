@@ -12,7 +12,7 @@ LAYERS = [
     "_utils",
     "backends",
     "_data",
-    "_distributed _curve weights",
+    "_sources _curve weights",
     "_solvers",
     "_crossfit",
     "calibrators selection metrics diagnostics",
@@ -45,7 +45,7 @@ def test_imports_point_down(path):
     own = path.with_suffix("").parts[1]
     for name, at_load in imports(path):
         package, part, *inner = [*name.split("."), ""]
-        assert package not in ("dask", "distributed") or own == "_distributed"
+        assert package not in ("dask", "distributed") or path.parts[1:3] == ("_sources", "dask")
         assert package not in ("cupy", "numba") or own == "backends"
         if package != "calibre" or part not in LEVEL or part == own:
             continue

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._data.axes import rows_of
-from .._data.source import RowSource, opened
-from .._types import Array, ArrayLike
-from .._utils.messages import tracked
-from ..backends._api import HOST, Backend, copied, each_piece, joined, n_bytes
+from ..._data.axes import rows_of
+from ..._data.source import RowSource, opened
+from ..._types import Array, ArrayLike
+from ..._utils.messages import tracked
+from ...backends._api import HOST, Backend, copied, each_piece, joined, n_bytes
 
 Batches: TypeAlias = Iterable[Sequence[ArrayLike]] | Callable[[], Iterable[Sequence[ArrayLike]]]
 

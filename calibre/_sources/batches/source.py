@@ -8,23 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .._data.groups import group_labels
-from .._data.parts import (
-    SAMPLE_VALUES,
-    Column,
-    Parts,
-    Survey,
-    ingested,
-    join_surveys,
-    on_parts,
-    survey,
-)
-from .._data.source import opened
-from .._types import Array
-from .._utils.messages import warn
-from ..backends._api import Backend, native, uniform
-from ._columns import StreamColumn
-from ._reader import Part, Reader
+from ..._data.groups import group_labels
+from ..._data.source import opened
+from ..._types import Array
+from ..._utils.messages import warn
+from ...backends._api import Backend, native, uniform
+from ..parts import SAMPLE_VALUES, Column, Parts, Survey, ingested, join_surveys, on_parts, survey
+from .columns import StreamColumn
+from .reader import Part, Reader
 
 _MANY_RUNS = 10
 _LEAST_SAMPLE_ROWS = 256

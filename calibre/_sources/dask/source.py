@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._data.parts import SAMPLE_VALUES, Column, Parts, ingested, join_surveys, on_parts, survey
-from ..backends._api import HOST, ingest, is_lazy
+from ...backends._api import HOST, ingest, is_lazy
+from ..parts import SAMPLE_VALUES, Column, Parts, ingested, join_surveys, on_parts, survey
 from . import graphs
 
 

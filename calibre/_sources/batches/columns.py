@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from .._data.source import opened
-from .._types import Array
-from ..backends._api import Backend, copied, joined
-from ..exceptions import NotDistributedError
-from ._reader import Part, Reader
+from ..._data.source import opened
+from ..._types import Array
+from ...backends._api import Backend, copied, joined
+from ...exceptions import NotDistributedError
+from .reader import Part, Reader
 
 
 class StreamColumn:
     """One value, or one row of values, for each row of a stream. Nothing is kept here."""
 
-    __row_source__ = "calibre.batches._source"
+    __row_source__ = "calibre._sources.batches.source"
 
     def __init__(
         self,

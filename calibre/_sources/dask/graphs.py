@@ -12,8 +12,8 @@ import dask.array as da
 import numpy as np
 from dask.sizeof import sizeof
 
-from .._data.source import opened
-from ..backends._api import is_lazy, native, single_threaded
+from ..._data.source import opened
+from ...backends._api import is_lazy, native, single_threaded
 
 _FAN_IN = 4
 _UNORDERED_SHUFFLES = ("zpartd", "diskshuffle", "shuffle-transfer", "hash-join-transfer")

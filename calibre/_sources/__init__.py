@@ -1,0 +1,1 @@
+"""Where rows are, when they are not in memory: in a stream of batches, or in Dask chunks."""

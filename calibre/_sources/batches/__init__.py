@@ -1,0 +1,1 @@
+"""Rows that come as a stream of batches."""
