@@ -13,54 +13,97 @@ from sklearn.base import clone
 
 import calibre
 
-from ..saved import freeze
+from ..saved import freeze, specimens
 
 RELEASES = sorted((Path(__file__).parents[1] / "saved").glob("release-*"))
 PICKLES = [path for release in RELEASES for path in sorted(release.glob("*.pickle"))]
+LATEST = RELEASES[-1]
+SOLVER_TOLERANCE = 1e-6
+"""Iterative fits stop at slightly different places on different processors."""
 
 # The pickles hold scikit-learn's own estimators too, which warn under any other version.
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 
-def assert_holds(found, expected, where):
+def read(release, name):
+    return json.loads((release / f"{name}.json").read_text())
+
+
+def find(module, names):
+    return functools.reduce(getattr, names.split("."), importlib.import_module(module))
+
+
+def assert_holds(found, expected, where, tolerance=1e-13):
     """Check that all that was there is there still; more may have been added."""
     if isinstance(expected, dict):
         for key in expected:
             assert key in found, f"{where} lost {key}"
-            assert_holds(found[key], expected[key], f"{where}.{key}")
+            assert_holds(found[key], expected[key], f"{where}.{key}", tolerance)
     elif isinstance(expected, list):
         assert len(found) == len(expected), where
         for ours, theirs in zip(found, expected, strict=True):
-            assert_holds(ours, theirs, where)
+            assert_holds(ours, theirs, where, tolerance)
     elif isinstance(expected, float):
-        assert found == pytest.approx(expected, abs=1e-13, nan_ok=True), where
+        assert found == pytest.approx(expected, rel=tolerance, abs=tolerance, nan_ok=True), where
     else:
         assert found == expected, where
 
 
-@pytest.mark.parametrize("path", PICKLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_pickles_open_whole(path, tmp_path):
-    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    expected = read(path.parent, "expected")[path.stem]
     scores = np.array(expected["scores"])
     thing = pickle.loads(path.read_bytes())
     copies = [thing, pickle.loads(pickle.dumps(thing))]
-    if isinstance(thing, calibre.BaseCalibrator) and "foreign" not in path.stem:
+    if freeze.can_be_saved(path.stem, thing):
         calibre.save(thing, tmp_path / "model.json")
         copies.append(calibre.load(tmp_path / "model.json"))
     for copy in copies:
         assert_holds(freeze.values(copy, scores), expected["values"], path.stem)
         assert repr(copy)
         assert str(copy)
+    if hasattr(thing, "to_frame"):
+        assert len(thing.to_frame())
+        assert "<table" in thing._repr_html_()
     if hasattr(thing, "get_params"):
         assert repr(clone(thing)) == repr(thing)
 
 
+@pytest.fixture(scope="module")
+def objects():
+    return {name: freeze.values(thing, scores) for name, thing, scores in specimens.objects()}
+
+
+@pytest.fixture(scope="module")
+def measures():
+    return dict(specimens.measures())
+
+
+@pytest.mark.parametrize("name", read(LATEST, "expected"))
+def test_the_same_calls_make_the_same_objects(objects, name):
+    expected = freeze.without_prose(read(LATEST, "expected")[name]["values"])
+    assert_holds(objects[name], expected, name, SOLVER_TOLERANCE)
+
+
+@pytest.mark.parametrize("name", read(LATEST, "measures"))
+def test_the_same_calls_give_the_same_figures(measures, name):
+    found = freeze.plain(measures[name])
+    assert_holds(found, read(LATEST, "measures")[name], name, SOLVER_TOLERANCE)
+
+
+def test_released_names_still_import():
+    for module, names in read(LATEST, "imports").items():
+        for name in names:
+            assert find(module, name) is find("calibre", name), f"{module}.{name}"
+            assert name.split(".")[0] in importlib.import_module(module).__all__
+
+
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_released_calls_still_bind(release):
-    for path, released in json.loads((release / "signatures.json").read_text()).items():
+    for path, released in read(release, "signatures").items():
         module, names = path.split(":")
-        thing = functools.reduce(getattr, names.split("."), importlib.import_module(module))
-        assert functools.reduce(getattr, names.split("."), calibre) is thing
+        thing = find(module, names)
+        assert find("calibre", names) is thing
         parameters = inspect.signature(thing).parameters
         for position, (name, kind, default) in enumerate(released):
             now = parameters[name]
@@ -75,7 +118,7 @@ def test_released_calls_still_bind(release):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_released_flags_still_parse(release):
     current = freeze.flags()
-    for command, released in json.loads((release / "flags.json").read_text()).items():
+    for command, released in read(release, "flags").items():
         for flag, then in released.items():
             now = current[command][flag]
             assert now["default"] == then["default"], (command, flag)

@@ -14,8 +14,10 @@ from calibre import IsotonicCalibrator, load, save
 from calibre.calibrators._uncalibrated import Uncalibrated
 
 from ..oracles import X4, Y4, classes, close, overconfident
+from ..saved.freeze import transformed
 
 SAVED = Path(__file__).parents[1] / "saved"
+VERSION_2 = json.loads((SAVED / "v2" / "expected.json").read_text())
 EVERY = [
     IsotonicCalibrator(y_max=0.9, out_of_bounds="nan", enable_diagnostics=True),
     calibre.CenteredIsotonicCalibrator(),
@@ -59,6 +61,14 @@ def test_files_of_version_1_open(kind):
     model = load(SAVED / "v1" / f"{kind}.json")
     assert name(model) == kind
     close(model.transform(expected["scores"]), expected["values"], 1e-14)
+
+
+@pytest.mark.parametrize("stem", VERSION_2)
+def test_files_of_version_2_open(stem):
+    expected = VERSION_2[stem]
+    model = load(SAVED / "v2" / f"{stem}.json")
+    assert name(model) == expected["class"]
+    close(transformed(model, expected["scores"]), expected["values"], 1e-14)
 
 
 @pytest.mark.parametrize(

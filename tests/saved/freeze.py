@@ -1,93 +1,127 @@
-"""Write the pickles, their values and the public surface of the checked-out release.
+"""Write the pickles, model files, values and public surface of the checked-out release.
 
-Run once for each release, as ``python -m tests.saved.freeze FOLDER``. What it wrote for an earlier
-release is never written again.
+Run once for each release, as ``python -m tests.saved.freeze FOLDER [MODELS]``. Name a folder of
+models if the release has a new format of model file. What it wrote for an earlier release is never
+written again.
 """
 
 import argparse
+import copy
+import dataclasses
+import importlib
 import inspect
 import json
 import pickle
+import pkgutil
 import sys
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from sklearn.isotonic import IsotonicRegression
-from sklearn.linear_model import LogisticRegression
-from sklearn.naive_bayes import GaussianNB
 
 import calibre
 
-from ..oracles import classes, overconfident
+from . import specimens
+
+PROSE = {"verdict", "cautions", "interpretation", "warnings"}
+"""Fields that hold sentences, which a later release may word differently."""
 
 
-def objects():
-    """Yield a name, an object to pickle, and the input on which to record its values."""
-    x, y = overconfident(120)
-    x[:3] = 0, 1, 1
-    p, labels, logits = classes(90, 3)
-    scores = np.array([0, 1e-30, 0.02, 0.3, 0.5, 0.77, 0.999, 1])
-    for name, model in {
-        "isotonic": calibre.IsotonicCalibrator(enable_diagnostics=True),
-        "centered": calibre.CenteredIsotonicCalibrator(),
-        "nearly_isotonic": calibre.NearlyIsotonicCalibrator(),
-        "relaxed": calibre.RelaxedPAVACalibrator(0.001),
-        "spline": calibre.SplineCalibrator(n_knots=2, degree=1),
-        "platt": calibre.PlattCalibrator(),
-        "platt_logit": calibre.PlattCalibrator(input="logit"),
-        "beta": calibre.BetaCalibrator(),
-        "venn_abers": calibre.VennAbersCalibrator(),
-    }.items():
-        yield name, model.fit(x, y), scores
-    bounded = calibre.IsotonicCalibrator(out_of_bounds="nan")
-    yield "isotonic_bounded", bounded.fit(x[3:], y[3:]), scores
-    yield "curve", bounded.calibration_curve_, scores
-    yield "temperature", calibre.TemperatureScaler().fit(p, labels), p[:4]
-    scaler = calibre.TemperatureScaler(input="logit")
-    yield "temperature_logit", scaler.fit(logits, labels), logits[:4]
-    for name, member, matrix in [
-        ("platt", calibre.PlattCalibrator(), p),
-        ("logit", calibre.PlattCalibrator(input="logit"), logits),
-        ("isotonic", calibre.IsotonicCalibrator(), p),
-        ("foreign", IsotonicRegression(out_of_bounds="clip"), p),
-    ]:
-        model = calibre.OneVsRestCalibrator(member)
-        yield f"one_vs_rest_{name}", model.fit(matrix, labels), matrix[:4]
-    for name, estimator, calibrator, targets in [
-        ("binary", GaussianNB(), None, labels == 0),
-        ("classes", GaussianNB(), None, np.array(list("abc"))[labels]),
-        ("margins", LogisticRegression(), calibre.PlattCalibrator(input="logit"), labels),
-        ("foreign", GaussianNB(), IsotonicRegression(out_of_bounds="clip"), labels == 0),
-    ]:
-        model = calibre.CalibratedClassifier(estimator, calibrator)
-        yield f"classifier_{name}", model.fit(logits, targets), logits[:4]
-    yield "comparison", calibre.compare_calibrators(x, y), scores
-    useless = {"flat": calibre.IsotonicCalibrator(y_max=0.01)}
-    yield "comparison_kept", calibre.compare_calibrators(x, y, calibrators=useless), scores
-    yield "report", calibre.calibration_report(y, x, include_brier_interval=True), scores
-    yield "diagram", calibre.corp_reliability(y, x), scores
-    yield "bands", calibre.confidence_bands(y, x, n_resamples=20, max_points=5), scores
-    yield "interval", calibre.bootstrap_ci(calibre.brier_score, y, x, n_resamples=20), scores
+def plain(value):
+    """Return a value as JSON would give it back."""
+
+    def convert(item):
+        if hasattr(item, "to_dict"):
+            return item.to_dict()
+        return item.tolist() if hasattr(item, "tolist") else str(item)
+
+    return json.loads(json.dumps(value, default=convert))
+
+
+def without_prose(value):
+    if isinstance(value, dict):
+        return {key: without_prose(item) for key, item in value.items() if key not in PROSE}
+    return [without_prose(item) for item in value] if isinstance(value, list) else value
+
+
+def transformed(model, scores):
+    """Return a calibrator's output. One with segments is given its own labels in turn."""
+    if not isinstance(model, calibre.SegmentedCalibrator):
+        return model.transform(scores)
+    columns = [[known[row % len(known)] for row in range(len(scores))] for known in model.segments_]
+    if len(columns) == 1:
+        return model.transform(scores, segments=columns[0])
+    return model.transform(scores, segments=dict(zip(model.segment_names_, columns, strict=True)))
+
+
+def _meter_values(meter, scores):
+    """Return a meter's options, and its report after it has gone on with one more batch."""
+    meter = copy.deepcopy(meter)
+    meter.update(np.arange(len(scores)) % 2, scores)
+    found = {name: getattr(meter, name) for name in inspect.signature(type(meter)).parameters}
+    return found | without_prose(plain(meter.compute()))
 
 
 def values(thing, scores):
     """Return what a user can read from an object, as plain Python values."""
+    if isinstance(thing, calibre.CalibrationMeter):
+        return _meter_values(thing, scores)
     found = {}
     if isinstance(thing, dict):
         found = {**thing, **getattr(thing, "__dict__", {})}
-    for name in ("transform", "predict_proba", "predict_interval", "__call__"):
+    if isinstance(thing, type(calibre.frequency_weights([1]))):
+        report = calibre.calibration_report(specimens.Y, specimens.X, sample_weight=thing)
+        return {"n_observations": report.n_observations, "brier_score": report.brier_score}
+    if hasattr(thing, "transform"):
+        found["transform"] = transformed(thing, scores)
+    for name in ("predict_proba", "predict_interval", "__call__"):
         if hasattr(thing, name):
             found[name] = getattr(thing, name)(scores)
     if hasattr(thing, "to_dict"):
         found["to_dict"] = thing.to_dict()
     if hasattr(thing, "best_calibrator"):
         found["best_calibrator"] = thing.best_calibrator.transform(scores)
-    for name, value in getattr(thing, "__dict__", {}).items():
-        plain = value is None or isinstance(value, str | int | float | np.ndarray | dict)
-        if plain and not name.startswith("_"):
+    for name, value in _attributes(thing).items():
+        if not name.startswith("_") and _is_plain(value):
             found[name] = value
-    return json.loads(json.dumps(found, default=lambda array: array.tolist()))
+    return plain(found)
+
+
+def _attributes(thing):
+    if dataclasses.is_dataclass(thing):
+        return {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
+    return getattr(thing, "__dict__", {})
+
+
+def _is_plain(value):
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float | np.ndarray | dict)
+
+
+def _public_things():
+    """Yield each public module's name, with each name that it exports and its object."""
+    inner = [found.name for found in pkgutil.iter_modules(calibre.__path__)]
+    for path in ["calibre", *(f"calibre.{name}" for name in inner if not name.startswith("_"))]:
+        module = importlib.import_module(path)
+        for name in module.__all__:
+            yield path, name, getattr(module, name)
+
+
+def _members(thing):
+    """Return the names of what a class of the library defines for its users."""
+    ours = [base for base in getattr(thing, "__mro__", ()) if base.__module__.startswith("calibre")]
+    names = {name for base in ours for name in vars(base)}
+    return sorted(name for name in names if not name.startswith("_") or name == "_repr_html_")
+
+
+def import_paths():
+    """Return the names that each public module exports, and the properties of its classes."""
+    found = {}
+    for path, name, thing in _public_things():
+        properties = [m for m in _members(thing) if isinstance(getattr(thing, m), property)]
+        found.setdefault(path, []).extend([name, *(f"{name}.{m}" for m in properties)])
+    return found
 
 
 def _parameters(function):
@@ -99,18 +133,15 @@ def _parameters(function):
 
 def signatures():
     """Return the parameters of every public function, class and method, by import path."""
+    homes = {name: (path, thing) for path, name, thing in _public_things()}
     found = {}
-    for name in calibre.__all__:
-        thing = getattr(calibre, name)
-        home = ".".join(thing.__module__.split(".")[:2])
-        public = home if not home.startswith("calibre._") else "calibre"
+    for name, (path, thing) in sorted(homes.items()):
         if inspect.isclass(thing) and issubclass(thing, Exception):
             continue
-        found[f"{public}:{name}"] = _parameters(thing)
-        for member, value in inspect.getmembers(thing) if inspect.isclass(thing) else ():
-            ours = str(getattr(value, "__module__", "")).startswith("calibre")
-            if ours and inspect.isfunction(value) and not member.startswith("_"):
-                found[f"{public}:{name}.{member}"] = _parameters(value)
+        found[f"{path}:{name}"] = _parameters(thing)
+        for member in _members(thing):
+            if inspect.isfunction(method := inspect.getattr_static(thing, member)):
+                found[f"{path}:{name}.{member}"] = _parameters(method)
     return found
 
 
@@ -142,16 +173,44 @@ def _one_a_line(entries):
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def main(folder):
+def can_be_saved(name, thing):
+    return isinstance(thing, calibre.BaseCalibrator) and "foreign" not in name
+
+
+def _write_release(folder, objects):
     folder.mkdir(parents=True)
     expected = {}
-    for name, thing, scores in objects():
+    for name, thing, scores in objects:
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(thing, protocol=4))
         expected[name] = {"scores": scores.tolist(), "values": values(thing, scores)}
+    measures = {name: without_prose(plain(result)) for name, result in specimens.measures()}
     (folder / "expected.json").write_text(_one_a_line(expected))
+    (folder / "measures.json").write_text(_one_a_line(measures))
+    (folder / "imports.json").write_text(_one_a_line(import_paths()))
     (folder / "signatures.json").write_text(_one_a_line(signatures()))
     (folder / "flags.json").write_text(_one_a_line(flags()))
 
 
+def _write_models(folder, objects):
+    folder.mkdir(parents=True)
+    expected = {}
+    for name, model, scores in objects:
+        if can_be_saved(name, model):
+            calibre.save(model, folder / f"{name}.json")
+            expected[name] = {
+                "class": type(model).__name__,
+                "scores": scores.tolist(),
+                "values": transformed(model, scores).tolist(),
+            }
+    (folder / "expected.json").write_text(_one_a_line(expected))
+
+
+def main(release, models=None):
+    objects = list(specimens.objects())
+    _write_release(release, objects)
+    if models:
+        _write_models(models, objects)
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))
