@@ -1,0 +1,1 @@
+"""Write docs/reference.md: ``python -m tools.reference``."""

@@ -1,0 +1,58 @@
+"""The page's text."""
+
+from pathlib import Path
+
+from . import defaults, inputs
+
+PATH = Path(__file__).parents[2] / "docs" / "reference.md"
+COMMAND = "python -m tools.reference"
+
+TEMPLATE = """\
+# Inputs and defaults of every call
+
+`{command}` writes this page from the code, and a test keeps it current.
+
+## Which call takes which input
+
+Each cell comes from making the call on {n_rows} rows. An empty cell means that the call raises an error.
+
+| Heading | The call was given |
+|---|---|
+| Column | One score a row, with 0/1 labels |
+| Matrix | A probability for each class, with a class number a row |
+| Multi-label | A probability and a 0/1 outcome for each of [several labels](guide/segments.md#many-labels-a-row) |
+| Weights | [`sample_weight`](guide/inputs.md#weights) |
+| Groups | [`groups`](guide/cross-validation.md#folds). A calibrator uses them only where it makes folds. |
+| Dask, Stream | [Dask arrays](guide/scaling.md), or the columns of a [`stream`](guide/deep-learning.md#more-than-fits-in-memory). A cell that names shapes holds for those alone. |
+| GPU | Arrays on array-api-strict's second device, which like a GPU's cannot be read as NumPy arrays. **No real GPU was used**, and a call may still [copy to the host](guide/backends.md#what-comes-to-the-host). |
+
+{inputs}
+
+- A calibrator's row is for `fit` and then `transform`.
+- A call that wraps a calibrator or a score was given Platt's, a temperature or `brier_score`. Another
+  may take less.
+- Calls on results or fitted calibrators have no row. Nor has `CalibratedClassifier`, which takes
+  whatever features its classifier does.
+
+## Defaults
+
+Pass the parameter where two calls must agree.
+
+{defaults}
+"""  # noqa: E501
+
+
+def _markdown(table: list[list[str]]) -> str:
+    header, *rows = (f"| {' | '.join(row)} |" for row in table)
+    rule = "|---" * len(table[0]) + "|"
+    return "\n".join([header, rule, *rows])
+
+
+def text() -> str:
+    """Return the page as the code now implies it."""
+    return TEMPLATE.format(
+        command=COMMAND,
+        n_rows=inputs.N_ROWS,
+        inputs=_markdown(inputs.table()),
+        defaults=_markdown(defaults.table()),
+    )
