@@ -1,6 +1,6 @@
 """Held-out log loss on public forecasts: ``python -m bench.arena.real_data FOLDER``.
 
-The folder holds the files that docs/guide/choosing.md lists.
+The folder holds the files that docs/evidence/real-data.md lists.
 """
 
 import json
