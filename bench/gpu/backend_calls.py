@@ -123,8 +123,8 @@ CALLS = [
     Call("table", "y x", table, up_to(7)),
     Call("statistics", "y x", statistics, up_to(6), 1e-6),
     Call("decision curve", "y x", net_benefit, up_to(7)),
-    Call("meter", "x y", meter, (100, 5000, 50_000), 1e-5, classes=1000),
-    Call("meter, images", "x y", meter_of_images, (8 * 32**2, 8 * 128**2, 8 * 512**2), 1e-5, 19),
+    Call("meter", "x y", meter, (100, 5000, 50_000), 1e-6, classes=1000),
+    Call("meter, images", "x y", meter_of_images, (8 * 32**2, 8 * 128**2, 8 * 512**2), 1e-6, 19),
     Call("temperature, 40 batches", "x y", streamed(temperature, 40), (100, 1000), 1e-6, 50_257),
     Call("fit, 10 batches", "x y", streamed(fit(IsotonicCalibrator), 10), up_to(8)),
 ]

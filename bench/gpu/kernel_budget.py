@@ -83,8 +83,8 @@ def scaling(be, x):
         be.scaling_sums(_vector(x.shape[1]), x, _labels(be, x), None)
 
 
-def transform(formula):
-    return lambda be, x: be.write(formula, x, be.empty(x.shape, x.dtype))
+def transform(formula, dtype=np.float32):
+    return lambda be, x: be.write(formula, x, be.empty(x.shape, dtype))
 
 
 def check(be, x):
@@ -113,6 +113,7 @@ FEW_CLASSES = 10**7, 10
 PART = (1 << 23) // 50_257, 50_257
 IMAGES = 8, 19, 512**2
 COLUMN = (10**8,)
+_SOFTMAX = api.Softmax(True, 2.0)
 _PLATT = api.Logistic(_features(api.LOG_ODDS), (0.0, 1.0, 0.0))
 
 ROWS = [
@@ -134,11 +135,13 @@ ROWS = [
     Row(
         "temperature transform",
         "softmax_map",
-        transform(api.Softmax(True, 2.0)),
+        transform(_SOFTMAX),
         CLASSES,
         MEMORY_LIMIT,
     ),
+    Row("  to float64", "softmax_map", transform(_SOFTMAX, np.float64), CLASSES, None),
     Row("vector transform", "scaling_map", transform(_vector(1000)), CLASSES, MEMORY_LIMIT),
+    Row("  to float64", "scaling_map", transform(_vector(1000), np.float64), CLASSES, None),
     Row("Platt transform", "logistic_map", transform(_PLATT), COLUMN, None),
     Row("input check", "survey", check, CLASSES, MEMORY_LIMIT),
     Row("input check", "extent", check, COLUMN, MEMORY_LIMIT),

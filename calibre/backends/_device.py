@@ -35,6 +35,8 @@ class Device:
     tuning = _tuning.PORTABLE
     writable = False
     """Whether arrays can be written in place, which the standard does not promise."""
+    result_type: type[np.floating[Any]] = np.float64
+    """What :meth:`export` rounds floats to."""
     keeps_halves = False
     """Whether scores of half precision can stay so, through :meth:`half_from_bits`."""
     table_bytes: float = math.inf

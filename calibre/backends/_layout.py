@@ -14,6 +14,7 @@ from ._ingest import host_array, ingest, on_host
 from ._reference.backend import Backend, Formula
 from ._reference.scaling import Scaling
 from ._stored import Stored
+from ._torch import AppleGpu
 from ._types import Array
 
 _SLAB_VALUES = 1 << 22
@@ -115,6 +116,8 @@ def map_rows_in_shape(
     function: Callable[[Array], Array], array: Array, class_axis: int | None, dtype: Any
 ) -> Array:
     """Apply a function of rows to each slab of an array, and return the results in its shape."""
+    if isinstance(backend_for(array), AppleGpu) and "float64" in str(dtype):
+        array = array.cpu()  # the only place for such a result
     out = None
     for slab in _slabs(tuple(array.shape), class_axis):
         piece = array[slab]
@@ -157,9 +160,10 @@ def stored(backend: Backend, name: str, value: Any, class_axis: int | None) -> S
     scores = raw_scores(backend, name, value)
     shape = tuple(scores.shape)
     if class_axis is None:
-        return Stored(backend, backend.xp.reshape(scores, (-1, 1, 1)))
+        return Stored(backend, backend.xp.reshape(scores, (-1, 1, 1)), is_matrix=False)
     outer = math.prod(shape[:class_axis])
-    return Stored(backend, backend.xp.reshape(scores, (outer, shape[class_axis], -1)))
+    values = backend.xp.reshape(scores, (outer, shape[class_axis], -1))
+    return Stored(backend, values, is_matrix=True)
 
 
 def unwidened(backend: Backend, name: str, value: Any) -> Any:
@@ -167,7 +171,8 @@ def unwidened(backend: Backend, name: str, value: Any) -> Any:
     is_matrix = _is_half(value) and len(value.shape) == 2 and min(value.shape) > 1
     if not (is_matrix and backend.keeps_halves) or np.ma.isMaskedArray(value):
         return value
-    return stored(backend, name, value, 1)
+    is_large = math.prod(value.shape) > backend.tuning.unwidened_values
+    return stored(backend, name, value, 1) if is_large else value
 
 
 def can_write(backend: Backend, formula: Formula, like: Any, dtype: Any = None) -> bool:

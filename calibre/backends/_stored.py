@@ -10,18 +10,17 @@ class Stored:
     """Reads as rows of float32 or float64, which are made a piece at a time, by slicing.
 
     ``values`` is shaped (outer, classes, inner), and is what ``Device.half_from_bits`` returns if
-    the scores are of half precision. With one class the rows are a column. The CUDA kernels read
-    ``values`` in place.
+    the scores are of half precision. The CUDA kernels read ``values`` in place.
 
     It is no array, so array functions refuse it. Only calls that reach the scores through the
     backend's passes, ``take``, ``widen`` and ``to_host`` may ask for one.
     """
 
-    def __init__(self, backend: Any, values: Array) -> None:
+    def __init__(self, backend: Any, values: Array, is_matrix: bool) -> None:
         self._backend = backend
         self.values = values
         outer, width, inner = values.shape
-        self.shape = (outer * inner, width) if width > 1 else (outer * inner,)
+        self.shape = (outer * inner, width) if is_matrix else (outer * inner,)
         self.ndim = len(self.shape)
         self.size = math.prod(self.shape)
         xp = backend.xp

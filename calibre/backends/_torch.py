@@ -22,6 +22,8 @@ def is_out_of_memory(error: Exception) -> bool:
 class AppleGpu(Cpu):
     """MPS has no float64, so the CPU computes, and results go back as float32."""
 
+    result_type = np.float32
+
     def __init__(self, device: Any) -> None:
         super().__init__()
         self._home = device
@@ -30,7 +32,7 @@ class AppleGpu(Cpu):
         return sys.modules["torch"].from_numpy(array)
 
     def export(self, array: Array) -> Any:
-        narrowed = array.astype(np.float32) if array.dtype == np.float64 else array
+        narrowed = array.astype(self.result_type) if array.dtype == np.float64 else array
         return self.lend(narrowed).to(self._home)
 
 

@@ -18,6 +18,8 @@ class Tuning:
     """Elements that a pass in array operations handles at once."""
     batch_size: int
     """Cells, summed over training sets or resamples, that are solved at once."""
+    unwidened_values: int = 0
+    """A matrix of half precision with more values than this gets no float32 copy."""
     host_values: int = 0
     """Work of many small steps on this many values or fewer is quicker on the host."""
 
@@ -31,6 +33,7 @@ CPU = Tuning(
     sort_free_rows=1 << 17,  # the same as COMPILED_SIZE, since it needs the compiled loops
     piece_size=1 << 16,  # a float64 temporary then fits a second-level cache of 512 KB
     batch_size=1 << 19,  # 4 MB a table, so that several fit the third-level cache
+    unwidened_values=1 << 23,  # a smaller copy takes under 32 MB, and spares each pass a cast
 )
 CUDA = Tuning(
     sort_free_rows=1 << 23,  # estimate: it takes 90 more launches, and 1 to 2 ms on the host

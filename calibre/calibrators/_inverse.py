@@ -57,7 +57,8 @@ def least_scores_reaching(calibrator: Any, probabilities: Any, model: Model, sha
         targets = be.to_host(be.widen(given))
 
         def reaches(ranks: np.ndarray) -> np.ndarray:
-            return np.asarray(model.apply(HOST, _floats(ranks)) >= targets)
+            values = np.asarray(model.apply(HOST, _floats(ranks)))
+            return np.asarray(values.astype(be.result_type, copy=False) >= targets)
 
         below, above = (np.full(targets.size, _rank(end)) for end in (low, high))
         is_reached = reaches(above)
@@ -67,4 +68,7 @@ def least_scores_reaching(calibrator: Any, probabilities: Any, model: Model, sha
             below, above = np.where(enough, below, middle + 1), np.where(enough, middle, above)
         scores = np.where(is_reached, _floats(above), np.inf)
         scores[scores == -_LARGEST] = -np.inf
+        with np.errstate(over="ignore"):
+            rounded = scores.astype(be.result_type)
+            scores = np.where(rounded < scores, np.nextafter(rounded, np.inf), rounded)
         return float(scores[0]) if scalar else source.export(be.from_host(scores))

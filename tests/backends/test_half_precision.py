@@ -7,14 +7,16 @@ import pytest
 
 import calibre
 from calibre import MatrixScaler, TemperatureScaler, VectorScaler
+from calibre.backends import _tuning
 
 from ..oracles import classes, close
 
 
 @pytest.fixture
-def halves(on):
+def halves(on, monkeypatch):
     if on.name == "strict":
         pytest.skip("the standard has no float16")
+    monkeypatch.setattr(_tuning.CPU, "unwidened_values", 0)
     return lambda values: on(values, np.float16)
 
 
@@ -69,7 +71,7 @@ def test_bad_values_are_found_in_any_piece(halves):
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 def test_no_call_widens_the_whole_matrix(library, monkeypatch):
     rng = np.random.default_rng(0)
-    x = rng.standard_normal((40_000, 200), np.float32).astype(np.float16)
+    x = rng.standard_normal((45_000, 200), np.float32).astype(np.float16)
     y = np.where(rng.random(len(x)) < 0.2, x.argmax(axis=1), 0)
     if library == "torch":
         torch = pytest.importorskip("torch")

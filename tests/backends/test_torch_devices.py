@@ -10,7 +10,7 @@ from calibre import IsotonicCalibrator, TemperatureScaler
 from calibre._utils import messages
 from calibre.backends import _adapters, _dispatch, _torch
 
-from ..oracles import X4, Y4, classes, close
+from ..oracles import X4, Y4, classes, close, overconfident
 
 torch = pytest.importorskip("torch")
 
@@ -70,6 +70,17 @@ def test_results_go_back_to_mps_as_float32(monkeypatch):
     found = scaler.transform(on_mps(logits.reshape(2, 30, 3), torch.float32), class_axis=-1)
     assert found.dtype == torch.float32
     close(found.reshape(60, 3), scaler.transform(logits), 1e-6)
+
+
+def test_thresholds_on_mps_pick_the_rows_that_transform_does(monkeypatch):
+    cpu = torch.device("cpu")
+    monkeypatch.setattr(_adapters._Torch, "backend", lambda *_: _torch.AppleGpu(cpu))
+    x, y = overconfident(500)
+    scores = torch.tensor(x, dtype=torch.float32)
+    for model in (IsotonicCalibrator(), calibre.PlattCalibrator()):
+        p = model.fit_transform(scores, y)
+        thresholds = model.inverse_transform(p)
+        assert torch.equal(scores[:, None] >= thresholds, p[:, None] >= p)
 
 
 def test_running_out_of_memory_is_a_memory_error(monkeypatch):

@@ -17,7 +17,7 @@ from .._buckets import BucketMap, build_map, host_locate
 from .._pieces import each_piece
 from .._reference.backend import Backend, Formula
 from .._reference.in_place import InPlace
-from .._reference.likelihoods import Features, Softmax
+from .._reference.likelihoods import NEVER, Features, Softmax
 from .._reference.pooling import pool_blocks
 from .._reference.scaling import Scaling
 from .._reference.tally import TallyRules
@@ -101,6 +101,15 @@ class Cpu(InPlace):
         if array.ndim == 1 and not (array.flags.c_contiguous and array.flags.aligned):
             return array.copy()
         return array
+
+    def decoded(self, scores: Array) -> Array:
+        # NumPy's own cast of float16 takes several times as long as a pass over the result.
+        kernels = _kernels(4 * scores.size, ".tally") if scores.dtype == np.uint16 else None
+        if kernels is None:
+            return super().decoded(scores)
+        out = np.empty(scores.shape, np.float32)
+        kernels.decode(_frozen(scores).reshape(-1), out.reshape(-1))
+        return out
 
     def clamp(self, array: Array, low: float, high: float) -> Array:
         return array.clip(low, high)
@@ -258,10 +267,11 @@ class Cpu(InPlace):
             return _fused_sum(kernel, 8, x, y, w)
 
         def through_softmax(x: Array, y: Array, w: Array, sums: Floats) -> None:
+            x = self.widen(x)
             p = Softmax(logits=True).values(self, x)
             p += smoothing
             p /= 1 + smoothing  # since the kernel clips at 1
-            p[x == -np.inf] = 0
+            p[x < NEVER] = 0
             kernels.softmax_sums(False, 0.0, beta, _frozen(p), y, w, sums)
 
         return _fused_sum(through_softmax, 8, x, y, w)

@@ -60,6 +60,12 @@ def _row_sums(z: Array, term: Array, logits: bool, slack: float) -> tuple[float,
     return mass, squares
 
 
+@compiled
+def decode(bits: Array, out: Array) -> None:
+    for i in range(bits.size):
+        out[i] = _decoded(bits[i])
+
+
 @fused
 def _along_rows(rules: TallyRules, x: Array, z: Array, term: Array, found: Array) -> None:
     """Fill ``found`` with top, best class, mass and squares, where a row's classes are adjacent."""

@@ -67,13 +67,13 @@ class _Pass(NamedTuple):
         scale = np.array(self.features.scale)
         if lane == "double":
             return self._launched(lane, step, centre, 1 / scale, self.theta)
-        own_centre = _rounded(centre)
-        own_factor = _rounded(1 / scale)
+        own_centre = _as_float32(centre)
+        own_factor = _as_float32(1 / scale)
         # (1, u, v) = to_true @ (1, own u, own v)
         to_true = np.diag([1.0, *(1 / (own_factor * scale))])
         to_true[1:, 0] = (own_centre - centre) / scale
         wanted = to_true.T @ self.theta
-        used = _rounded(wanted)
+        used = _as_float32(wanted)
         sums = self._launched(lane, step, own_centre, own_factor, used)
         gradient = sums[_GRADIENT] + sums[HESSIAN] @ (wanted - used)
         sums[0] += gradient @ (wanted - used)
@@ -121,7 +121,7 @@ class _Pass(NamedTuple):
         return bool((np.hypot(noise, bias) <= allowed).all())
 
 
-def _rounded(values: Floats) -> Floats:
+def _as_float32(values: Floats) -> Floats:
     return values.astype(np.float32).astype(np.float64)
 
 

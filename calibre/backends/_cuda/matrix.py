@@ -12,7 +12,7 @@ from .launcher import BLOCK, Strided, Work, dense
 LOGITS, SMOOTHED_LOGITS, PROBABILITIES = range(3)
 
 
-def kind_of(logits: bool, smoothing: float = 0.0) -> int:
+def variant_for(logits: bool, smoothing: float = 0.0) -> int:
     """Return the template parameter that says how scores become logits."""
     if not logits:
         return PROBABILITIES

@@ -11,7 +11,7 @@ from .._reference.scaling import Scaling, ScalingSums
 from .._types import Array, Floats, add_all
 from . import precision
 from .launcher import by_block, dense, launch
-from .matrix import Matrix, kind_of
+from .matrix import Matrix, variant_for
 from .precision import Lane
 
 _COLUMN_THREADS = 1 << 17
@@ -43,22 +43,22 @@ def _suits_float32(scaling: Scaling) -> bool:
 
 
 def _fixed(scaling: Scaling, lane: Lane) -> dict[str, Any]:
-    return {"R": lane, "KIND": kind_of(scaling.logits, scaling.smoothing)}
+    return {"R": lane, "KIND": variant_for(scaling.logits, scaling.smoothing)}
 
 
-def _uploaded(be: Device, values: Floats, lane: Lane) -> Array:
+def _in_lanes(be: Device, values: Floats, lane: Lane) -> Array:
     with np.errstate(under="ignore"):
         return be.from_host(values.astype(precision.DTYPES[lane]))
 
 
 def _packed(be: Device, scaling: Scaling, lane: Lane) -> Array:
-    return _uploaded(be, np.concatenate([scaling[1:5], scaling.slopes, scaling.intercepts]), lane)
+    return _in_lanes(be, np.concatenate([scaling[1:5], scaling.slopes, scaling.intercepts]), lane)
 
 
 def _pieces(be: Device, scaling: Scaling, x: Matrix, lane: Lane) -> Iterator[_Piece]:
     """Yield the rows with any cross terms, in pieces that bound those and the rows' norms."""
     packed = _packed(be, scaling, lane)
-    weights = None if scaling.cross is None else _uploaded(be, scaling.cross.T, lane)
+    weights = None if scaling.cross is None else _in_lanes(be, scaling.cross.T, lane)
     step = max(1, be.tuning.piece_size // (1 if weights is None else x.width))
     for start in range(0, x.n_rows, step):
         rows = slice(start, start + step)

@@ -6,7 +6,7 @@ from .._reference.likelihoods import Softmax, SoftmaxSums
 from .._types import Array, Floats
 from . import precision
 from .launcher import by_block, dense, launch
-from .matrix import Matrix, kind_of
+from .matrix import Matrix, variant_for
 from .precision import Lane
 
 _LEAST_MEAN_LOSS = 1e-20
@@ -19,7 +19,7 @@ the scores say next to nothing."""
 def softmax_sums(
     logits: bool, smoothing: float, beta: float, x: Matrix, y: Array, w: Array | None
 ) -> Floats:
-    kind = kind_of(logits, smoothing)
+    kind = variant_for(logits, smoothing)
 
     def run(lane: Lane) -> Floats:
         used = float(precision.DTYPES[lane](beta))
@@ -45,5 +45,5 @@ def softmax_sums(
 def write_softmax(formula: Softmax, x: Matrix, out: Array) -> None:
     numbers = formula.smoothing, 1 / formula.temperature
     lane = precision.lane_for(x, out) if precision.are_ordinary(*numbers) else "double"
-    kind = kind_of(formula.logits, formula.smoothing)
+    kind = variant_for(formula.logits, formula.smoothing)
     launch("softmax_map", x.work, *x, *numbers, out, R=lane, KIND=kind)

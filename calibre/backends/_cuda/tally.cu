@@ -178,7 +178,7 @@ __device__ inline Outcome<R> of_probabilities(const Row<T, R>& row, u32 label, R
 // Say whether a label is a whole number, and give it as one.
 template <class Y> __device__ inline bool is_whole(Y label, i64& number) {
   if constexpr ((Y)0.5 != 0) {
-    if (!(fabs(label) < (Y)0x1p63) || label != floor(label)) return false;
+    if (!(fabs(label) < (Y)0x1p63) || rank_of(label) != rank_of(floor(label))) return false;
   }
   number = (i64)label;
   return true;
@@ -189,10 +189,10 @@ template <class T, class Y, class R, i32 KIND>
 __global__ void LEAN tally(MATRIX_PARAMETERS, const Y* y, OPTIONAL const double* w, i32 ignores,
                            i64 ignored, R slack, R most_loss, double zero_loss, const double* edges,
                            i32 n_bins, double* table) {
-  __shared__ typename Cells<R, 4, 256>::Copies bin_copies;
-  __shared__ typename Cells<R, 3, 256>::Copies class_copies;
-  Cells<R, 4, 256> bins(bin_copies, table + 4, n_bins);
-  Cells<R, 3, 256> classes(class_copies, table + 4 + 4 * (i64)n_bins, width);
+  __shared__ typename Cells<R, 4, 192>::Copies bin_copies;
+  __shared__ typename Cells<R, 3, 192>::Copies class_copies;
+  Cells<R, 4, 192> bins(bin_copies, table + 4, n_bins);
+  Cells<R, 3, 192> classes(class_copies, table + 4 + 4 * (i64)n_bins, width);
   Total<R> loss = {}, brier = {}, chanceless = {};
   u32 bad_scores = 0, bad_labels = 0;
   // A confidence from logits may be rounded down from an edge, as is 1/25 on a row of ties.

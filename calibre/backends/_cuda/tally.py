@@ -8,7 +8,7 @@ from .._reference.tally import TallyRules
 from .._types import Array, Floats
 from . import precision
 from .launcher import COUNTED_BINS, dense, launch, reads
-from .matrix import Matrix, kind_of
+from .matrix import Matrix, variant_for
 from .precision import Lane
 
 
@@ -38,7 +38,7 @@ def tally(
     arguments = *x, y, dense(w), ignores, ignored, *limits, edges, edges.size
 
     def add_to(totals: Array, lane: Lane) -> Array:
-        launch("tally", x.work, *arguments, totals, R=lane, KIND=kind_of(rules.logits))
+        launch("tally", x.work, *arguments, totals, R=lane, KIND=variant_for(rules.logits))
         return totals
 
     lane = precision.lane_for_sums(x)

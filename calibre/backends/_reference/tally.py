@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._types import Array, Floats
+from .likelihoods import sigmoid
 
 LOSS, BRIER, BAD_SCORES, BAD_LABELS, N_TOTALS = range(5)
 """The first entries of a table."""
@@ -49,7 +50,7 @@ def tally_size(n_bins: int, width: int) -> int:
 
 def _one_score(xp: Any, rules: TallyRules, x: Array, y: Array) -> tuple[Array, ...]:
     if rules.logits:
-        is_sound, p = ~xp.isnan(x), 1 / (1 + xp.exp(-x))
+        is_sound, p = ~xp.isnan(x), sigmoid(xp, x)
         loss = xp.logaddexp(xp.zeros_like(x), xp.where(y == 1, -x, x))
     else:
         is_sound, p = (x >= -rules.slack) & (x <= 1 + rules.slack), xp.clip(x, 0.0, 1.0)
