@@ -9,9 +9,9 @@ import numpy as np
 
 import calibre
 
+from .._data.names import CrossedNamesError, order_by_name
 from .._utils.messages import once_each, warn
 from ..backends._api import HOST
-from .labels import order_by_name
 from .messages import note_once
 from .model import Inputs, read_model
 from .reader import Reader, complete
@@ -37,7 +37,7 @@ def _column_order(reader: Reader, fitted: list[str], inputs: Inputs) -> list[int
     for known in filter(None, (fitted, inputs.classes)):
         try:
             order = order or order_by_name(known, names)
-        except LookupError:
+        except CrossedNamesError:
             crossed = True
     known = fitted or inputs.classes or []
     if order is None and crossed:

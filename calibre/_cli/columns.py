@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .._data.names import whole_number
 from .labels import Labels
-from .numbers import as_numpy, as_text, whole_number
+from .numbers import as_numpy, as_text
 from .reader import Reader, Where, list_length
 from .tables import open_table
 from .tables.table import Table, holds_lists, listed

@@ -1,6 +1,5 @@
 """Turn the distinct labels in a column into outcomes, and say how they were understood."""
 
-import re
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,8 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.names import (
+    CrossedNamesError,
+    exact_number,
+    order_by_name,
+    own_words,
+    plain,
+    whole_number,
+)
 from .._utils.messages import warn
-from .numbers import exact_number, whole_number
 from .reader import Where
 from .tables.table import listed
 
@@ -68,24 +74,12 @@ class Outcomes(NamedTuple):
     understood: str
 
 
-def plain(label: str) -> str:
-    number = whole_number(label)
-    return " ".join(label.casefold().replace("_", " ").split()) if number is None else str(number)
-
-
 def _key(label: str) -> str:
     """Return the same key for each spelling of one of two labels, or of a tie."""
     text = plain(label)
     if text in ("1/2", "½", "50%") or exact_number(text) == 0.5:
         return _HALF
     return "1" if text in _YES else "0" if text in _NO else text
-
-
-def own_words(names: Sequence[str]) -> list[str]:
-    """Return column names without the words that they all share: ``cat`` for ``p_cat``."""
-    words = [re.findall(r"(?:(?<![^\W_])-)?\d+|[^\W\d_]+", name.casefold()) for name in names]
-    shared = set.intersection(*map(set, words))
-    return [plain(" ".join(word for word in name if word not in shared)) for name in words]
 
 
 def _settle_strays(
@@ -269,32 +263,6 @@ def flags_of(labels: Labels) -> np.ndarray:
     return labels.coded(list(map(_key, labels.texts)), {"0": 0, "1": 1, _HALF: TIE})
 
 
-def order_by_name(names: Sequence[str], others: Sequence[str]) -> list[int] | None:
-    """Return the position among ``others`` of each name, if the two say the same things.
-
-    Where they share only some, and those are not in the same places, raise ``LookupError``.
-    """
-    readings = [(list(map(plain, names)), list(map(plain, others)))]
-    readings.append((own_words(names), own_words(others)))
-    for ours, theirs in readings:
-        if len(set(ours)) == len(ours) and set(ours) == set(theirs):
-            return list(map(theirs.index, ours))
-    # One may have more words than the other, as home_won has beside p_home.
-    words = [[set(name.split()) for name in each] for each in readings[1]]
-    akin = [
-        [at for at, b in enumerate(words[1]) if a and b and (a <= b or b <= a)] for a in words[0]
-    ]
-    if sorted(akin) == [[at] for at in range(len(others))]:
-        return [at for (at,) in akin]
-    for ours, theirs in readings:
-        shifted = any(a and a != b and a in theirs for a, b in zip(ours, theirs, strict=True))
-        # Numbers that rise in both lists, such as 0 to 2 and 1 to 3, keep their order.
-        numbers = [[whole_number(word) for word in each] for each in (ours, theirs)]
-        if shifted and not all(None not in n and n == sorted(n) for n in numbers):  # type: ignore[type-var]
-            raise LookupError
-    return None
-
-
 def _in_order_of(names: Sequence[str], columns: Sequence[Labels]) -> list[Labels]:
     """Return the outcome column of each score column."""
     titles = [column.name for column in columns]
@@ -305,7 +273,7 @@ def _in_order_of(names: Sequence[str], columns: Sequence[Labels]) -> list[Labels
         )
     try:
         order = order_by_name(names, titles) or range(len(names))
-    except LookupError:
+    except CrossedNamesError:
         raise ValueError(
             f"The names of --label ({listed(titles, 10)}) do not follow those of --score "
             f"({listed(names, 10)}). Give both in the same order."

@@ -1,9 +1,7 @@
 """Numbers as people write them. What cannot be read becomes NaN."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
-from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -97,19 +95,3 @@ class Numbers:
             text = pc.if_else(movable, pc.binary_join_element_wise(text, "e-2", ""), text)
             hundredths &= ~movable
         return pc.cast(text, pa.float64()).to_numpy() / np.where(hundredths, 100.0, 1.0)
-
-
-def exact_number(text: str) -> Decimal | None:
-    """Return the value of a label such as ``+1``, ``0,5``, ``0E-10`` or ``1.000e+01``."""
-    text = text.strip().replace("\u2212", "-")
-    if not re.fullmatch(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,2})?", text):
-        return None
-    # A code such as 12E4 is a name: programs write a point or a sign in a number's exponent form.
-    return (
-        None if re.fullmatch(r"[0-9]+[eE]0*[1-9][0-9]?", text) else Decimal(text.replace(",", "."))
-    )
-
-
-def whole_number(text: str) -> int | None:
-    number = exact_number(text) if len(text) < 100 else None
-    return int(number) if number is not None and number == int(number) else None

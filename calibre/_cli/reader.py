@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .._data.names import exact_number
 from .messages import note_once
-from .numbers import Numbers, exact_number
+from .numbers import Numbers
 from .tables import open_table
 from .tables.table import Batch, holds_lists, listed
 

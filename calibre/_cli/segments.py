@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from .._data.names import exact_number
 from .._utils.messages import warn
 from .columns import Column
 from .messages import note_once
-from .numbers import exact_number
 from .reader import Reader
 from .tables.table import Batch, listed
 

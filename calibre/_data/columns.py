@@ -1,15 +1,13 @@
 """The rules for one array: its shape, its length and that it is finite."""
 
 import math
-import reprlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._types import Array
-from .._utils.messages import warn
 from ..backends._api import Backend, RowLimits
 from .source import RowSource
 
@@ -192,18 +190,3 @@ def column_names(frame: Any) -> tuple[str, ...] | None:
         return None
     names = tuple(frame.columns)
     return names if all(isinstance(name, str) for name in names) else None
-
-
-def check_column_order(frame: Any, fitted: Sequence[str] | None) -> None:
-    """Refuse a frame that has the fit's class columns in other places, and warn of other names."""
-    found = column_names(frame)
-    if found is None or fitted is None or len(found) != len(fitted) or found == tuple(fitted):
-        return
-    shown = f"in fit, {reprlib.repr(list(fitted))}; found {reprlib.repr(list(found))}"
-    known = set(fitted)
-    if any(name != then and name in known for name, then in zip(found, fitted, strict=True)):
-        raise ValueError(
-            f"X must have its feature names in the same order as {shown}. Select them with "
-            "X[calibrator.feature_names_in_]."
-        )
-    warn(f"X was matched by position, since its feature names are not those {shown}.")

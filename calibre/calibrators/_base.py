@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator
 from .._crossfit.contract import CalibratorTags, inferred_tags
 from .._data.axes import check_class_axis
 from .._data.checks import check_rows
-from .._data.columns import check_column_order, check_query
+from .._data.columns import check_query
 from .._data.losses import mean_loss
+from .._data.names import check_column_order
 from .._data.options import check_option
 from .._data.source import RowSource, opened, source_in_parts
 from .._types import Array, ArrayLike, Labels

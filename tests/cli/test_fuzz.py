@@ -14,10 +14,11 @@ import pytest
 
 import calibre
 from calibre._cli.dates import read_dates
-from calibre._cli.numbers import Numbers, whole_number
+from calibre._cli.numbers import Numbers
 from calibre._cli.tables import source
 from calibre._cli.tables.records import cells_of, cut
 from calibre._cli.tables.text import Text
+from calibre._data.names import whole_number
 
 from ..oracles import close
 from .running import FIT, P, put, run
