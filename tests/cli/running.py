@@ -8,7 +8,6 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-import pytest
 
 from calibre._cli import main
 from calibre._cli.arguments import parse
@@ -31,13 +30,6 @@ FRAME = pd.DataFrame(
 CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
 COLUMNS = "--score score --label label"
 FIT = f"fit in.csv {COLUMNS} --method isotonic -o model.json"
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    put(CLEAN)
-    return tmp_path
 
 
 def run(line, status=0, stdin=b""):

@@ -14,7 +14,7 @@ from calibre._cli import arguments
 from calibre.export._sql import DIALECTS
 
 from ..oracles import close
-from .running import COLUMNS, FIT, FRAME, P, Y, applied, folder, put, refused, run, spelt  # noqa: F401
+from .running import COLUMNS, FIT, FRAME, P, Y, applied, put, refused, run, spelt
 
 
 def selected(expression, frame):

@@ -10,7 +10,7 @@ from scipy.special import expit, softmax
 import calibre
 
 from ..oracles import close
-from .running import applied, folder, refused, run  # noqa: F401
+from .running import applied, refused, run
 
 RNG = np.random.default_rng(0)
 NAMES = ["cat", "dog", "eel"]

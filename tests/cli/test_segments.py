@@ -10,7 +10,7 @@ import pytest
 import calibre
 
 from ..oracles import close
-from .running import COLUMNS, applied, folder, refused, run  # noqa: F401
+from .running import COLUMNS, applied, refused, run
 
 RNG = np.random.default_rng(0)
 CODE, DEVICE = np.arange(900) % 3, np.where(np.arange(900) % 2, "web", "app")
