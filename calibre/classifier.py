@@ -20,7 +20,7 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
-from ._crossfit.contract import check_calibrator, tags_of
+from ._crossfit.contract import check_calibrator, tags_of, takes_logs
 from ._crossfit.fitting import fit_clone, is_search, model_of, weight_keyword
 from ._crossfit.splitting import build_folds
 from ._data.checks import check_rows
@@ -62,11 +62,15 @@ def _scores(estimator: Any, X: Any, classes: np.ndarray, kind: str | None, fitti
         values = np.column_stack([np.zeros_like(values), values])
     if values.shape[1] != len(estimator.classes_):
         raise ValueError(f"estimator must give one score a class, found shape {values.shape}.")
-    if margins and kind == "probability":
-        values, margins = softmax(values, axis=1), False
+    if margins and kind in ("probability", "log_probability"):
+        values = softmax(values, axis=1)
+        margins = False
     # A class can be absent from a training fold.
     scores = np.full((len(values), classes.size), values.min() - 36 if margins else 0.0)
     scores[:, np.argsort(classes)[np.searchsorted(np.sort(classes), estimator.classes_)]] = values
+    if kind == "log_probability":
+        with np.errstate(divide="ignore"):
+            return np.log(scores)
     if kind == "logit" and not margins:
         scores = np.log(np.maximum(scores, _LEAST_PROBABILITY))
     elif not margins:
@@ -300,7 +304,15 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             weights = (np.ones(len(rows)) if rows.w is None else rows.w) * rows.weight_unit
         if rows.weight_kind is not None and weights is not None:
             weights = DeclaredWeights(weights, rows.weight_kind)
-        rows = check_rows(ON_HOST, scores, rows.y, weights, rows.groups, matrix=None)
+        rows = check_rows(
+            ON_HOST,
+            scores,
+            rows.y,
+            weights,
+            rows.groups,
+            matrix=None,
+            are_logs=takes_logs(calibrator),
+        )
         (present,) = np.nonzero(class_weights(rows, classes.size))
         if present.size == 1:
             warn(
@@ -328,12 +340,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if is_lazy(X):
             raise NotDistributedError("CalibratedClassifier")
         scores = self._input(self.calibrator_, self.estimator_, X, self.classes_, fitting=False)
-        model = model_of(self.calibrator_)
-        p = np.clip(
-            model.apply(HOST, check_query(ON_HOST, "X", scores, matrix=scores.ndim == 2)[0]),
-            0.0,
-            1.0,
-        )
+        are_logs = takes_logs(self.calibrator_)
+        x = check_query(ON_HOST, "X", scores, matrix=scores.ndim == 2, are_logs=are_logs)[0]
+        p = np.clip(model_of(self.calibrator_).apply(HOST, x), 0.0, 1.0)
         return p if scores.ndim == 2 else np.column_stack([1 - p, p])
 
     def predict(self, X: ArrayLike | Sequence[object]) -> np.ndarray:

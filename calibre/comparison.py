@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ._crossfit.search import is_better
 from ._crossfit.splitting import is_splitter
 from ._data.checks import check_rows, check_unit_targets
 from ._data.folds import Partition
-from ._data.kind import score_kind
+from ._data.kind import SCORE_KINDS, score_kind
 from ._data.losses import certain_errors, check_scoring, each_loss, mean_loss
 from ._data.options import check_option, fixed_seed
 from ._data.rows import Rows
@@ -24,7 +24,7 @@ from ._data.slips import warn_of_label_coding
 from ._data.source import opened
 from ._data.weights import warn_if_undeclared
 from ._solvers.class_scores import class_weights
-from ._types import CV, AnyCalibrator, Array, ArrayLike, Labels, Scoring, Seed
+from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, ScoreKind, Scoring, Seed
 from ._utils.messages import tracked, warn
 from ._utils.tables import html_table, pandas, significant, text_table
 from .calibrators._core import Task
@@ -45,6 +45,7 @@ _KINDS = {
     "probability": "probabilities",
     "clipped": "probabilities, clipped to [0, 1]",
     "logit": "logits",
+    "log_probability": "log-probabilities",
     "value": "forecasts of real values",
 }
 _MOST_INNER_FOLDS = 10
@@ -71,7 +72,7 @@ class CalibratorComparison:
         What is printed after the verdict.
     n_folds : int
         How many folds there were, which may be fewer than were asked for.
-    score_kind : {"probability", "clipped", "logit", "value"}
+    score_kind : {"probability", "logit", "log_probability", "clipped", "value"}
         What the scores were taken for.
 
     Examples
@@ -335,7 +336,7 @@ def compare_calibrators(
     scoring: Scoring = "auto",
     random_state: Seed = 0,
     progress: bool = False,
-    input: Literal["auto", "probability", "logit", "clipped"] = "auto",
+    input: ScoreKind | Auto = "auto",
     segments: Labels | Mapping[Any, Labels] | None = None,
 ) -> CalibratorComparison:
     """Score calibrators out of fold, on the same folds, beside doing nothing.
@@ -364,10 +365,10 @@ def compare_calibrators(
         For the folds.
     progress : bool
         Show a bar over the calibrators.
-    input : {"auto", "probability", "logit", "clipped"}
+    input : {"auto", "probability", "logit", "log_probability", "clipped"}
         What the scores are. ``"auto"`` goes by the rows with weight: a few scores just outside
         [0, 1] are clipped, and otherwise such scores are logits, whose sigmoid or softmax is then
-        "uncalibrated".
+        "uncalibrated". Your own ``calibrators`` get the scores as they are.
     segments : array-like, frame or dict of columns, optional
         Each row's segment, for any :class:`SegmentedCalibrator`; by default one is added.
 
@@ -388,12 +389,21 @@ def compare_calibrators(
     (0.25, True)
     """
     given = None if calibrators is None else _check_calibrators(calibrators)
-    check_option("input", input, ("auto", "probability", "logit", "clipped"))
+    check_option("input", input, ("auto", *SCORE_KINDS))
     if segments is not None and given is not None and not any(map(takes_segments, given.values())):
         raise ValueError("segments need a SegmentedCalibrator among the calibrators, found none.")
     seed = fixed_seed(random_state)
     with opened(X) as source:
-        rows = check_rows(source, X, y, sample_weight, groups, matrix=None, segments=segments)
+        rows = check_rows(
+            source,
+            X,
+            y,
+            sample_weight,
+            groups,
+            matrix=None,
+            segments=segments,
+            are_logs=input == "log_probability",
+        )
         loss, (kind, notes) = check_scoring(scoring, rows), _kind_of(rows, input)
         warn_if_undeclared(rows)
         trial = CrossFit(*divided(rows, cv, seed if random_state is None else random_state))

@@ -1,7 +1,7 @@
 """Cross-validation: folds, out-of-fold calibration and parameter search."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -12,10 +12,9 @@ from ._crossfit.contract import (
     check_passes_only,
     multilabel_rule,
     tags_of,
+    takes_logs,
     takes_segments,
 )
-from ._crossfit.fitting import fit_models
-from ._crossfit.models import Model
 from ._crossfit.out_of_fold import CrossFit
 from ._crossfit.search import search
 from ._crossfit.splitting import build_folds
@@ -25,7 +24,6 @@ from ._data.losses import check_scoring_name
 from ._data.options import check_number, check_option, is_auto
 from ._data.rows import Rows
 from ._data.source import opened
-from ._solvers.training_sets import TrainingSets
 from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, Scoring, Seed
 from .backends._api import Integers, is_lazy
 
@@ -79,7 +77,7 @@ def make_folds(
     """
     with opened(X) as source:
         be = source.backend
-        rows = check_rows(source, X, y, groups=groups, matrix=None, multilabel=None)
+        rows = check_rows(source, X, y, groups=groups, matrix=None, multilabel=None, are_logs=True)
         return build_folds(rows, cv, random_state).pairs(be)
 
 
@@ -121,7 +119,9 @@ def assign_folds(
     with opened(X, in_parts=True) as source:
         be = source.backend
         folds = _folds(
-            check_rows(source, X, y, groups=groups, matrix=None, multilabel=None), cv, random_state
+            check_rows(source, X, y, groups=groups, matrix=None, multilabel=None, are_logs=True),
+            cv,
+            random_state,
         )
         if not isinstance(folds, Partition):
             raise ValueError(
@@ -219,7 +219,15 @@ def cross_val_calibrate(
         be = source.backend
         rule = multilabel_rule(calibrator)
         rows = check_rows(
-            source, X, y, sample_weight, groups, matrix=None, multilabel=rule, segments=segments
+            source,
+            X,
+            y,
+            sample_weight,
+            groups,
+            matrix=None,
+            multilabel=rule,
+            segments=segments,
+            are_logs=takes_logs(calibrator),
         )
         trial = CrossFit(rows, _folds(rows, cv, random_state))
         positions = trial.held_positions
@@ -267,6 +275,7 @@ def select_by_cv(
     random_state: Seed = 0,
     groups: Labels | None = None,
     progress: bool = False,
+    segments: Labels | Mapping[Any, Labels] | None = None,
 ) -> dict[str, Any]:
     """Return the parameters with the lowest weighted mean held-out loss; the first wins a tie.
 
@@ -298,6 +307,8 @@ def select_by_cv(
         Hashable labels; a group is never split.
     progress : bool
         Show a bar over the candidates.
+    segments : array-like, frame or dict of columns, optional
+        For a :class:`SegmentedCalibrator`: each row's segment.
 
     Returns
     -------
@@ -324,18 +335,31 @@ def select_by_cv(
     candidates = _combinations(param_grid)
     made = {id(candidate): _made(calibrator_factory, candidate) for candidate in candidates}
 
-    def fit(sets: TrainingSets, candidate: dict[str, Any]) -> Sequence[Model]:
+    def predict(trial: CrossFit, candidate: dict[str, Any]) -> Array:
         if isinstance(calibrator := made[id(candidate)], Exception):
             raise calibrator
-        return fit_models(calibrator, sets)
+        return trial.predict(calibrator)
 
     usable = [each for each in made.values() if not isinstance(each, Exception)]
     multilabel = any(map(multilabel_rule, usable)) or None
+    if segments is not None and usable and not any(map(takes_segments, usable)):
+        raise ValueError("segments need a SegmentedCalibrator among the candidates, found none.")
     with opened(X, in_parts=True) as source:
+        rows = check_rows(
+            source,
+            X,
+            y,
+            sample_weight,
+            groups,
+            matrix=None,
+            multilabel=multilabel,
+            segments=segments,
+            are_logs=any(map(takes_logs, usable)),
+        )
         return search(
-            fit,
+            predict,
             candidates,
-            check_rows(source, X, y, sample_weight, groups, matrix=None, multilabel=multilabel),
+            rows,
             cv=cv,
             scoring=scoring,
             max_cv_samples=max_cv_samples,
@@ -361,6 +385,7 @@ def resolve_auto(
     groups: Labels | None = None,
     max_cv_samples: int | None = 20000,
     progress: bool = False,
+    segments: Labels | Mapping[Any, Labels] | None = None,
 ) -> float:
     """Return a numeric parameter as a float, or search ``parameter_grid`` if it is ``"auto"``.
 
@@ -395,6 +420,8 @@ def resolve_auto(
         About the most rows to search on.
     progress : bool
         Show a bar over the candidates.
+    segments : array-like, frame or dict of columns, optional
+        For a :class:`SegmentedCalibrator`: each row's segment.
 
     Returns
     -------
@@ -428,5 +455,6 @@ def resolve_auto(
         random_state=random_state,
         groups=groups,
         progress=progress,
+        segments=segments,
     )
     return float(best[parameter_name])

@@ -24,7 +24,7 @@ class CalibratorTags:
 
     Parameters
     ----------
-    score_kind : {"probability", "logit"} or None
+    score_kind : {"probability", "logit", "log_probability"} or None
         What its scores must be. ``None`` takes any real scores.
     matrix : bool or None
         Whether it takes an (n, k) matrix in place of one column. ``None`` takes either.
@@ -93,10 +93,21 @@ def multilabel_rule(calibrator: Any) -> bool | None:
     return calibrator._is_multilabel if isinstance(calibrator, FitsRows) else None
 
 
-def inferred_tags(calibrator: Any) -> CalibratorTags:
+def takes_logs(calibrator: Any) -> bool:
+    """Say whether its scores are logarithms of probabilities, and so may be -inf."""
+    return tags_of(calibrator).score_kind == "log_probability"
+
+
+def declared_kind(calibrator: Any) -> ScoreKind | None:
+    """Return what its ``input`` says that the scores must be. Any real scores can be clipped."""
     kind = getattr(calibrator, "input", None)
+    is_known = isinstance(kind, str) and kind in SCORE_KINDS
+    return cast(ScoreKind, kind) if is_known and kind != "clipped" else None
+
+
+def inferred_tags(calibrator: Any) -> CalibratorTags:
     return CalibratorTags(
-        score_kind=cast(ScoreKind, kind) if isinstance(kind, str) and kind in SCORE_KINDS else None,
+        score_kind=declared_kind(calibrator),
         weights="sample_weight" in inspect.signature(calibrator.fit).parameters,
     )
 

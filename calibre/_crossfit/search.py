@@ -8,12 +8,10 @@ from .._data.folds import moved
 from .._data.losses import check_scoring, mean_loss
 from .._data.options import check_integer, fixed_seed
 from .._data.rows import Rows
-from .._solvers.training_sets import TrainingSets
-from .._types import Seed
+from .._types import Array, Seed
 from .._utils.messages import tracked, warn
 from .by_parts import gathered_sample
 from .counts import divided
-from .models import Model
 from .out_of_fold import CrossFit
 from .splitting import build_folds, is_count
 from .subsample import restrict, subsample
@@ -48,7 +46,7 @@ def search_folds(
 
 
 def search(
-    fit: Callable[[TrainingSets, dict[str, Any]], Sequence[Model]],
+    predict: Callable[[CrossFit, dict[str, Any]], Array],
     candidates: Sequence[dict[str, Any]],
     rows: Rows,
     *,
@@ -62,7 +60,7 @@ def search(
 ) -> dict[str, Any]:
     """Return the candidate with the lowest held-out loss.
 
-    ``fit`` gives a candidate's model for each training set.
+    ``predict`` gives a candidate's out-of-fold values.
     ``movable`` candidates work on any backend, so a small sample may go to the host for them.
     Unless they take weights, a sample cannot favour a rare class and ``reweight`` it.
     """
@@ -76,7 +74,7 @@ def search(
     failures: list[tuple[dict[str, Any], Exception]] = []
     for candidate in tracked(candidates, progress, "candidates"):
         try:
-            loss = mean_loss(kind, trial.held, trial.apply(fit(trial.sets, candidate)))
+            loss = mean_loss(kind, trial.held, predict(trial, candidate))
             if math.isnan(loss):
                 raise ValueError("its held-out loss is NaN")
         except MemoryError:

@@ -124,7 +124,7 @@ def _as_scores(source: RowSource, name: str, array: Array, are_logs: bool) -> tu
     if not (low == -math.inf and high < math.inf):  # a logit of -inf is a masked class
         rule = "must not contain NaN or infinity"
         refuse_values(source, name, rule, array, lambda xp, a: ~(a < math.inf))
-    if array.ndim == 2 and row_limits(source, array).least_top == -math.inf:
+    if array.ndim == 2 and not are_logs and row_limits(source, array).least_top == -math.inf:
         greatest = source.map(lambda be, part: be.row_summary(part).greatest, array, ndim=1)
         rule = "must not have a row of nothing but minus infinity"
         refuse_values(source, name, rule, greatest, lambda xp, a: a == -math.inf)

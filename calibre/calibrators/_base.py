@@ -8,7 +8,8 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._crossfit.contract import CalibratorTags, inferred_tags
+from .._crossfit.contract import CalibratorTags, inferred_tags, takes_logs
+from .._crossfit.models import Model
 from .._data.axes import check_class_axis
 from .._data.checks import check_rows
 from .._data.columns import check_query
@@ -51,7 +52,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
     feature_names_in_ : ndarray of str
         Their names, if they came in a frame. A matrix with them in another order is refused.
     training_range_ : (float, float) or None
-        The least and greatest training score; ``None`` for masked logits, or from release 0.1.0.
+        The least and greatest training score; ``None`` if one is -inf, or from release 0.1.0.
     diagnostics_ : dict or None
         What :meth:`get_diagnostics` returns.
 
@@ -135,6 +136,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
                     matrix=tags.matrix,
                     multilabel=self._is_multilabel,
                     keep_halves=self._keeps_halves,
+                    are_logs=self._takes_logs(),
                 )
             )
 
@@ -254,6 +256,9 @@ class BaseCalibrator(Calibrator, BaseEstimator):
         if parts := source_in_parts(X):
             # The copy keeps a later fit from changing the lazy result.
             return parts.transform(copy.copy(self)._calibrated, X, matrix)
+        return self._applied(model, X)
+
+    def _applied(self, model: Model, X: Any) -> Any:
         with opened(X) as source:
             be = source.backend
             scores = unwidened(be, "X", X) if self._keeps_halves else X
@@ -267,7 +272,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
     def _checked_query(self, source: RowSource, X: Any) -> tuple[Any, bool]:
         """Return scores that suit the fit, and whether they were one scalar."""
         matrix = self.n_features_in_ > 1
-        x, extent, scalar = check_query(source, "X", X, matrix=matrix)
+        x, extent, scalar = check_query(source, "X", X, matrix=matrix, are_logs=self._takes_logs())
         if matrix and x.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X must have {self.n_features_in_} columns, as in fit, found {x.shape[1]}."
@@ -335,9 +340,15 @@ class BaseCalibrator(Calibrator, BaseEstimator):
 
     def _negative_brier(self, predicted: Any, X: Any, y: Any, sample_weight: Any) -> float:
         with opened(X) as source:
-            be, matrix = source.backend, self.calibrator_tags().matrix
+            be = source.backend
             rows = check_rows(
-                source, X, y, sample_weight, matrix=matrix, multilabel=self._is_multilabel
+                source,
+                X,
+                y,
+                sample_weight,
+                matrix=self.calibrator_tags().matrix,
+                multilabel=self._is_multilabel,
+                are_logs=takes_logs(self),
             )
             values = be.compact(be.widen(source.column("X", predicted)))
             return -mean_loss("brier", rows, be.xp.reshape(values, rows.x.shape))

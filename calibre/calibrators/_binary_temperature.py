@@ -14,10 +14,10 @@ from .._data.rows import Rows
 from .._solvers.logistic import event_rate, features_for, platt_targets
 from .._solvers.newton import Local, minimise, pilot
 from .._solvers.training_sets import TrainingSets
-from .._types import Array
+from .._types import Array, ScoreKind
 from ..backends._api import LOG_ODDS, Backend, Features, Floats, add_all
 from ._base import BaseCalibrator
-from ._core import Input, Learned, TakesInput
+from ._core import Learned, NeedsKind
 from ._learned import read_non_negative
 from ._logistic import PlattCalibrator
 
@@ -34,7 +34,7 @@ def _slope(rows: Rows, features: Features, targets: tuple[float, float], start: 
     return minimise(objective, start, 0.0)
 
 
-class BinaryTemperature(TakesInput, BaseCalibrator):
+class BinaryTemperature(NeedsKind, BaseCalibrator):
     """A logistic fit with no intercept and a slope of at least 0, so that it never falls.
 
     The result is ``sigmoid(slope_ * log_odds)``. Only probabilities are smoothed.
@@ -44,7 +44,7 @@ class BinaryTemperature(TakesInput, BaseCalibrator):
     _tags = CalibratorTags(passes_only=True)
     slope_: float
 
-    def __init__(self, *, input: Input = "probability", smoothing: float = 0.0) -> None:
+    def __init__(self, *, input: ScoreKind = "probability", smoothing: float = 0.0) -> None:
         self.input = input
         self.smoothing = smoothing
 

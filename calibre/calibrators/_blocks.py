@@ -21,7 +21,7 @@ from .._solvers.isotonic import centered_curves, isotonic_steps
 from .._solvers.ranks import rank_correlation
 from .._solvers.steps import step_curve
 from .._solvers.training_sets import TrainingSets
-from .._types import Array, Auto
+from .._types import Array, Auto, ScoreKind
 from ..backends._api import Backend, map_pieces
 from ._core import Calibrator, ClippedOutput, Learned
 from ._learned import read_curve
@@ -75,7 +75,9 @@ class Isotonic(Calibrator):
         increasing: bool | Auto = True,
         out_of_bounds: Literal["clip", "nan", "raise"] = "clip",
         enable_diagnostics: bool = False,
+        input: ScoreKind | None = None,
     ) -> None:
+        self.input = input
         self.enable_diagnostics = enable_diagnostics
         self.y_min = y_min
         self.y_max = y_max
@@ -93,6 +95,7 @@ class Isotonic(Calibrator):
         return low, high
 
     def _check_parameters(self) -> None:
+        super()._check_parameters()
         self._bounds()
         check_option("out_of_bounds", self.out_of_bounds, ("clip", "nan", "raise"))
         if not isinstance(self.increasing, bool | np.bool_) and not self._searches():
@@ -127,7 +130,14 @@ class Centered(ClippedOutput):
     _tags = CalibratorTags(passes_only=True)
     calibration_curve_: Curve
 
-    def __init__(self, *, clip_output: bool = True, enable_diagnostics: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        clip_output: bool = True,
+        enable_diagnostics: bool = False,
+        input: ScoreKind | None = None,
+    ) -> None:
+        self.input = input
         self.enable_diagnostics = enable_diagnostics
         self.clip_output = clip_output
 

@@ -2,22 +2,34 @@
 
 The learned attributes are the model. A calibrator's ``_solve`` returns them, ``_build_model`` turns
 them into a map, and fitting, loading and unpickling all end in ``_set_learned``.
+
+Those two methods see only the kinds of scores in ``_direct_inputs``. For any other ``input`` they
+are called on a stand-in: a copy that takes probabilities, and is given the scores converted.
 """
 
 import inspect
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from .._crossfit.contract import CalibratorTags, FitsRows
+from .._crossfit.contract import CalibratorTags, FitsRows, declared_kind, is_built_in, tags_of
 from .._crossfit.models import Model
 from .._crossfit.splitting import is_splitter
 from .._curve import Curve
 from .._data.columns import Range
-from .._data.kind import check_probability_range, check_row_sums
-from .._data.options import check_flag, check_number, check_option, is_auto
+from .._data.kind import (
+    SCORE_KINDS,
+    check_input,
+    check_log_range,
+    check_log_row_sums,
+    check_probability_range,
+    check_row_sums,
+)
+from .._data.losses import EPS
+from .._data.options import check_flag, check_number, is_auto
 from .._data.rows import Rows
 from .._data.source import RowSource
 from .._solvers.curves import clipped
@@ -25,11 +37,10 @@ from .._solvers.plateaus import plateau_report
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto, ScoreKind
 from .._utils.messages import once_each, tracked, warn
+from ._conversion import AsProbabilities, Converted
 from ._learned import Rule
 
 Learned: TypeAlias = dict[str, Any]
-
-Input: TypeAlias = Literal["probability", "logit", "clipped"]
 
 _ABOUT_THE_FIT = ("n_features_in_", "feature_names_in_", "training_range_", "diagnostics_")
 
@@ -46,13 +57,22 @@ class Task(NamedTuple):
     """Whether the fit will be repeated in each fold of a comparison."""
 
 
+def _weighted_range(rows: Rows) -> Range | None:
+    """Return the range of the scores that have weight, or ``None`` if some scores are -inf."""
+    if rows.is_masked:
+        return None
+    return rows.tightened().x_range if rows.has_weightless else rows.x_range
+
+
 class Calibrator(FitsRows):
     _learned_rules: ClassVar[dict[str, Rule]] = {}
     """Each learned attribute, with the rule that a saved value must pass."""
     _added_since_release: ClassVar[dict[str, Any]] = {}
     """Parameters and learned attributes that older files lack, with the values that they imply."""
-    _task_kinds: ClassVar[tuple[str, ...]] = ("probability", "clipped", "logit", "value")
+    _task_kinds: ClassVar[tuple[str, ...]] = (*SCORE_KINDS, "value")
     """The kinds of task that it is offered for."""
+    _direct_inputs: ClassVar[tuple[str | None, ...]] = (None, "probability", "logit")
+    """The values of ``input`` that need no conversion. The first suits converted scores."""
     _tags: ClassVar[CalibratorTags] = CalibratorTags()
     _keeps_halves: ClassVar[bool] = False
     """Whether its fit and its model take ``Stored`` scores, and so need no float32 copy of them."""
@@ -61,8 +81,13 @@ class Calibrator(FitsRows):
     training_range_: Range | None
     diagnostics_: dict[str, Any] | None
     enable_diagnostics = False
+    input: Any = None
 
-    # What each calibrator supplies, with _check_parameters
+    # What each calibrator supplies
+
+    def _check_parameters(self) -> None:
+        if self.input is not None:
+            check_input(self.input)
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         """Fit each training set; there is just one if the calibrator searches."""
@@ -77,11 +102,23 @@ class Calibrator(FitsRows):
         return False
 
     def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
-        """Refuse finite scores that this calibrator cannot take."""
-        if self._current_tags().score_kind == "probability":
+        """Refuse scores that this calibrator cannot take."""
+        rows_sum_to_one = x.ndim == 2 and not self._is_multilabel
+        if self._takes_logs():
+            check_log_range("X", extent)
+            if rows_sum_to_one:
+                # Half precision arrives as float32, and its rounding shows in the exponentials.
+                bits = 8 if x.dtype == source.backend.xp.float32 else 53
+                check_log_row_sums(source, "X", x, bits)
+        elif extent[0] == -math.inf and not rows_sum_to_one:
+            raise ValueError(
+                "X must not contain NaN or infinity, found -inf. For logarithms of probabilities, "
+                "use a calibrator with input='log_probability'."
+            )
+        elif self.input == "probability":
             hint = " For logits or other real scores, use a calibrator with input='logit'."
             check_probability_range("X", extent, hint)
-            if x.ndim == 2:
+            if rows_sum_to_one:
                 check_row_sums(source, "X", x)
 
     def _check_targets(self, rows: Rows) -> None:
@@ -95,26 +132,61 @@ class Calibrator(FitsRows):
 
     def _current_tags(self) -> CalibratorTags:
         """Return the class's tags, as the parameters change them."""
-        tags = self._tags
+        tags = replace(self._tags, score_kind=declared_kind(self))
         needs_rows = tags.passes_only and (self._searches() or self.enable_diagnostics)
         return replace(tags, passes_only=False) if needs_rows else tags
 
     @classmethod
     def _for_task(cls, task: Task) -> Self | None:
         """Return an instance that is set up for the task, or ``None`` if it does not suit."""
-        taken = inspect.signature(cls).parameters
-        # To a calibrator with no ``input``, stray probabilities are like any others.
-        kind = "probability" if task.kind == "clipped" and "input" not in taken else task.kind
-        if kind not in cls._task_kinds:
+        if task.kind not in cls._task_kinds:
             return None
+        taken = inspect.signature(cls).parameters
+        # One that takes any real scores need only be told of logarithms, which may be -inf.
+        needs_kind = None not in cls._direct_inputs or task.kind == "log_probability"
         reusable = is_splitter(task.cv) or isinstance(task.cv, int)
         offered = {
-            "input": task.kind,
+            "input": task.kind if needs_kind else None,
             "clip_output": task.kind != "value",
             "cv": task.cv if reusable else 5,
             "random_state": task.seed,
         }
         return cls(**{name: value for name, value in offered.items() if name in taken})
+
+    # Scores that need converting
+
+    def _takes_logs(self) -> bool:
+        return bool(self.input == "log_probability")
+
+    def _conversion(self) -> AsProbabilities | None:
+        if self._takes_logs():
+            return AsProbabilities("log_probability")
+        return None if self.input in self._direct_inputs else AsProbabilities(self.input)
+
+    def _copy(self, **changes: Any) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **changes)
+        return other
+
+    def _stand_in(self) -> Self:
+        """Return a copy that takes the converted scores."""
+        return self._copy(input=self._direct_inputs[0])
+
+    def _direct(self, sets: TrainingSets) -> tuple[Self, TrainingSets]:
+        """Return this calibrator or its stand-in, and the sets as that takes them."""
+        conversion = self._conversion()
+        if conversion is None:
+            return self, sets
+        return self._stand_in(), sets.with_rows(conversion.of_rows(sets.rows))
+
+    def _for_given_scores(self, model: Model) -> Model:
+        """Put the conversion, if there is one, before a model."""
+        conversion = self._conversion()
+        return model if conversion is None else Converted(conversion, model)
+
+    def _final_model(self) -> Model:
+        builder = self if self._conversion() is None else self._stand_in()
+        return self._for_given_scores(builder._build_model())
 
     # Fitting
 
@@ -141,27 +213,34 @@ class Calibrator(FitsRows):
         diagnose = check_flag("enable_diagnostics", self.enable_diagnostics)
         with once_each():
             self._check_fit_input(rows)
-            fitted = self._fitted_copy(self._solve(TrainingSets(rows))[0], rows)
-            if rows.has_weightless and not rows.is_masked:
-                fitted.training_range_ = rows.tightened().x_range
+            solver, sets = self._direct(TrainingSets(rows))
+            learned = solver._solve(sets)[0]
+            extent = _weighted_range(sets.rows)
+            fitted = solver._copy()
+            fitted._set_learned(learned, max(1, rows.n_classes), rows.names, extent)
             fitted._check_fit()
-        if diagnose:
-            be, x = rows.backend, rows.weighted_only().x
-            values = fitted._fitted_model().apply(be, x)
-            fitted.diagnostics_ = plateau_report(be, be.widen(x), values)
-        self._forget()
-        vars(self).update(vars(fitted))
+        diagnostics = fitted._plateaus(sets.rows) if diagnose else None
+        if sets.rows is not rows:
+            extent = _weighted_range(rows)
+        self._set_learned(learned, fitted.n_features_in_, rows.names, extent)
+        self.diagnostics_ = diagnostics
         return self
+
+    def _plateaus(self, rows: Rows) -> Any:
+        be = rows.backend
+        x = rows.weighted_only().x
+        return plateau_report(be, be.widen(x), self._fitted_model().apply(be, x))
 
     def _fit_sets(self, sets: TrainingSets, progress: bool = False) -> list[Self]:
         self._check_fit_input(sets.rows)
+        solver, direct = self._direct(sets)
         if self._searches():
             numbers = tracked(range(len(sets)), progress, "folds")
             learned: Sequence[Learned] = [
-                self._solve(TrainingSets(sets.subset(n)))[0] for n in numbers
+                solver._solve(TrainingSets(direct.subset(n)))[0] for n in numbers
             ]
         else:
-            learned = self._solve(sets)
+            learned = solver._solve(direct)
         return [self._fitted_copy(each, sets.rows) for each in learned]
 
     # Fitted state
@@ -178,8 +257,7 @@ class Calibrator(FitsRows):
         self.diagnostics_ = None
 
     def _fitted_copy(self, learned: Learned, rows: Rows) -> Self:
-        fitted = object.__new__(type(self))
-        vars(fitted).update(vars(self))
+        fitted = self._copy()
         fitted._set_learned(
             learned, max(1, rows.n_classes), rows.names, None if rows.is_masked else rows.x_range
         )
@@ -198,25 +276,35 @@ class Calibrator(FitsRows):
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError(f"This {type(self).__name__} is not fitted; call fit first.")
-        return self._build_model()
+        return self._final_model()
 
 
-class TakesInput(Calibrator):
-    """A calibrator with the parameter ``input``."""
+def for_probabilities(member: Any) -> Any:
+    """Return a wrapper's member as it must be once the wrapper has converted the scores."""
+    kind = tags_of(member).score_kind
+    if kind == "log_probability" and is_built_in(member):
+        return member._stand_in()
+    if kind in ("logit", "log_probability"):
+        raise ValueError(
+            "A calibrator inside one that converts its scores must take probabilities, found "
+            f"{member!r}. To pass the scores on as they are, give the outer one input='logit'."
+        )
+    return member
 
-    _task_kinds: ClassVar[tuple[str, ...]] = ("probability", "clipped", "logit")
-    input: Input
+
+class NeedsKind(Calibrator):
+    """A calibrator that works on probabilities or their logarithms, and so needs ``input``."""
+
+    _task_kinds: ClassVar[tuple[str, ...]] = SCORE_KINDS
+    _direct_inputs: ClassVar[tuple[str | None, ...]] = ("probability", "clipped", "logit")
+    input: ScoreKind
 
     def _check_parameters(self) -> None:
-        check_option("input", self.input, self._task_kinds)
+        check_input(self.input)
 
     def _current_tags(self) -> CalibratorTags:
-        kind: ScoreKind = "logit" if self.input == "logit" else "probability"
-        return replace(super()._current_tags(), score_kind=kind)
-
-    def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
-        if self.input != "clipped":
-            super()._check_scores(source, x, extent)
+        tags = super()._current_tags()
+        return tags if tags.score_kind else replace(tags, score_kind="probability")
 
 
 class ClippedOutput(Calibrator):
@@ -236,7 +324,7 @@ class ClippedOutput(Calibrator):
         return clipped(curve) if self.clip_output else curve
 
 
-class Smoothed(TakesInput):
+class Smoothed(NeedsKind):
     """A calibrator with the parameters ``input`` and ``smoothing``."""
 
     smoothing: float | Auto
@@ -246,3 +334,25 @@ class Smoothed(TakesInput):
         super()._check_parameters()
         if not is_auto("smoothing", self.smoothing):
             check_number("smoothing", self.smoothing, 0, 1)
+
+
+class Scaler(Smoothed):
+    """A calibrator that ends in a softmax.
+
+    To it log-probabilities are logits, which spares a copy of the matrix. Only smoothing tells
+    them apart: it gives a zero probability some mass, but not a masked logit.
+    """
+
+    _tags = CalibratorTags(matrix=True, passes_only=True)
+    _keeps_halves = True
+
+    def _direct(self, sets: TrainingSets) -> tuple[Self, TrainingSets]:
+        smooths_zeros = self.smoothing != 0 and sets.rows.x_range[0] < math.log(EPS)
+        if self._takes_logs() and not smooths_zeros:
+            return self._copy(input="logit"), sets
+        return super()._direct(sets)
+
+    def _final_model(self) -> Model:
+        if self._takes_logs() and not self.smoothing_:
+            return self._copy(input="logit")._build_model()
+        return super()._final_model()

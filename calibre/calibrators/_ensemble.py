@@ -5,7 +5,7 @@ import math
 import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -22,12 +22,12 @@ from .._data.options import check_seed
 from .._data.rows import Rows
 from .._solvers.mixture import mixture_weights
 from .._solvers.training_sets import TrainingSets
-from .._types import CV, AnyCalibrator, Array, Seed
+from .._types import CV, AnyCalibrator, Array, ScoreKind, Seed
 from .._utils.messages import warn
 from ..backends._api import Backend, Floats, Integers
 from ._base import BaseCalibrator
 from ._binary_temperature import BinaryTemperature
-from ._core import Input, Learned, TakesInput
+from ._core import Learned, NeedsKind, for_probabilities
 from ._learned import read_calibrators, read_floats, read_floor
 from ._members import default_members
 from ._uncalibrated import Uncalibrated
@@ -130,7 +130,7 @@ def _chances(trial: CrossFit, member: Any, places: Integers) -> Floats:
     return be.to_host(be.take(xp.reshape(p, (-1,)), be.from_host(places)))
 
 
-class EnsembleCalibrator(TakesInput, BaseCalibrator):
+class EnsembleCalibrator(NeedsKind, BaseCalibrator):
     """Average several calibrators and the scores themselves, with weights fitted out of fold.
 
     This is the calibrator to use if you want one answer. The weights maximise the likelihood of the
@@ -141,14 +141,15 @@ class EnsembleCalibrator(TakesInput, BaseCalibrator):
     Parameters
     ----------
     calibrators : list of calibrators, optional
-        The members, which are cloned; each must take the scores as they are. By default, for one
+        The members, which are cloned; each must take the scores that it gets. By default, for one
         column: a temperature, Venn-Abers, and beta calibration (for logits, Platt's), whose mixture
         never falls as the score rises. For a matrix: :class:`MatrixScaler`, or above 100 classes
         :class:`VectorScaler`; and up to 32 classes also two lightly penalised matrix scalers
         and, if all classes occur and there are at most 2**24 scores, Venn-Abers for each class.
-    input : {"probability", "logit", "clipped"}
+    input : {"probability", "logit", "log_probability", "clipped"}
         ``"logit"`` takes any real score, whose sigmoid or softmax is the uncalibrated member.
         ``"clipped"`` takes probabilities that may stray outside [0, 1], and clips them.
+        ``"log_probability"`` takes their natural logarithms, and the members get ``exp(X)``.
     cv : int, splitter, iterable of index pairs or array of fold numbers
         The folds for the weights, as in :func:`~calibre.make_folds`; ``groups`` are kept whole. At
         most about 100,000 rows, or 2**23 scores, take part. If the rows are too few to split, the
@@ -190,7 +191,7 @@ class EnsembleCalibrator(TakesInput, BaseCalibrator):
         self,
         calibrators: Sequence[AnyCalibrator] | None = None,
         *,
-        input: Input = "probability",
+        input: ScoreKind = "probability",
         cv: CV = 5,
         random_state: Seed = 0,
     ) -> None:
@@ -220,6 +221,10 @@ class EnsembleCalibrator(TakesInput, BaseCalibrator):
         given = self.calibrators if isinstance(self.calibrators, list | tuple) else ()
         weights = all(tags_of(member).weights for member in given if hasattr(member, "fit"))
         return replace(super()._current_tags(), weights=weights)
+
+    def _stand_in(self) -> Self:
+        members = self.calibrators and list(map(for_probabilities, self.calibrators))
+        return super()._stand_in()._copy(calibrators=members)
 
     def _check_targets(self, rows: Rows) -> None:
         check_unit_targets(rows, "EnsembleCalibrator")

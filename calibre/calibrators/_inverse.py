@@ -7,12 +7,14 @@ import numpy as np
 
 from .._crossfit.models import Model
 from .._curve import Curve
-from .._data.columns import check_query
+from .._data.columns import Range, check_query
 from .._data.source import opened
 from ..backends._api import HOST, Floats
 from ._blocks import Bounded
+from ._conversion import Converted
 
 _LARGEST = float(np.finfo(np.float64).max)
+_ALL_FLOATS = (-_LARGEST, _LARGEST)
 
 
 def _rank(value: float) -> int:
@@ -24,49 +26,70 @@ def _floats(ranks: np.ndarray) -> Floats:
     return np.copysign(np.abs(ranks).view(np.float64), ranks)
 
 
-def _domain(calibrator: Any, model: Model) -> tuple[float, float]:
-    """Return the least and greatest score that the calibrator takes."""
+def _domain(model: Model, kind: str | None, seen: Range | None) -> Range:
+    """Return the least and greatest score that a model takes."""
     if isinstance(model, Bounded):
         return float(model.curve.x[0]), float(model.curve.x[-1])
-    kind, seen = calibrator.calibrator_tags().score_kind, calibrator.training_range_
     if seen is None and isinstance(model, Curve):
         seen = model.x[0], model.x[-1]
     within = kind is None and seen is not None and seen[0] >= 0 and seen[1] <= 1
-    return (0.0, 1.0) if kind == "probability" or within else (-_LARGEST, _LARGEST)
+    return (0.0, 1.0) if kind == "probability" or within else _ALL_FLOATS
 
 
-def _check_rises(calibrator: Any, model: Model, low: float, high: float) -> None:
-    first, last = calibrator.training_range_ or (low, high)
+def _falls(model: Model, domain: Range, seen: Range | None) -> bool:
+    first, last = seen or domain
     shares = np.linspace(0, 1, 4001)
-    probes = [np.clip(first * (1 - shares) + last * shares, low, high), [low, high]]
+    probes = [np.clip(first * (1 - shares) + last * shares, *domain), np.array(domain)]
     if hasattr(model, "x") or isinstance(model, Bounded):
         probes.append(getattr(model, "curve", model).x)
-    if (np.diff(model.apply(HOST, np.unique(np.concatenate(probes)))) < -1e-12).any():
-        raise ValueError(
-            f"inverse_transform needs a fit that never falls, found that this "
-            f"{type(calibrator).__name__} does."
-        )
+    values = model.apply(HOST, np.unique(np.concatenate(probes)))
+    return bool((np.diff(values) < -1e-12).any())
+
+
+def _bisect(model: Model, targets: Floats, domain: Range, dtype: Any = np.float64) -> Floats:
+    """Return the least score in the domain that reaches each target, or else infinity.
+
+    The model's values are first rounded to ``dtype``, as a device's results would be.
+    """
+
+    def reaches(ranks: np.ndarray) -> np.ndarray:
+        values = np.asarray(model.apply(HOST, _floats(ranks)))
+        return np.asarray(values.astype(dtype, copy=False) >= targets)
+
+    below = np.full(targets.size, _rank(domain[0]))
+    above = np.full(targets.size, _rank(domain[1]))
+    is_reached = reaches(above)
+    while (below < above).any():
+        middle = (below >> 1) + (above >> 1) + (below & above & 1)  # their sum could overflow
+        enough = reaches(middle) | (middle == above)
+        below = np.where(enough, below, middle + 1)
+        above = np.where(enough, middle, above)
+    return np.where(is_reached, _floats(above), np.inf)
 
 
 def least_scores_reaching(calibrator: Any, probabilities: Any, model: Model, shared: Model) -> Any:
     """Invert ``model``, which rises wherever ``shared`` does."""
-    low, high = _domain(calibrator, shared)
-    _check_rises(calibrator, shared, low, high)
+    kind = calibrator.calibrator_tags().score_kind
+    seen = calibrator.training_range_
+    conversion = None
+    if isinstance(model, Converted) and isinstance(shared, Converted):
+        conversion, model = model
+        shared = shared.model
+        kind = "probability"
+        seen = None
+    domain = _domain(shared, kind, seen)
+    if _falls(shared, domain, seen):
+        raise ValueError(
+            f"inverse_transform needs a fit that never falls, found that this "
+            f"{type(calibrator).__name__} does."
+        )
     with opened(probabilities) as source:
-        be, (given, _, scalar) = source.backend, check_query(source, "probabilities", probabilities)
-        targets = be.to_host(be.widen(given))
-
-        def reaches(ranks: np.ndarray) -> np.ndarray:
-            values = np.asarray(model.apply(HOST, _floats(ranks)))
-            return np.asarray(values.astype(be.result_type, copy=False) >= targets)
-
-        below, above = (np.full(targets.size, _rank(end)) for end in (low, high))
-        is_reached = reaches(above)
-        while (below < above).any():
-            middle = (below >> 1) + (above >> 1) + (below & above & 1)
-            enough = reaches(middle) | (middle == above)
-            below, above = np.where(enough, below, middle + 1), np.where(enough, middle, above)
-        scores = np.where(is_reached, _floats(above), np.inf)
+        be = source.backend
+        given, _, scalar = check_query(source, "probabilities", probabilities)
+        scores = _bisect(model, be.to_host(be.widen(given)), domain, be.result_type)
+        if conversion is not None:
+            with np.errstate(over="ignore"):
+                scores = _bisect(conversion, scores, _ALL_FLOATS)
         scores[scores == -_LARGEST] = -np.inf
         with np.errstate(over="ignore"):
             rounded = scores.astype(be.result_type)

@@ -7,6 +7,7 @@ from .._curve import Curve
 from .._data.options import check_number
 from .._solvers.isotonic import relaxed_curve
 from .._solvers.training_sets import TrainingSets
+from .._types import ScoreKind
 from ._base import BaseCalibrator
 from ._blocks import Centered, Isotonic
 from ._core import ClippedOutput, Learned
@@ -30,6 +31,8 @@ class IsotonicCalibrator(Isotonic, BaseCalibrator):
         What ``transform`` does outside the range of the training scores.
     enable_diagnostics : bool, default=False
         Describe the fit's plateaus in ``diagnostics_``.
+    input : {"probability", "logit", "log_probability", "clipped"}, optional
+        What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
 
     Attributes
     ----------
@@ -65,6 +68,8 @@ class CenteredIsotonicCalibrator(Centered, BaseCalibrator):
         Cut results off at 0 and 1.
     enable_diagnostics : bool, default=False
         Describe the fit's plateaus in ``diagnostics_``.
+    input : {"probability", "logit", "log_probability", "clipped"}, optional
+        What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
 
     Attributes
     ----------
@@ -95,6 +100,8 @@ class RelaxedPAVACalibrator(ClippedOutput, BaseCalibrator):
         Cut results off at 0 and 1.
     enable_diagnostics : bool, default=False
         Describe the fit's plateaus in ``diagnostics_``.
+    input : {"probability", "logit", "log_probability", "clipped"}, optional
+        What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
 
     Attributes
     ----------
@@ -114,13 +121,20 @@ class RelaxedPAVACalibrator(ClippedOutput, BaseCalibrator):
     min_increment_: float
 
     def __init__(
-        self, min_increment: float, *, clip_output: bool = True, enable_diagnostics: bool = False
+        self,
+        min_increment: float,
+        *,
+        clip_output: bool = True,
+        enable_diagnostics: bool = False,
+        input: ScoreKind | None = None,
     ) -> None:
+        self.input = input
         self.min_increment = min_increment
         self.clip_output = clip_output
         self.enable_diagnostics = enable_diagnostics
 
     def _check_parameters(self) -> None:
+        super()._check_parameters()
         check_number("min_increment", self.min_increment, high=1e50)
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:

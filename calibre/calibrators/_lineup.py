@@ -1,6 +1,6 @@
 """The built-in calibrators that suit a task."""
 
-from typing import Any, Literal
+from typing import Any
 
 from ._core import Task
 from ._one_vs_rest import OneVsRestCalibrator
@@ -18,7 +18,7 @@ def for_method(method: str, task: Task) -> Any:
     matrix = calibrator.calibrator_tags().matrix
     if matrix is None or matrix == (task.n_classes > 0):
         return calibrator
-    kind: Literal["logit", "columns"] = "logit" if task.kind == "logit" else "columns"
+    kind: Any = task.kind if task.kind in ("logit", "log_probability") else "columns"
     return None if matrix else OneVsRestCalibrator(calibrator, input=kind)
 
 
@@ -33,5 +33,5 @@ def lineup(task: Task, by_segment: bool = False) -> dict[str, Any]:
         elif calibrator is not None:
             direct[method] = calibrator
     if by_segment and task.kind != "value":
-        direct["segmented"] = SegmentedCalibrator()
+        direct["segmented"] = SegmentedCalibrator._for_task(task)
     return direct | by_class

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,11 @@ from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor, reaches_the_clip
 from .._solvers.smoothing import choose_smoothing
 from .._solvers.training_sets import TrainingSets
-from .._types import Array, Auto
+from .._types import Array, Auto, ScoreKind
 from .._utils.messages import warn
 from ..backends._api import HOST, LOG_ODDS, LOG_SIDES, Backend, Floats, Logistic, sigmoid
 from ._base import BaseCalibrator
-from ._core import Input, Learned, Smoothed
+from ._core import Learned, Smoothed
 from ._learned import optional, read_floor, read_non_negative
 
 INVERTED = (
@@ -76,7 +76,7 @@ class Beta(NamedTuple):
 class _Logistic(Smoothed):
     _tags = CalibratorTags(passes_only=True)
     # For a released subclass whose constructor does not call this one's.
-    input: Input = "probability"
+    input: ScoreKind = "probability"
     smoothing: float | Auto = "auto"
 
     def _check_targets(self, rows: Rows) -> None:
@@ -109,9 +109,10 @@ class PlattCalibrator(_Logistic, BaseCalibrator):
 
     Parameters
     ----------
-    input : {"probability", "logit", "clipped"}
+    input : {"probability", "logit", "log_probability", "clipped"}
         ``"logit"`` takes any real score. ``"clipped"`` takes probabilities that may stray outside
-        [0, 1], as a regression's do, and clips them.
+        [0, 1], as a regression's do, and clips them. ``"log_probability"`` takes their natural
+        logarithms, -inf included, and gives the fit and the results of ``exp(X)``.
     smoothing : float or "auto"
         The log-odds are ``log(p + smoothing) - log(1 - p + smoothing)``, so that scores of 0 and 1
         are not outliers. ``"auto"`` fits it by likelihood if some probabilities are within 2**-52
@@ -154,7 +155,7 @@ class PlattCalibrator(_Logistic, BaseCalibrator):
     def __init__(
         self,
         *,
-        input: Input = "probability",
+        input: ScoreKind = "probability",
         smoothing: float | Auto = "auto",
         enable_diagnostics: bool = False,
     ) -> None:
@@ -196,8 +197,8 @@ class BetaCalibrator(_Logistic, BaseCalibrator):
 
     Parameters
     ----------
-    input : {"probability", "clipped"}
-        ``"clipped"`` takes probabilities that may stray outside [0, 1], and clips them.
+    input : {"probability", "logit", "log_probability", "clipped"}
+        As in :class:`PlattCalibrator`. For logits, ``p`` is their sigmoid.
     smoothing : float or "auto"
         Added to ``p`` and to ``1 - p``, as in :class:`PlattCalibrator`.
     enable_diagnostics : bool
@@ -233,7 +234,8 @@ class BetaCalibrator(_Logistic, BaseCalibrator):
         "smoothing": "auto",
         "smoothing_": 0.0,
     }
-    _task_kinds = ("probability", "clipped")
+    _task_kinds = ("probability", "log_probability", "clipped")
+    _direct_inputs = ("probability", "clipped")
     a_: float
     b_: float
     c_: float
@@ -242,7 +244,7 @@ class BetaCalibrator(_Logistic, BaseCalibrator):
     def __init__(
         self,
         *,
-        input: Literal["probability", "clipped"] = "probability",
+        input: ScoreKind = "probability",
         smoothing: float | Auto = "auto",
         enable_diagnostics: bool = False,
     ) -> None:

@@ -10,10 +10,10 @@ from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor
 from .._solvers.scaling_start import tempered_start
 from .._solvers.smoothing import choose_smoothing
+from .._types import ScoreKind
 from .._utils.messages import warn
 from ..backends._api import LOG_ODDS, Floats
 from ._binary_temperature import BinaryTemperature
-from ._core import Input
 from ._logistic import BetaCalibrator, PlattCalibrator
 from ._one_vs_rest import OneVsRestCalibrator
 from ._scaling import MatrixScaler, VectorScaler
@@ -30,7 +30,7 @@ _MOST_SORTED_VALUES = 1 << 24
 """Venn-Abers sorts each column: measured at about 0.3 s a million values."""
 
 
-def _for_one_column(rows: Rows, input: Input) -> list[Any]:
+def _for_one_column(rows: Rows, input: ScoreKind) -> list[Any]:
     floor = None if input == "logit" else log_floor(rows)
     rows = rows.tightened()
 
@@ -56,7 +56,7 @@ def _for_one_column(rows: Rows, input: Input) -> list[Any]:
     return members if falls else [*members, PlattCalibrator(input=input)]
 
 
-def _for_a_matrix(rows: Rows, input: Input) -> list[Any]:
+def _for_a_matrix(rows: Rows, input: ScoreKind) -> list[Any]:
     k, logits = rows.n_classes, input == "logit"
     smoothing = tempered_start(rows, logits, k <= _MOST_MATRIX_CLASSES, "auto")[0].smoothing
     scaler = MatrixScaler if k <= _MOST_MATRIX_CLASSES else VectorScaler
@@ -73,6 +73,6 @@ def _for_a_matrix(rows: Rows, input: Input) -> list[Any]:
     return members
 
 
-def default_members(rows: Rows, input: Input) -> list[Any]:
+def default_members(rows: Rows, input: ScoreKind) -> list[Any]:
     """Return unfitted members. They share one smoothing, which is searched for here, once."""
     return (_for_a_matrix if rows.n_classes else _for_one_column)(rows, input)

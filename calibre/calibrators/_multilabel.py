@@ -70,6 +70,8 @@ class MultiLabelCalibrator(Pooled):
     calibrator : object with ``fit`` and ``transform``, optional
         For the shared fit, on at most two million scores. By default a :class:`SplineCalibrator`,
         which takes probabilities or logits.
+    input : {"probability", "logit", "log_probability", "clipped"}, optional
+        What the scores are, as in :class:`PlattCalibrator`. By default, what ``calibrator`` takes.
 
     Attributes
     ----------

@@ -11,7 +11,7 @@ from .._data.rows import Rows
 from .._solvers.nearly import PenalisedSteps, nearly_isotonic_path
 from .._solvers.steps import step_curve
 from .._solvers.training_sets import TrainingSets
-from .._types import CV, Auto, Scoring, Seed
+from .._types import CV, Auto, ScoreKind, Scoring, Seed
 from ._base import BaseCalibrator
 from ._core import Learned, Task
 from ._learned import read_curve, read_penalty
@@ -49,6 +49,8 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
         Search on a subsample of this many rows; ``None`` uses all. The final fit uses all.
     enable_diagnostics : bool, default=False
         Describe the fit's plateaus in ``diagnostics_``.
+    input : {"probability", "logit", "log_probability", "clipped"}, optional
+        What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
 
     Attributes
     ----------
@@ -81,7 +83,9 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
         clip_output: bool = True,
         max_cv_samples: int | None = 1_000_000,
         enable_diagnostics: bool = False,
+        input: ScoreKind | None = None,
     ) -> None:
+        self.input = input
         self.enable_diagnostics = enable_diagnostics
         self.lam = lam
         self.cv = cv
@@ -98,6 +102,7 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
         return calibrator
 
     def _check_parameters(self) -> None:
+        super()._check_parameters()
         if not self._searches():
             check_number("lam", self.lam, 0)
         self._check_search()

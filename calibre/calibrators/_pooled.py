@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from .. import _operations as op
 from .._crossfit.contract import CalibratorTags, check_calibrator, tags_of
@@ -14,10 +14,10 @@ from .._data.losses import EPS
 from .._data.rows import Rows
 from .._data.source import RowSource
 from .._solvers.logistic import features_for
-from .._types import AnyCalibrator, Array
+from .._types import AnyCalibrator, Array, ScoreKind
 from ..backends._api import LOG_ODDS, Backend, feature_columns, map_pieces
 from ._base import BaseCalibrator
-from ._core import Calibrator
+from ._core import Calibrator, for_probabilities
 from ._spline import SplineCalibrator
 
 _MOST_SHARED_ROWS = 1 << 17
@@ -47,10 +47,14 @@ class Pooled(BaseCalibrator):
 
     calibrator_: Any
 
-    def __init__(self, calibrator: AnyCalibrator | None = None) -> None:
+    def __init__(
+        self, calibrator: AnyCalibrator | None = None, *, input: ScoreKind | None = None
+    ) -> None:
         self.calibrator = calibrator
+        self.input = input
 
     def _check_parameters(self) -> None:
+        super()._check_parameters()
         if self.calibrator is None:
             return
         check_calibrator(self.calibrator)
@@ -60,14 +64,22 @@ class Pooled(BaseCalibrator):
             )
 
     def _current_tags(self) -> CalibratorTags:
-        kind = None if self.calibrator is None else tags_of(self.calibrator).score_kind
-        return replace(self._tags, score_kind=kind)
+        tags = super()._current_tags()
+        if self.input is not None or self.calibrator is None:
+            return tags
+        return replace(tags, score_kind=tags_of(self.calibrator).score_kind)
+
+    def _takes_logs(self) -> bool:
+        return self._current_tags().score_kind == "log_probability"
+
+    def _stand_in(self) -> Self:
+        shared = None if self.calibrator is None else for_probabilities(self.calibrator)
+        return super()._stand_in()._copy(calibrator=shared)
 
     def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
-        if extent[0] == -math.inf:
-            raise ValueError("X must not contain NaN or infinity, found -inf.")
+        super()._check_scores(source, x, extent)
         shared = vars(self).get("calibrator_", self.calibrator)
-        if isinstance(shared, Calibrator):
+        if isinstance(shared, Calibrator) and self._conversion() is None:
             shared._check_scores(source, x if x.ndim == 1 else x[:, 0], extent)
 
     def _check_learned(self) -> None:

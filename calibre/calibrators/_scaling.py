@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from .. import _operations as op
-from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
+from .._crossfit.out_of_fold import CrossFit
 from .._crossfit.search import search
 from .._data.columns import Range
 from .._data.folds import TooFewRowsError
@@ -17,11 +17,11 @@ from .._data.source import RowSource
 from .._solvers.scaling import FLOOR, fit_scaling
 from .._solvers.scaling_start import tempered_start
 from .._solvers.training_sets import TrainingSets
-from .._types import Array, Auto
+from .._types import Array, Auto, ScoreKind
 from .._utils.messages import warn
 from ..backends._api import NEVER, Backend, Floats, Scaling
 from ._base import BaseCalibrator
-from ._core import Input, Learned, Smoothed, Task
+from ._core import Learned, Scaler, Task
 from ._learned import read_floats, read_non_negative, read_positive
 
 _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
@@ -75,7 +75,7 @@ def _read_square(name: str, value: Any) -> Floats:
     return np.stack(rows)
 
 
-class _Scaler(Smoothed):
+class _ByClassScaler(Scaler):
     _learned_rules: ClassVar = {
         "temperature_": read_positive,
         "smoothing_": read_non_negative,
@@ -84,8 +84,6 @@ class _Scaler(Smoothed):
         "slopes_": read_floats,
         "intercepts_": read_floats,
     }
-    _tags = CalibratorTags(matrix=True, passes_only=True)
-    _keeps_halves = True
     _most_compared_classes: ClassVar[int]
     temperature_: float
     penalty_: float
@@ -96,7 +94,7 @@ class _Scaler(Smoothed):
     def __init__(
         self,
         *,
-        input: Input = "probability",
+        input: ScoreKind = "probability",
         penalty: float | Auto = 1.0,
         smoothing: float | Auto = "auto",
     ) -> None:
@@ -135,18 +133,20 @@ class _Scaler(Smoothed):
         return start
 
     def _selected_penalty(self, rows: Rows) -> float:
-        def fit(sets: TrainingSets, candidate: dict[str, Any]) -> list[Model]:
+        def predict(trial: CrossFit, candidate: dict[str, Any]) -> Array:
+            sets = trial.sets
             starts = sets.shared("tempered", lambda: sets.each_subset(self._tempered))
-            return [
+            models = [
                 Scaled(*fit_scaling(sets.subset(number), start, candidate["penalty"], rough=True))
                 for number, start in enumerate(starts)
             ]
+            return trial.apply(models)
 
         budget = max(1000, min(_SEARCH_ROWS, _SEARCH_VALUES // rows.n_classes))
         candidates = [{"penalty": penalty} for penalty in _PENALTIES]
         try:
             return search(
-                fit,
+                predict,
                 candidates,
                 rows,
                 cv=5,
@@ -185,7 +185,7 @@ class _Scaler(Smoothed):
         )
 
 
-class VectorScaler(_Scaler, BaseCalibrator):
+class VectorScaler(_ByClassScaler, BaseCalibrator):
     """Give each class its own slope and intercept, shrunk towards one temperature.
 
     A temperature is fitted first. With x the log-probabilities that it gives and
@@ -196,9 +196,10 @@ class VectorScaler(_Scaler, BaseCalibrator):
 
     Parameters
     ----------
-    input : {"probability", "logit", "clipped"}
+    input : {"probability", "logit", "log_probability", "clipped"}
         ``"logit"`` takes any real score. ``"clipped"`` takes probabilities that may stray outside
-        [0, 1], as a regression's do, and clips them.
+        [0, 1], as a regression's do, and clips them. ``"log_probability"`` takes their natural
+        logarithms, -inf included, and gives the fit and the results of ``exp(X)``.
     penalty : float or "auto"
         Positive; larger values stay closer to the temperature. ``"auto"`` selects from 0.01 to 100
         by five-fold log loss, as :func:`~calibre.select_by_cv` does.
@@ -235,7 +236,7 @@ class VectorScaler(_Scaler, BaseCalibrator):
     _most_compared_classes = 1000
 
 
-class MatrixScaler(_Scaler, BaseCalibrator):
+class MatrixScaler(_ByClassScaler, BaseCalibrator):
     """Vector scaling in which each class's score also corrects the others, for up to 300 classes.
 
     With x and f as in :class:`VectorScaler`, the result is
@@ -245,7 +246,7 @@ class MatrixScaler(_Scaler, BaseCalibrator):
 
     Parameters
     ----------
-    input : {"probability", "logit", "clipped"}
+    input : {"probability", "logit", "log_probability", "clipped"}
         As in :class:`VectorScaler`.
     penalty : float or "auto"
         As in :class:`VectorScaler`.
@@ -278,7 +279,7 @@ class MatrixScaler(_Scaler, BaseCalibrator):
            [0. , 0. , 1. ]])
     """
 
-    _learned_rules: ClassVar = {**_Scaler._learned_rules, "matrix_": _read_square}
+    _learned_rules: ClassVar = {**_ByClassScaler._learned_rules, "matrix_": _read_square}
     _most_compared_classes = 100
     matrix_: Floats
 

@@ -4,14 +4,14 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._crossfit.models import Model
+from .._crossfit.out_of_fold import CrossFit
 from .._crossfit.search import check_budget, search
 from .._crossfit.splitting import is_count
 from .._data.folds import TooFewRowsError
 from .._data.losses import check_scoring_name
 from .._data.options import check_seed
 from .._data.rows import Rows
-from .._solvers.training_sets import TrainingSets
+from .._types import Array
 from .._utils.messages import warn
 from ._core import ClippedOutput, Learned
 
@@ -35,13 +35,14 @@ class Searching(ClippedOutput):
     ) -> dict[str, Any]:
         """Choose keywords for ``solve(sets, ...)``; the first candidate is the most regular."""
 
-        def fit(sets: TrainingSets, candidate: dict[str, Any]) -> list[Model]:
+        def predict(trial: CrossFit, candidate: dict[str, Any]) -> Array:
+            sets = trial.sets
             fitted = (self._fitted_copy(each, sets.rows) for each in solve(sets, **candidate))
-            return [each._fitted_model() for each in fitted]
+            return trial.apply([each._fitted_model() for each in fitted])
 
         try:
             return search(
-                fit,
+                predict,
                 candidates,
                 rows,
                 cv=self.cv,

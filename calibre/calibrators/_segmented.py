@@ -14,7 +14,6 @@ from .. import _operations as op
 from .._crossfit.fitting import model_of
 from .._crossfit.models import Model
 from .._data.checks import check_rows, check_unit_targets
-from .._data.columns import check_query
 from .._data.rows import Rows
 from .._data.segments import Segments, check_segments
 from .._data.source import opened
@@ -121,10 +120,15 @@ class SegmentedCalibrator(Pooled):
     alike, which is learned from the data. So useless segments cost next to nothing, and an unseen
     one gets the shared fit. Within a segment, the ranking is the shared fit's.
 
+    To search its parameters, pass ``segments`` to :func:`select_by_cv`. scikit-learn's searches
+    need ``sklearn.set_config(enable_metadata_routing=True)`` to score by segment.
+
     Parameters
     ----------
     calibrator : object with ``fit`` and ``transform``, optional
         For the shared fit. By default a :class:`SplineCalibrator`, on at most about 130,000 rows.
+    input : {"probability", "logit", "log_probability", "clipped"}, optional
+        What the scores are, as in :class:`PlattCalibrator`. By default, what ``calibrator`` takes.
 
     Attributes
     ----------
@@ -161,6 +165,11 @@ class SegmentedCalibrator(Pooled):
         "prior_widths_": _each(read_floats),
     }
     _takes_segments = True
+    # Every call needs the segments, so scikit-learn's routing brings them without being asked.
+    __metadata_request__fit: ClassVar = {"segments": True}
+    __metadata_request__transform: ClassVar = {"segments": True}
+    __metadata_request__predict: ClassVar = {"segments": True}
+    __metadata_request__score: ClassVar = {"segments": True}
     segments_: list[list[Hashable]]
     segment_names_: list[str | None]
     offsets_: list[Floats]
@@ -204,7 +213,15 @@ class SegmentedCalibrator(Pooled):
         self._check_parameters()
         with opened(X) as source:
             return self._fit_rows(
-                check_rows(source, X, y, sample_weight, groups, segments=segments)
+                check_rows(
+                    source,
+                    X,
+                    y,
+                    sample_weight,
+                    groups,
+                    segments=segments,
+                    are_logs=self._takes_logs(),
+                )
             )
 
     def transform(self, X: ArrayLike, *, segments: SegmentLabels) -> Array:  # type: ignore[override]
@@ -244,8 +261,8 @@ class SegmentedCalibrator(Pooled):
         """
         self._fitted_model()
         with opened(X) as source:
-            be, (x, extent, scalar) = source.backend, check_query(source, "X", X)
-            self._check_scores(source, x, extent)
+            be = source.backend
+            x, scalar = self._checked_query(source, X)
             given = [segments] if scalar and np.ndim(cast(Any, segments)) == 0 else segments
             found = check_segments(be, "segments", given, "X", x.shape[0], {"X": X})
             values = self._model_for(be, found).apply(be, x)
@@ -322,7 +339,7 @@ class SegmentedCalibrator(Pooled):
             "probabilities",
             np.size(on_host("probabilities", probabilities)),
         )
-        shared = model_of(self.calibrator_)
+        shared = self._for_given_scores(model_of(self.calibrator_))
         return least_scores_reaching(self, probabilities, self._model_for(HOST, found), shared)
 
     def _is_unmodified(self) -> bool:
@@ -387,4 +404,4 @@ class SegmentedCalibrator(Pooled):
                     f"{column.labels[0]!r}. All rows get the shared fit."
                 )
             codes.append(backend.take(backend.from_host(places), column.codes))
-        return self._build_model()._replace(codes=codes)
+        return self._for_given_scores(self._build_model()._replace(codes=codes))

@@ -12,7 +12,7 @@ from .._data.options import check_integer, check_number, check_option, is_auto
 from .._data.rows import Rows
 from .._solvers.spline import Spline
 from .._solvers.training_sets import TrainingSets
-from .._types import CV, Auto, Scoring, Seed
+from .._types import CV, Auto, ScoreKind, Scoring, Seed
 from ..backends._api import Floats
 from ._base import BaseCalibrator
 from ._core import Learned, Task
@@ -68,6 +68,8 @@ class SplineCalibrator(Searching, BaseCalibrator):
         Cut results off at 0 and 1.
     enable_diagnostics : bool
         Describe the fit's plateaus in ``diagnostics_``.
+    input : {"probability", "logit", "log_probability", "clipped"}, optional
+        What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
 
     Attributes
     ----------
@@ -117,7 +119,9 @@ class SplineCalibrator(Searching, BaseCalibrator):
         random_state: Seed = 0,
         clip_output: bool = True,
         enable_diagnostics: bool = False,
+        input: ScoreKind | None = None,
     ) -> None:
+        self.input = input
         self.n_knots = n_knots
         self.degree = degree
         self.knots = knots
@@ -150,6 +154,7 @@ class SplineCalibrator(Searching, BaseCalibrator):
         return len(self._candidates()) > 1
 
     def _check_parameters(self) -> None:
+        super()._check_parameters()
         self._candidates()
         check_integer("degree", self.degree, 1, 7)
         check_option("knots", self.knots, ("quantile", "uniform"))

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
 from .. import _operations as op
-from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._data.options import check_number
 from .._data.rows import Rows
 from .._solvers.temperature import fit_smoothed_temperature
 from .._solvers.training_sets import TrainingSets
-from .._types import Array, Auto
+from .._types import Array, Auto, ScoreKind
 from .._utils.messages import warn
 from ..backends._api import NEVER, Backend, Softmax
 from ._base import BaseCalibrator
-from ._core import Input, Learned, Smoothed, Task
+from ._core import Learned, Scaler, Task
 from ._learned import read_non_negative, read_positive
 
 
@@ -40,7 +39,7 @@ class Temperature(NamedTuple):
         return op.softmax(op.if_less(x, NEVER, -math.inf, z))
 
 
-class TemperatureScaler(Smoothed, BaseCalibrator):
+class TemperatureScaler(Scaler, BaseCalibrator):
     """Divide all logits by the one temperature that minimises the log loss.
 
     No row's order of classes changes. Without smoothing, small probabilities are not floored, and
@@ -51,9 +50,10 @@ class TemperatureScaler(Smoothed, BaseCalibrator):
     ----------
     max_log_temperature : float
         The log of the temperature stays within plus or minus this. Stopping there draws a warning.
-    input : {"probability", "logit", "clipped"}
+    input : {"probability", "logit", "log_probability", "clipped"}
         ``"logit"`` takes any real score. ``"clipped"`` takes probabilities that may stray outside
-        [0, 1], as a regression's do, and clips them.
+        [0, 1], as a regression's do, and clips them. ``"log_probability"`` takes their natural
+        logarithms, -inf included, and gives the fit and the results of ``exp(X)``.
     smoothing : float or "auto"
         The logits become ``log(p + smoothing)``. ``"auto"`` fits it by likelihood, which helps
         most where probabilities are exactly zero, as a forest's are.
@@ -78,8 +78,6 @@ class TemperatureScaler(Smoothed, BaseCalibrator):
 
     _learned_rules: ClassVar = {"temperature_": read_positive, "smoothing_": read_non_negative}
     _added_since_release: ClassVar = {"smoothing": 0.0, "smoothing_": 0.0}
-    _tags = CalibratorTags(matrix=True, passes_only=True)
-    _keeps_halves = True
     smoothing: float | Auto = 0.0  # for a released subclass whose constructor does not set it
     temperature_: float
 
@@ -87,7 +85,7 @@ class TemperatureScaler(Smoothed, BaseCalibrator):
         self,
         *,
         max_log_temperature: float = 3.0,
-        input: Input = "probability",
+        input: ScoreKind = "probability",
         smoothing: float | Auto = 0.0,
     ) -> None:
         self.max_log_temperature = max_log_temperature

@@ -5,10 +5,11 @@ from typing import ClassVar, overload
 
 from .._curve import Curve
 from .._data.checks import check_unit_targets
+from .._data.kind import SCORE_KINDS
 from .._data.rows import Rows
 from .._solvers.training_sets import TrainingSets
 from .._solvers.venn_abers import venn_abers
-from .._types import Array, ArrayLike
+from .._types import Array, ArrayLike, ScoreKind
 from ._base import BaseCalibrator
 from ._core import Learned
 from ._learned import read_curve
@@ -25,6 +26,8 @@ class VennAbersCalibrator(BaseCalibrator):
     ----------
     enable_diagnostics : bool, default=False
         Describe the fit's plateaus in ``diagnostics_``.
+    input : {"probability", "logit", "log_probability", "clipped"}, optional
+        What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
 
     Attributes
     ----------
@@ -46,10 +49,14 @@ class VennAbersCalibrator(BaseCalibrator):
     _learned_rules: ClassVar = dict.fromkeys(
         ("calibration_curve_", "lower_curve_", "upper_curve_"), read_curve
     )
-    _task_kinds = ("probability", "logit")
+    _task_kinds = SCORE_KINDS
     calibration_curve_: Curve
     lower_curve_: Curve
     upper_curve_: Curve
+
+    def __init__(self, *, enable_diagnostics: bool = False, input: ScoreKind | None = None) -> None:
+        self.enable_diagnostics = enable_diagnostics
+        self.input = input
 
     @overload
     def predict_interval(self, X: float) -> tuple[float, float]: ...
@@ -78,7 +85,9 @@ class VennAbersCalibrator(BaseCalibrator):
             If the scores are not finite.
         """
         self._fitted_model()
-        return self.lower_curve_(X), self.upper_curve_(X)
+        lower = self._applied(self._for_given_scores(self.lower_curve_), X)
+        upper = self._applied(self._for_given_scores(self.upper_curve_), X)
+        return lower, upper
 
     def _check_targets(self, rows: Rows) -> None:
         check_unit_targets(rows, "VennAbersCalibrator")

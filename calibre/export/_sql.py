@@ -169,6 +169,10 @@ def expression(
                 return sql.clip(taken[0], known[0], known[1].low, known[2].high)
             case "log":
                 return f"LN({taken[0]})"
+            case "exp":
+                z = sql.clip(taken[0], known[0], -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+                vanishes = f"{taken[0]} < {sql.number(-_LARGEST_EXPONENT)}"
+                return f"CASE WHEN {vanishes} THEN 0e0 ELSE EXP({z}) END"
             case "sigmoid":
                 z = sql.clip(taken[0], known[0], -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
                 return f"(1e0 / (1e0 + EXP(-({z}))))"

@@ -60,6 +60,8 @@ def _settings(calibrator: Any) -> dict[str, Any]:
     parameters = {}
     for name, parameter in sorted(inspect.signature(type(calibrator)).parameters.items()):
         value = getattr(calibrator, name)
+        if name == "input" and value is None:  # which is implied, so earlier releases read the file
+            continue
         if isinstance(value, str | int | float | np.generic | None) or _holds_calibrators(value):
             parameters[name] = _plain(value, _settings)
         else:
@@ -130,7 +132,8 @@ def _unfitted(entry: dict[str, Any], depth: int) -> Any:
         return _unfitted(read_fields("calibrator", value, ["class", "parameters"]), depth + 1)
 
     expected = inspect.signature(kind).parameters
-    given = _completed("parameters", entry["parameters"], expected, kind._added_since_release)
+    implied = {"input": None, **kind._added_since_release}
+    given = _completed("parameters", entry["parameters"], expected, implied)
     parameters = {name: _with_calibrators(value, member) for name, value in given.items()}
     for name, value in parameters.items():
         if isinstance(value, list | dict) and not _holds_calibrators(value):

@@ -1,0 +1,63 @@
+"""Scores of any kind as probabilities, for a fit or a model that cannot take them as they are."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from .. import _operations as op
+from .._crossfit.models import Model
+from .._data.kind import exponentials
+from .._data.rows import Rows
+from .._types import Array
+from ..backends._api import Backend, Softmax, map_pieces, sigmoid
+
+
+class AsProbabilities(NamedTuple):
+    """The probabilities that scores of one kind stand for. Real values stay as they are."""
+
+    input: str
+    matrix: bool = False
+
+    def of_piece(self, be: Backend, x: Array) -> Array:
+        x = be.widen(x)
+        if self.input == "logit":
+            return sigmoid(be.xp, x) if x.ndim == 1 else Softmax(logits=True).values(be, x)
+        if self.input == "log_probability":
+            return exponentials(be, x)
+        return x + 0.0 if self.input == "value" else be.clamp(x, 0.0, 1.0)
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        return map_pieces(backend, self.of_piece, x)
+
+    def _describe(self, x: op.Node) -> op.Node:
+        if self.input == "logit":
+            return op.softmax(x) if self.matrix else op.sigmoid(x)
+        if self.input == "log_probability":
+            return op.clip(op.exp(x), 0, 1)
+        return x + 0.0 if self.input == "value" else op.clip(x, 0, 1)
+
+    def of_rows(self, rows: Rows) -> Rows:
+        source = rows.source
+        x: Any = source.map(self.apply, rows.x)
+        extent = source.extent(x)
+        if not source.in_memory:  # pilot fits read the sample that a lazy column keeps
+            given: Any = rows.x
+            x = replace(x, extent=extent, sample=self.apply(source.backend, given.sample))
+        return replace(rows, x=x, x_range=extent)
+
+
+class Converted(NamedTuple):
+    """A model of probabilities, applied to scores of another kind."""
+
+    conversion: AsProbabilities
+    model: Model
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        def piece(be: Backend, x: Array) -> Array:
+            return self.model.apply(be, self.conversion.of_piece(be, x))
+
+        if hasattr(self.model, "formula"):  # cheap to call often, so no copy of all x is needed
+            return map_pieces(backend, piece, x)
+        return self.model.apply(backend, self.conversion.apply(backend, x))
+
+    def _describe(self, x: op.Node) -> op.Node:
+        return self.model._describe(self.conversion._describe(x))
