@@ -21,7 +21,7 @@ if find_spec("torch"):
     BACKENDS += ["torch", "plain-torch"]
 NEEDS = {
     "calibre/_sources/dask": "dask",
-    "calibre/_cli/tables/workbook.py": "openpyxl",
+    "calibre/_cli/read/workbook.py": "openpyxl",
     "tests/cli/test_formats.py": "openpyxl",
 }
 """What cannot be imported without a package that a bare CUDA image lacks."""

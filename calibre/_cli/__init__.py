@@ -14,15 +14,9 @@ from typing import Any, NoReturn
 from .arguments import parse
 from .messages import said, say
 
-_EXTRAS = {"pyarrow": "cli", "dateutil": "cli", "openpyxl": "cli", "onnx": "onnx"}
-_MODULES = {
-    "demo": ".about",
-    "info": ".about",
-    "apply": ".applying",
-    "fit": ".fitting",
-    "export": ".exporting",
-}
-"""Where each command is, if not in ``measuring``."""
+_EXTRAS = dict.fromkeys(["chardet", "dateutil", "openpyxl", "pyarrow"], "cli") | {"onnx": "onnx"}
+_MODULES = {"demo": "about", "info": "about", "compare": "report"}
+"""Where a command is, if not in the module of its name."""
 
 
 @contextmanager
@@ -51,14 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     try:
         with _as_a_program(), ExitStack() as stack:
-            module = importlib.import_module(
-                _MODULES.get(arguments.command, ".measuring"), __name__
-            )
-            command = getattr(module, arguments.command)
-            if "file" in arguments or "model" in arguments:
-                command(arguments, stack)
-            else:
-                command()
+            name = arguments.command
+            module = importlib.import_module(f".commands.{_MODULES.get(name, name)}", __name__)
+            getattr(module, name)(arguments, stack)
             sys.stdout.flush()
         return 0
     except KeyboardInterrupt:

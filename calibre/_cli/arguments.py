@@ -68,6 +68,16 @@ def _number_or(*words: str) -> Callable[[str], float | str]:
     return read
 
 
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(
+            f"expected an encoding such as utf-8, cp1251 or shift_jis, found {name!r}"
+        ) from None
+    return name
+
+
 def _add_scores(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
@@ -86,6 +96,7 @@ def _add_scores(command: argparse.ArgumentParser) -> None:
     add("--input", choices=("probability", "logit"), help="what the scores are (by their range)")
     add("--percent", action="store_true", help="scores run from 0 to 100, without a %% sign")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, if the file leaves doubt")
+    add("--encoding", type=_encoding, metavar="NAME", help="of text, such as cp1251 or shift_jis")
     add("--sheet", metavar="NAME", help="the sheet of a workbook, if several have the columns")
     add("--drop-missing", action="store_true", help="leave out rows with an empty or bad cell")
     add("--device", default="auto", metavar="auto|cpu|cuda", help="where to compute (auto)")
@@ -253,7 +264,8 @@ def _with_single_values(words: Sequence[str]) -> list[str]:
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser, words = _parser(), sys.argv[1:] if argv is None else argv
+    parser = _parser()
+    words = sys.argv[1:] if argv is None else argv
     try:
         return parser.parse_args(words)
     except _FileMissing as first:
@@ -265,3 +277,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     except _FileMissing:
         pass
     return command.refuse(message)
+
+
+def named_columns(arguments: argparse.Namespace) -> dict[str, list[str]]:
+    """Return the columns that each flag names, but ``--score``. Each may be another file."""
+    roles = ("label", "predicted", "weight", "group", "time", "by")
+    given = {role: getattr(arguments, role) for role in roles}
+    return {r: v if isinstance(v, list) else [v] for r, v in given.items() if v is not None}

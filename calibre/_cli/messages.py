@@ -2,7 +2,9 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from contextvars import ContextVar
+from typing import Any
 
 _IN_OUR_WORDS = {
     r"^(X|y_pred) ": "--score ",
@@ -21,15 +23,11 @@ said: ContextVar[set[str]] = ContextVar("said")
 """The notes of this run."""
 
 
-def in_our_words(message: object) -> str:
+def say(kind: str, message: object) -> None:
     text = str(message)
     for pattern, words in _IN_OUR_WORDS.items():
         text = re.sub(pattern, words, text)
-    return text
-
-
-def say(kind: str, message: object) -> None:
-    print(f"{kind}: {in_our_words(message)}", file=sys.stderr)
+    print(f"{kind}: {text}", file=sys.stderr)
 
 
 def note_once(message: str) -> None:
@@ -38,3 +36,8 @@ def note_once(message: str) -> None:
     if message not in seen:
         seen.add(message)
         print(f"note: {message}", file=sys.stderr)
+
+
+def listed(names: Sequence[Any], most: int = 60) -> str:
+    shown = ", ".join(repr(str(name)[:60]) for name in names[:most])
+    return shown + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -64,9 +64,11 @@ def warn_if_undeclared(rows: Rows) -> None:
 def with_weights(rows: Rows, array: Array, kind: WeightKind | None) -> Rows:
     rows = replace(_with_values(rows, array), weight_kind=kind)
     if kind == "frequency" and (rows.count_unit is None or rows.count_unit != rows.weight_unit):
+        low, high = (weight * rows.weight_unit for weight in rows.weight_range)
         raise ValueError(
             "sample_weight must hold whole numbers that total under 2**53 to be frequency_weights, "
-            "found others. For weights that are not counts, use sampling_weights."
+            f"found others, from {low:g} to {high:g}. For weights that are not counts, use "
+            "sampling_weights."
         )
     return rows
 

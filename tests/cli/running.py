@@ -11,7 +11,7 @@ import pandas as pd
 
 from calibre._cli import main
 from calibre._cli.arguments import parse
-from calibre._cli.dataset import read_dataset
+from calibre._cli.read.dataset import read_dataset
 
 from ..oracles import overconfident
 

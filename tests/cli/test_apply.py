@@ -18,7 +18,7 @@ import pytest
 from scipy.special import logit
 
 import calibre
-from calibre._cli.tables import output
+from calibre._cli.write import rows
 
 from ..oracles import classes, close
 from ..processes import ROOT
@@ -70,7 +70,7 @@ def test_a_write_that_is_cut_short_leaves_the_old_files(monkeypatch, trouble):
         signal.pause()
 
     put("old", "out.csv")
-    monkeypatch.setattr(output, "joined", cut_short)
+    monkeypatch.setattr(rows, "joined", cut_short)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         run(f"{FIT} --out-of-fold out.csv --force", 2 if trouble == "full disk" else 130)

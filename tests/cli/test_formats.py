@@ -18,7 +18,7 @@ import pyarrow.feather
 import pytest
 
 import calibre
-from calibre._cli.tables import source
+from calibre._cli.read import source
 
 from ..oracles import classes, close
 from .running import (

@@ -1,9 +1,10 @@
-"""Seeded fuzzing of the record cutter and of the number and date parsers."""
+"""Seeded fuzzing of the reading of rows, numbers and dates."""
 
 import csv
 import datetime as dt
 import io
 import random
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -13,47 +14,68 @@ import pyarrow.feather
 import pytest
 
 import calibre
-from calibre._cli.dates import read_dates
-from calibre._cli.numbers import Numbers
-from calibre._cli.tables import source
-from calibre._cli.tables.records import cells_of, cut
-from calibre._cli.tables.text import Text
+from calibre._cli.read import source
+from calibre._cli.read.columns import Column
+from calibre._cli.read.dates import read_dates
+from calibre._cli.read.formats import open_table
+from calibre._cli.read.numbers import Numbers
 from calibre._data.names import whole_number
 
 from ..oracles import close
 from .running import FIT, P, put, run
 
 
-def cut_up(text, delimiter, width):
+def rows_of(text):
+    """Return each row's cells, line and own text."""
     put(text)
-    runs = cut(Text(source.Source(Path("in.csv"), "in.csv")), delimiter, width, 1)
+    table = open_table(Path("in.csv"), ExitStack(), ["c 0", "c 1"])
     return [
-        pair for records, lines in runs for pair in zip(records.to_pylist(), lines, strict=True)
+        (list(cells), line, record)
+        for batch in table.batches(range(len(table.schema)))
+        for line, record, *cells in zip(
+            batch.places,
+            *(each.to_pylist() for each in (batch.records, *batch.columns)),
+            strict=True,
+        )
     ]
 
 
+def numbers(texts, *options):
+    return Numbers(*options).read(Column("x", pa.chunked_array([texts]), str))
+
+
+@pytest.mark.filterwarnings("ignore:.*the row is short")
 @pytest.mark.parametrize("seed", range(6))
 def test_any_text_is_cut_as_the_csv_module_cuts_it(seed, monkeypatch):
     rng = random.Random(seed)
     for _ in range(80):
         delimiter = rng.choice(",;\t|")
-        pieces = ["a", "é", " ", '"', '"', '""', delimiter, delimiter, "\n", "\n"]
-        text = "h\n" + "".join(rng.choices(pieces, k=rng.randrange(60))) + "z"
-        monkeypatch.setattr(source, "_BLOCK", rng.choice([5, 16, 1000]))
+        pieces = ["a", "é", " ", '"', '"', '""', delimiter, delimiter, "\nb", "\nb"]
+        body = "b" + "".join(rng.choices(pieces, k=rng.randrange(60))) + "z"
+        monkeypatch.setattr(source, "_BLOCK", rng.choice([256, 16, 1000]))
         # A last line that is its own row shows that no quote is left open.
-        reader = csv.reader(io.StringIO(text + "\nend"), delimiter=delimiter)
-        expected, line = [], 1
+        reader = csv.reader(io.StringIO(body + "\nend"), delimiter=delimiter)
+        expected, line = [], 2
         for row in reader:
-            expected.append((row or [""], line))
-            line = reader.line_num + 1
+            expected.append((row, line))
+            line = reader.line_num + 2
+        width = max(2, *(len(row) for row, _ in expected))
+        text = delimiter.join(f"c {at}" for at in range(width)) + "\n" + body
         last, line = expected.pop()
         if last != ["end"]:
             with pytest.raises(ValueError, match=f"line {line}: a quote is never closed"):
-                cut_up(text, delimiter, 2)
+                rows_of(text)
             continue
-        found = cut_up(text, delimiter, rng.randrange(1, 4))
-        assert [(cells_of(record, delimiter), line) for record, line in found] == expected, text
-        assert "\n".join(record for record, _ in found) == text
+        lines = [*body.split("\n"), ""]
+        ends = [line for _, line in expected[1:]] + [len(lines) + 1]
+        assert rows_of(text) == [
+            (
+                row + [""] * (short := width - len(row)),
+                line,
+                "\n".join(lines[line - 2 : end - 2]) + delimiter * short,
+            )
+            for (row, line), end in zip(expected, ends, strict=True)
+        ], text
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -97,16 +119,14 @@ def test_numbers_round_trip(seed, mark):
         texts.append(rng.choice(["", " "]) + text.replace("-", rng.choice("-\u2212")) + sign)
         expected.append(float(plain.replace(",", "")) / (100 if sign else 1))
     given = rng.choice([None, {".": "point", ",": "comma"}[mark]])
-    np.testing.assert_allclose(Numbers(given, ";").read("x", pa.array(texts), str), expected, 4e-16)
+    np.testing.assert_allclose(numbers(texts, given, ";"), expected, 4e-16)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_any_text_is_a_number_only_if_python_agrees(seed):
     rng = random.Random(seed)
     texts = ["".join(rng.choices("0123456789..eE+-x", k=rng.randrange(7))) for _ in range(2000)]
-    for text, value in zip(
-        texts, Numbers("point", ",").read("x", pa.array(texts), str), strict=True
-    ):
+    for text, value in zip(texts, numbers(texts, "point", ","), strict=True):
         try:
             expected = float(text)
         except ValueError:

@@ -3,13 +3,16 @@
 import codecs
 import csv
 import gzip
+import importlib.util
+import time
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import calibre
-from calibre._cli.tables import source
+from calibre._cli.read import source
 
 from ..oracles import close
 from .running import (
@@ -167,7 +170,7 @@ def test_a_bad_cell_is_named_or_dropped(column, cell, words):
         (CLEAN + '1,"2\n', ["line 62", "never closed"]),
         (CLEAN + "x" * 2**23, ["line 62", "1 MiB"]),
         ("x" * 2**23, ["line 1", "1 MiB"]),
-        (CLEAN.encode() + b"\xff\n", ["line 62", "not valid utf-8"]),
+        (CLEAN.encode() + b"\xff\n", ["line 62", "not valid utf-8", "--encoding"]),
         (gzip.compress(CLEAN.encode())[:-30], ["damaged gzip"]),
         (b"PAR1\x15\x00 cut short", ["not a readable Parquet"]),
         (b"PK\x03\x04\x14\x00\x00\x00", ["damaged zip"]),
@@ -232,3 +235,66 @@ def test_a_first_value_is_not_taken_for_a_name():
     run(FIT)
     put("0.2\n0.5\n0.7\n")
     refused("apply model.json in.csv -o out.csv", "starts with 0.2", "add a name")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le"])
+def test_an_encoding_is_kept_and_named_unless_it_is_utf_8(encoding):
+    run(FIT)
+    put(CLEAN.encode(encoding))
+    printed = run("apply model.json in.csv -o -")
+    assert (f"in.csv was read as {encoding}." in printed.err) != encoding.startswith("utf-8")
+    assert printed.raw.startswith("id,day".encode(encoding))
+    assert printed.raw.decode(encoding).count(",café,") == 60
+
+
+@pytest.mark.parametrize("word", ["™®©", "½", "Ã©", "ÀÉÎÕÜ", "Москва", "東京", "a\u200bb", "😀"])
+def test_utf_8_is_never_taken_for_another_encoding(word):
+    put(f"score,label,note\n0.2,0,{word}\n0.9,1,{word}\n")
+    assert set(dataset(f"in.csv {COLUMNS} --by note").segments["note"]) == {word}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "no", "yes"), [("cp1251", "нет", "да"), ("shift_jis", "負け", "勝ち")]
+)
+def test_another_encoding_can_be_named(encoding, no, yes):
+    text = spelt(label=np.where(Y, yes, no), note=no)
+    put(text.encode(encoding))
+    put("\n".join(["won", *np.where(Y, yes, no)]).encode(encoding), "won.txt")
+    refused(f"{FIT} --positive {yes}", "--encoding")
+    for label in ("label", "won.txt"):
+        flags = f"in.csv --score score --label {label} --positive {yes} --encoding {encoding}"
+        close(dataset(flags).labels, Y)
+    run(f"{FIT} --positive {yes} --enc {encoding}")
+    written = run(f"apply model.json in.csv --encoding {encoding} -o -").raw.decode(encoding)
+    assert [line.rpartition(",")[0] for line in written.splitlines()] == text.splitlines()
+    refused("apply model.json in.csv --encoding utf-8 -o out.csv", "line 2", "--encoding")
+
+
+@pytest.mark.parametrize("name", ["klingon", "hex"])
+def test_a_name_that_is_no_encoding_is_refused(name):
+    with pytest.raises(SystemExit, match="2"):
+        run(f"{FIT} --encoding {name}")
+
+
+def test_a_carriage_return_inside_a_line_is_part_of_its_cell():
+    run(FIT)
+    put('note,score\n"a\rb",0.2\nc\r,0.4\n"d"\r,0.5\r\n')
+    run("apply model.json in.csv -o out.parquet")
+    assert pd.read_parquet("out.parquet").note.tolist() == ["a\rb", "c\r", "d\r"]
+
+
+@pytest.mark.parametrize("year", [1990, 2026, 2095])
+def test_dates_do_not_depend_on_the_clock(year, monkeypatch):
+    now = time.localtime
+    then = datetime(year, 6, 15).timestamp()
+    monkeypatch.setattr(time, "time", lambda: then)
+    monkeypatch.setattr(time, "localtime", lambda seconds=None: now(seconds or then))
+    spec = importlib.util.find_spec("calibre._cli.read.dates")
+    spec.loader.exec_module(dates := importlib.util.module_from_spec(spec))
+    for texts, expected in [
+        (["5 Jan 69", "5 Jan 30", "5 Jan 68"], ["1969-01-05", "2030-01-05", "2068-01-05"]),
+        (["March 2024", "2023", "5 March", "12:30"], ["2024-03-01", "2023-01-01", "NaT", "NaT"]),
+        (["31/01/24", "01/02/24"], ["2024-01-31", "2024-02-01"]),
+    ]:
+        seconds = (np.array(expected, "M8[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        np.testing.assert_array_equal(dates.read_dates("day", texts, None), seconds)

@@ -1,0 +1,236 @@
+"""The commands that print a result: ``report`` and ``compare``."""
+
+import json
+import sys
+import tempfile
+from argparse import Namespace
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+import numpy as np
+
+import calibre
+
+from ..._data.kind import check_row_sums, is_probability_range
+from ..._data.source import ON_HOST
+from ..._data.weights import kind_of
+from ..messages import note_once
+from ..read.dataset import Dataset, read_dataset
+from ..write import with_nulls
+from ..write.destination import check_outputs, results_stream, writing
+from .methods import comparison
+
+_MOST_ROWS_WITH_BANDS = 200_000
+
+
+class _Forecasts(NamedTuple):
+    labels: np.ndarray
+    scores: Any
+    weights: Any
+    groups: np.ndarray | None
+    segments: dict[str, np.ndarray] | None
+
+
+class _Part(NamedTuple):
+    """Some of what a command prints."""
+
+    text: str
+    fields: dict[str, Any]
+
+
+def _print(parts: list[_Part], as_json: bool, file: TextIO) -> None:
+    if as_json:
+        fields = {key: value for part in parts for key, value in part.fields.items()}
+        print(json.dumps(with_nulls(fields), indent=2), file=file)
+    else:
+        print("\n\n".join(part.text for part in parts), file=file)
+
+
+def _plot(path: Path, forecasts: _Forecasts, seed: int) -> None:
+    from ...plots._style import pyplot
+
+    pyplot().switch_backend("agg")
+    labels, scores, weights, groups, _ = forecasts
+    bands = []
+    if len(labels) <= _MOST_ROWS_WITH_BANDS:
+        options = {"sample_weight": weights, "random_state": seed, "progress": sys.stderr.isatty()}
+        # Consistency bands draw outcomes row by row, and cannot allow for groups or for sampling.
+        if groups is None and kind_of(weights) != "sampling":
+            bands.append(calibre.consistency_bands(scores, **options))
+        bands.append(calibre.confidence_bands(labels, scores, groups=groups, **options))
+    ax: Any = calibre.corp_reliability(labels, scores, sample_weight=weights).plot(bands=bands)
+    with writing(path) as file:
+        ax.figure.savefig(file, format=path.suffix[1:] or "png", dpi=150)
+
+
+def _probabilities(arguments: Namespace, data: Dataset) -> np.ndarray:
+    if arguments.input == "logit":
+        from scipy.special import expit, softmax
+
+        logits = data.scores.astype(np.float64)
+        each_alone = logits.ndim == 1 or arguments.multi_label
+        note_once(f"The report is on their {'sigmoid' if each_alone else 'softmax'}.")
+        return expit(logits) if each_alone else softmax(logits, axis=1)
+    low, high = data.rows.x_range
+    if data.kind == "clipped" and arguments.input == "probability":
+        note_once("The scores were clipped to [0, 1].")
+        return data.scores.clip(0, 1)
+    if not is_probability_range((low, high)):
+        remedy = (
+            "--input probability to clip them"
+            if data.kind == "clipped"
+            else "--percent if they are percentages"
+        )
+        raise ValueError(
+            f"A report needs probabilities, but scores run from {low:g} to {high:g}. Pass "
+            f"{remedy}, or --input logit if they are logits."
+        )
+    return data.scores
+
+
+def _with_ties_split(forecasts: _Forecasts, are_counts: bool) -> _Forecasts:
+    """Turn each tie into a win and a loss that share its weight."""
+    labels, scores, declared, groups, segments = forecasts
+    tied = np.flatnonzero(labels == 0.5)
+    weights = np.ones(len(labels)) if declared is None else np.array(declared, np.float64)
+    # Counts stay whole: the odd ones go to each side in turn.
+    won = np.diff(weights[tied].cumsum() // 2, prepend=0) if are_counts else weights[tied] / 2
+    weights[tied] -= won
+    rows = np.concatenate([np.arange(len(labels)), tied])
+    weights = np.concatenate([weights, won])
+    return _Forecasts(
+        np.concatenate([labels == 1, np.ones(tied.size, bool)]),
+        scores[rows],
+        replace(declared, values=weights) if kind_of(declared) else weights,
+        None if groups is None else groups[rows],
+        segments and {name: column[rows] for name, column in segments.items()},
+    )
+
+
+def _page(arguments: Namespace, data: Dataset, forecasts: _Forecasts, kind: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        calibre.html_report(
+            forecasts.labels,
+            forecasts.scores,
+            draft := Path(folder, "page.html"),
+            by=forecasts.segments,
+            groups=forecasts.groups,
+            sample_weight=forecasts.weights,
+            input=kind,
+            class_names=data.classes if data.rows.n_classes else None,
+            random_state=arguments.seed,
+        )
+        return draft.read_bytes()
+
+
+def _report_on(forecasts: _Forecasts, arguments: Namespace, **options: Any) -> Any:
+    return calibre.calibration_report(
+        forecasts.labels,
+        calibre.to_device(forecasts.scores, arguments.device),
+        sample_weight=forecasts.weights,
+        groups=forecasts.groups,
+        include_brier_interval=not arguments.multi_label
+        and (arguments.interval or forecasts.groups is not None),
+        random_state=arguments.seed,
+        progress=sys.stderr.isatty(),
+        **options,
+    )
+
+
+def _key_to(word: str, numbers: list[int], names: list[str]) -> str:
+    """Return a line that names the columns which a report gives by number."""
+    named = [f"{word} {at} is {names[at]!r}" for at in numbers if names[at] != str(at)]
+    return f"\nAbove, {', '.join(named)}." if named else ""
+
+
+def _multi_label(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> _Part:
+    found = _report_on(forecasts, arguments, multilabel=True)
+    text = f"{found}{_key_to('label', found.worst_labels, data.classes)}"
+    return _Part(text, found.to_dict() | {"labels": data.classes})
+
+
+def _multiclass(arguments: Namespace, data: Dataset, forecasts: _Forecasts, kind: str) -> _Part:
+    found = _report_on(forecasts, arguments, input=kind)
+    title, _, figures = str(found).partition("\n")
+    key = _key_to("class", found.worst_classes, data.classes)
+    return _Part(
+        f"{title}, over all classes\n{figures}{key}",
+        {"multiclass": found.to_dict(), "classes": data.classes},
+    )
+
+
+def _one_column(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> _Part:
+    found = _report_on(forecasts, arguments)
+    if data.labels.dtype.kind == "f":  # a tie is one observation, not two
+        count = data.rows.observations()
+        ratio = found.unique_prediction_ratio * found.n_observations / count
+        found = replace(found, n_observations=count, unique_prediction_ratio=ratio)
+    return _Part(str(found), found.to_dict())
+
+
+def _table(forecasts: _Forecasts, segments: dict[str, np.ndarray]) -> _Part:
+    found = calibre.calibration_table(
+        forecasts.labels,
+        forecasts.scores,
+        by=segments,
+        groups=forecasts.groups,
+        sample_weight=forecasts.weights,
+    )
+    return _Part(str(found).replace("to_frame() has", "--json has"), {"by": found.to_dict()})
+
+
+def _check_report_flags(arguments: Namespace) -> None:
+    check_outputs(arguments, [arguments.plot, arguments.html])
+    for flag in ("plot", "html", "interval"):
+        if arguments.multi_label and getattr(arguments, flag):
+            raise ValueError(
+                f"--{flag} does not go with --multi-label. Pass one label's --score and --label "
+                "alone."
+            )
+
+
+def report(arguments: Namespace, stack: ExitStack) -> None:
+    _check_report_flags(arguments)
+    data = read_dataset(arguments, stack)
+    labels, scores = data.labels, _probabilities(arguments, data)
+    forecasts = _Forecasts(labels, scores, data.weights, data.groups, data.segments)
+    if arguments.multi_label:
+        return _print([_multi_label(arguments, data, forecasts)], arguments.json, sys.stdout)
+    if labels.dtype.kind == "f":
+        counts = arguments.weight_kind != "sampling" and data.rows.count_unit is not None
+        forecasts = _with_ties_split(forecasts, counts and data.weights is not None)
+        if arguments.by or arguments.html:
+            note_once("The counts of a table or a page have each tie as a win and as a loss.")
+    whole, kind, parts = forecasts, "probability", []
+    if scores.ndim == 2:
+        with data.sums.explained():
+            check_row_sums(ON_HOST, "--score", scores)
+        note_once(
+            "With several score columns, the first report and any table or diagram are on each "
+            "row's most likely class."
+        )
+        if arguments.input == "logit":  # whose softmax may round to 0
+            whole, kind = whole._replace(scores=data.scores), "logit"
+        parts.append(_multiclass(arguments, data, whole, kind))
+        top = scores.argmax(axis=1)
+        forecasts = forecasts._replace(labels=top == labels, scores=scores.max(axis=1))
+    forecasts = forecasts._replace(scores=calibre.to_device(forecasts.scores, arguments.device))
+    parts.insert(0, _one_column(arguments, data, forecasts))
+    if forecasts.segments:
+        parts.append(_table(forecasts, forecasts.segments))
+    with ExitStack() as drafts:  # the page takes its place only if the diagram does
+        if arguments.html:
+            page = _page(arguments, data, whole, kind)
+            drafts.enter_context(writing(arguments.html)).write(page)
+        if arguments.plot:
+            _plot(arguments.plot, forecasts, arguments.seed)
+    _print(parts, arguments.json, results_stream(arguments.plot, arguments.html))
+
+
+def compare(arguments: Namespace, stack: ExitStack) -> None:
+    data = read_dataset(arguments, stack)
+    with data.sums.explained():
+        found = comparison(data, calibre.to_device(data.scores, arguments.device))
+    _print([_Part(str(found), found.to_dict())], arguments.json, sys.stdout)

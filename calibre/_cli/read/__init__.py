@@ -1,0 +1,1 @@
+"""Files to columns, and columns to the numbers that they stand for."""

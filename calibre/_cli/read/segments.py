@@ -1,0 +1,152 @@
+"""The columns of ``--by``. A segment goes by its value, however a format spells that."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, time
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from ..._data.names import exact_number
+from ..._utils.messages import warn
+from ..messages import listed, note_once
+from .columns import Column, columns_of
+from .reader import Reader
+from .table import Batch
+
+_EMPTY = ("", "nan", "NaN", "NaT")
+"""What programs write for no value. NA is not among them, since it may be a region."""
+_UNSEEN = {int: 2**80, float: math.inf}
+"""Labels that no fit has, of the type of those that it has."""
+_MOST_EXAMPLES = 5
+
+
+def _value(text: str) -> Hashable:
+    """Return the truth value, number or ISO time that a cell spells, or else its text."""
+    if text.casefold() in ("true", "false"):
+        return text.casefold() == "true"
+    may_be_thousands = re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text)
+    if not may_be_thousands and (number := exact_number(text)) is not None:
+        return number
+    if re.match(r"\d{4}-\d\d-\d\d", text):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    return text
+
+
+def _identity(text: str) -> Hashable:
+    """Return what one file's spellings of a segment share. 1.1 and 1.10 may be two versions."""
+    value = _value(text)
+    return text if isinstance(value, Decimal) and value != int(value) else value
+
+
+def _typed(texts: Sequence[str]) -> list[Any]:
+    """Return labels as a database would hold them: numbers only if no code such as 007 is lost."""
+    values: list[Any] = list(map(_value, texts))
+    if all(isinstance(value, bool) for value in values):
+        return values
+    if all(isinstance(value, Decimal) for value in values):
+        if all(re.fullmatch(r"-?(0|[1-9][0-9]*)(\.0+)?", text) for text in texts):
+            return list(map(int, values))
+        if all(
+            text in (repr(float(v)), str(int(v))) for text, v in zip(texts, values, strict=True)
+        ):
+            return list(map(float, values))
+    if all(isinstance(value, datetime) and value.time() == time() for value in values):
+        return [value.date().isoformat() for value in values]
+    return list(texts)
+
+
+def numbered(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's segments, and each row's position among them; an empty cell is -1."""
+    texts, index = column.distinct_texts()
+    identities = {text: _identity(text) for text in texts if text not in _EMPTY}
+    first: dict[Hashable, str] = {}
+    for text, identity in identities.items():
+        first.setdefault(identity, text)
+    if merged := [(first[key], text) for text, key in identities.items() if first[key] != text]:
+        warn(
+            f"Column {column.name!r} spells one value in several ways, such as {merged[0][0]!r} "
+            f"and {merged[0][1]!r}. Each value is one segment."
+        )
+    position = {identity: at for at, identity in enumerate(first)}
+    codes = np.array([position[identities[t]] if t in identities else -1 for t in texts])
+    return np.array(_typed(list(first.values())), object), codes[index]
+
+
+class FittedSegments:
+    """Finds each row's segment among those of a model, and counts the rows that have none."""
+
+    def __init__(self, reader: Reader, model: Any, names: Sequence[str]) -> None:
+        self._reader = reader
+        self._labels = model.segments_
+        self._keys = [name or at for at, name in enumerate(model.segment_names_)]
+        self.columns = self._ordered(list(map(reader.table.find, names)), model.segment_names_)
+        self._by_text = [{str(label): label for label in labels} for labels in self._labels]
+        self._by_value = []
+        for by_text in self._by_text:
+            counts = Counter(values := list(map(_value, by_text)))
+            pairs = zip(values, by_text.values(), strict=True)
+            self._by_value.append({value: label for value, label in pairs if counts[value] == 1})
+        self._n_unseen = 0
+        self._examples: dict[str, None] = {}
+
+    def _ordered(self, columns: list[int], fitted: Sequence[str | None]) -> list[int]:
+        """Put the columns in the order of the fit: by name, and those renamed by position."""
+        table = self._reader.table
+        if not len(columns) == len(set(columns)) == len(fitted):
+            raise ValueError(
+                f"The model has {len(fitted)} column(s) of segments, {listed(fitted)}, but --by "
+                f"names {listed(list(map(table.name_of, columns)))}."
+            )
+        same = [next((c for c in columns if n and c in table.matches(n)), None) for n in fitted]
+        renamed = (column for column in columns if column not in same)
+        columns = [next(renamed) if column is None else column for column in same]
+        shown = [
+            repr(found) + (f" as {name!r}" if name and name != found else "")
+            for found, name in zip(map(table.name_of, columns), fitted, strict=True)
+        ]
+        note_once(f"Segments: {', '.join(shown)}.")
+        return columns
+
+    def _matched(self, at: int, text: str) -> Any:
+        found = self._by_text[at].get(text)
+        return self._by_value[at].get(_value(text)) if found is None else found
+
+    def read(self, batch: Batch, kept: np.ndarray) -> tuple[np.ndarray, dict[Any, np.ndarray]]:
+        """Return which of the rows ``kept`` have every segment, and the model's labels for them."""
+        reader = self._reader
+        found = {}
+        unseen = np.zeros(len(kept), bool)
+        columns = columns_of(reader.table, [*reader.scores, *self.columns], [batch])
+        for at, column in enumerate(columns[len(reader.scores) :]):
+            texts, index = column.distinct_texts()
+            labels = [self._matched(at, text) for text in texts]
+            is_new = np.array([label is None for label in labels])
+            is_empty = is_new & np.array([text in _EMPTY for text in texts])
+            column.check(is_empty[index], "a segment", reader.arguments.drop_missing)
+            kept = kept & ~is_empty[index]
+            unseen |= is_new[index]
+            for new in np.unique(index[kept & is_new[index]])[:_MOST_EXAMPLES]:
+                if len(self._examples) < _MOST_EXAMPLES:
+                    self._examples[f"{column.name} {texts[new][:60]!r}"] = None
+            stand_in = _UNSEEN.get(type(self._labels[at][0]), "\0")
+            labels = [stand_in if label is None else label for label in labels]
+            found[self._keys[at]] = np.array(labels, object)[index]
+        self._n_unseen += int(np.count_nonzero(unseen & kept))
+        return kept, {key: labels[kept] for key, labels in found.items()}
+
+    def conclude(self, n_rows: int) -> None:
+        if self._n_unseen:
+            warn(
+                f"{self._n_unseen:,} of {n_rows:,} rows have a segment that the fit did not see, "
+                f"such as {', '.join(self._examples)}. They get no correction for it. The fit's "
+                f"are like {listed([labels[0] for labels in self._labels])}."
+            )
+        else:
+            note_once("No row has a segment that the fit did not see.")
