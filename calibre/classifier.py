@@ -29,7 +29,6 @@ from ._data.kind import score_kind
 from ._data.rows import Rows
 from ._data.source import ON_HOST
 from ._data.weights import DeclaredWeights, undeclared
-from ._solvers.class_scores import class_weights
 from ._types import CV, AnyCalibrator, ArrayLike, Labels, Seed
 from ._utils.messages import warn
 from .backends._api import HOST, Floats, is_lazy, on_host
@@ -46,6 +45,12 @@ def _scores_pairs(estimator: Any) -> bool:
     inner = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
     settings = inner.get_params().items()
     return any(k.endswith("decision_function_shape") and v == "ovo" for k, v in settings)
+
+
+def _columns_of(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return each label's position in ``classes``, which a frozen estimator need not sort."""
+    order = np.argsort(classes)
+    return order[np.searchsorted(classes, labels, sorter=order)]
 
 
 def _scores(estimator: Any, X: Any, classes: np.ndarray, kind: str | None, fitting: bool) -> Floats:
@@ -67,7 +72,7 @@ def _scores(estimator: Any, X: Any, classes: np.ndarray, kind: str | None, fitti
         margins = False
     # A class can be absent from a training fold.
     scores = np.full((len(values), classes.size), values.min() - 36 if margins else 0.0)
-    scores[:, np.argsort(classes)[np.searchsorted(np.sort(classes), estimator.classes_)]] = values
+    scores[:, _columns_of(estimator.classes_, classes)] = values
     if kind == "log_probability":
         with np.errstate(divide="ignore"):
             return np.log(scores)
@@ -247,12 +252,13 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         check_indexes({"X": X, "y": y, "sample_weight": given, "groups": groups})
         labels, classes = self._labels(y)
         X, labels = indexable(X, labels)
-        codes = np.argsort(classes)[np.searchsorted(np.sort(classes), labels)]
+        codes = _columns_of(labels, classes)
         blank = np.broadcast_to(np.float32(0), (labels.size, classes.size))
         rows = check_rows(ON_HOST, blank, codes, sample_weight, groups, matrix=True)
         calibrator = self._calibrator(classes.size)
         if isinstance(self.estimator, FrozenEstimator):
-            estimator, scores = self.estimator, self._input(calibrator, self.estimator, X, classes)
+            estimator = self.estimator
+            scores = self._input(calibrator, self.estimator, X, classes)
         else:
             weights = None if given is None else on_host("sample_weight", given).ravel()
             parameters = self._estimator_parameters(weights, groups, fit_params)
@@ -260,7 +266,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             held, scores = self._out_of_fold(calibrator, classes, X, labels, rows, parameters)
             rows = rows.take(held)
         self.calibrator_ = self._fitted_calibrator(calibrator, scores, rows, classes)
-        self.estimator_, self.classes_ = estimator, classes
+        self.estimator_ = estimator
+        self.classes_ = classes
         return self
 
     def _out_of_fold(
@@ -273,14 +280,17 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         parameters: dict[str, Any],
     ) -> tuple[np.ndarray, Floats]:
         """Return the rows scored by an estimator that knew their class, and their scores."""
-        held, scores, unlearnt = [], [], set()
+        held = []
+        scores = []
+        unlearnt = set()
         for train, test in build_folds(rows, self.cv, self.random_state).pairs(HOST):
             # A class that the estimator never saw gets no chance, which says nothing of its scores.
             is_known = np.isin(y[test], y[train]) & (np.unique(y[train]).size > 1)
             unlearnt.update(y[test[~np.isin(y[test], y[train])]].tolist())
             if not (test := test[is_known]).size:
                 continue
-            seen, unseen = _safe_indexing(X, train), _safe_indexing(X, test)
+            seen = _safe_indexing(X, train)
+            unseen = _safe_indexing(X, test)
             if get_tags(self.estimator).input_tags.pairwise:
                 seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))
             fitted = clone(self.estimator).fit(
@@ -299,9 +309,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     @staticmethod
     def _fitted_calibrator(calibrator: Any, scores: Floats, rows: Rows, classes: np.ndarray) -> Any:
-        weights = None
-        if rows.w is not None or rows.weight_unit != 1:
-            weights = (np.ones(len(rows)) if rows.w is None else rows.w) * rows.weight_unit
+        weights: Any = rows.given_weights()
         if rows.weight_kind is not None and weights is not None:
             weights = DeclaredWeights(weights, rows.weight_kind)
         rows = check_rows(
@@ -313,7 +321,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             matrix=None,
             are_logs=takes_logs(calibrator),
         )
-        (present,) = np.nonzero(class_weights(rows, classes.size))
+        (present,) = np.nonzero(rows.label_weights(classes.size))
         if present.size == 1:
             warn(
                 f"The calibration rows are all of class {classes.tolist()[present[0]]!r}, so every "

@@ -23,7 +23,6 @@ from ._data.rows import Rows
 from ._data.slips import warn_of_label_coding
 from ._data.source import opened
 from ._data.weights import warn_if_undeclared
-from ._solvers.class_scores import class_weights
 from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, ScoreKind, Scoring, Seed
 from ._utils.messages import tracked, warn
 from ._utils.tables import html_table, pandas, significant, text_table
@@ -309,7 +308,7 @@ def _kind_of(rows: Rows, input: str) -> tuple[str, list[str]]:
 def _has_one_outcome(rows: Rows) -> bool:
     if not rows.has_classes:
         return False
-    return bool(np.count_nonzero(class_weights(rows, max(2, rows.n_classes))) == 1)
+    return bool(np.count_nonzero(rows.label_weights(max(2, rows.n_classes))) == 1)
 
 
 def _inner_cv(cv: Any, trial: CrossFit) -> Any:

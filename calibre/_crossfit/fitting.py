@@ -62,17 +62,17 @@ def weight_keyword(estimator: Any) -> str | None:
 def _weight_argument(calibrator: Any, rows: Rows) -> dict[str, Any]:
     from sklearn import get_config
 
-    if rows.w is None and rows.weight_unit == 1:
+    weights = rows.given_weights()
+    if weights is None:
         return {}
-    be, parameters = rows.backend, inspect.signature(calibrator.fit).parameters.values()
+    parameters = inspect.signature(calibrator.fit).parameters.values()
     keyword = None if get_config()["enable_metadata_routing"] else weight_keyword(calibrator)
     if keyword is None and any(
         p.kind is p.VAR_KEYWORD or p.name == "sample_weight" for p in parameters
     ):
         keyword = "sample_weight"
     if keyword is not None:
-        w = be.full(len(rows), 1.0) if rows.w is None else rows.w
-        return {keyword: be.lend(w * rows.weight_unit)}
+        return {keyword: rows.backend.lend(weights)}
     if rows.weight_range[0] != rows.weight_range[1]:
         raise ValueError(f"sample_weight was given, but {calibrator!r} takes no weights.")
     return {}

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._data.columns import check_column
 from .._data.folds import Folds, Pairs, Partition, Splits, TooFewRowsError, small_integers
+from .._data.labels import number_integers
 from .._data.options import check_integer, check_seed
 from .._data.rows import Rows
 from .._types import Seed
@@ -206,9 +207,8 @@ def _from_numbers(rows: Rows, cv: Any) -> Folds:
         return Splits([(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in held])
     if low == 0 and high < 16:  # an unused number among so few costs less than looking for it
         return Partition(xp.astype(given, xp.int8, copy=False), int(high) + 1)
-    names = xp.sort(xp.unique_values(given))
-    count = names.shape[0]
-    return Partition(xp.astype(xp.searchsorted(names, given), small_integers(xp, count)), count)
+    names, numbers = number_integers(be, given)
+    return Partition(xp.astype(numbers, small_integers(xp, names.size)), names.size)
 
 
 def _from_splitter(rows: Rows, splitter: Any, weighted: Integers | None) -> Folds:

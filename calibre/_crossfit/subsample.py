@@ -7,7 +7,6 @@ import numpy as np
 from .._data.folds import Folds, Partition, Splits
 from .._data.rows import Rows
 from .._data.source import spread_positions
-from .._solvers.class_scores import class_weights
 from ..backends._api import Integers
 from .splitting import host_strata, weighted_positions
 
@@ -68,7 +67,7 @@ def reweighted(rows: Rows, sample: Rows) -> Rows:
     """Weight a sample so that each class has the share of weight that it has in all the rows."""
     be, xp = sample.backend, sample.backend.xp
     wanted, found = (
-        class_weights(part, max(2, rows.n_classes)) / part.total_weight for part in (rows, sample)
+        part.label_weights(max(2, rows.n_classes)) / part.total_weight for part in (rows, sample)
     )
     factor = np.divide(wanted, found, out=np.ones_like(found), where=found > 0)
     w = xp.take(be.from_host(factor), xp.astype(sample.y, xp.int64))

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._types import Array
 from ..backends._api import flat_rows, own_array, without_label
+from .columns import check_indexes
 from .options import check_integer
 
 
@@ -28,7 +29,8 @@ def _squeezed(shape: Sequence[int]) -> list[int]:
 
 def class_axis_of(scores: Array, labels: Array, class_axis: int | None) -> int | None:
     """Check that labels pair with scores; return the axis of the classes, if they have one."""
-    shape, label_shape = tuple(scores.shape), tuple(labels.shape)
+    shape = tuple(scores.shape)
+    label_shape = tuple(labels.shape)
     if class_axis is None and _squeezed(shape) == _squeezed(label_shape):
         return None
     if class_axis is None and len(shape) == 2 and label_shape == shape[:1]:
@@ -51,7 +53,9 @@ def class_axis_of(scores: Array, labels: Array, class_axis: int | None) -> int |
 def rows_of(
     scores: Any, labels: Any, class_axis: int | None, ignore_index: int | None
 ) -> tuple[Array, Array]:
-    scores, labels = own_array("scores", scores), own_array("labels", labels)
+    check_indexes({"scores": scores, "labels": labels})
+    scores = own_array("scores", scores)
+    labels = own_array("labels", labels)
     axis = class_axis_of(scores, labels, class_axis)
     rows = flat_rows(scores, axis), flat_rows(labels, None)
     return rows if ignore_index is None else without_label(*rows, ignore_index)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._types import Array
-from ..backends._api import Backend, as_array, each_piece, significand_bits, unwidened
+from ..backends._api import Backend, as_array, each_piece, frames, significand_bits, unwidened
 from ..exceptions import NotDistributedError
 from .columns import (
     Range,
@@ -12,7 +12,6 @@ from .columns import (
     check_indexes,
     check_length,
     check_scores,
-    column_names,
     finite_range,
     widened,
 )
@@ -129,7 +128,7 @@ def check_rows(
     With ``keep_halves``, a matrix of half precision with one label a row comes as ``Stored``.
     """
     x_name, y_name = names
-    kind, columns = kind_of(sample_weight), column_names(X)
+    kind, columns = kind_of(sample_weight), frames.column_names(X)
     named = {x_name: X, y_name: y, "sample_weight": undeclared(sample_weight), "groups": groups}
     check_indexes(named)
     label_bits = significand_bits(y)

@@ -1,14 +1,13 @@
 """The rules for one array: its shape, its length and that it is finite."""
 
 import math
-import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._types import Array
-from ..backends._api import Backend, RowLimits
+from ..backends._api import Backend, RowLimits, frames
 from .source import RowSource
 
 Range: TypeAlias = tuple[float, float]
@@ -157,20 +156,22 @@ def check_query(
     return *_as_scores(source, name, array, are_logs), scalar
 
 
+def differing_indexes(first: str, second: str, index: str, remedy: str) -> ValueError:
+    return ValueError(
+        f"{first} and {second} must have the same {index}, found indexes that differ. {remedy} to "
+        "pair by position."
+    )
+
+
 def check_indexes(named: dict[str, Any]) -> None:
-    """Refuse pandas objects whose indexes disagree, since rows are paired by position."""
-    pandas = sys.modules.get("pandas")
-    if pandas is None:
-        return
-    indexed = [
-        (k, v.index) for k, v in named.items() if isinstance(v, pandas.Series | pandas.DataFrame)
-    ]
-    for name, index in indexed[1:]:
-        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
-            raise ValueError(
-                f"{indexed[0][0]} and {name} must have the same pandas index, found indexes that "
-                f"differ. Align them with .reindex(), or pass .to_numpy() to pair by position."
-            )
+    """Refuse columns and frames whose indexes disagree, since rows are paired by position."""
+    indexes = {name: frames.index_of(value) for name, value in named.items()}
+    indexed = [name for name, index in indexes.items() if index is not None]
+    for name in indexed[1:]:
+        first = indexes[indexed[0]]
+        if len(first) == len(indexes[name]) and not first.equals(indexes[name]):
+            remedy = "Align them with .reindex(), or pass .to_numpy()"
+            raise differing_indexes(indexed[0], name, "pandas index", remedy)
 
 
 def check_columns(source: RowSource, named: dict[str, Any]) -> list[Array]:
@@ -182,11 +183,3 @@ def check_columns(source: RowSource, named: dict[str, Any]) -> list[Array]:
     for name, column in zip(named, columns, strict=True):
         check_length(name, column.shape[0], next(iter(named)), columns[0].shape[0])
     return columns
-
-
-def column_names(frame: Any) -> tuple[str, ...] | None:
-    """Return a frame's column names, if it is a frame and they are all text."""
-    if not hasattr(type(frame), "columns"):
-        return None
-    names = tuple(frame.columns)
-    return names if all(isinstance(name, str) for name in names) else None

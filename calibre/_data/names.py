@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from .._utils.messages import warn
-from .columns import column_names
+from ..backends._api import frames
 
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,2})?")
 _CODE = re.compile(r"[0-9]+[eE]0*[1-9][0-9]?")
@@ -97,7 +97,7 @@ def order_by_name(names: Sequence[str], others: Sequence[str]) -> list[int] | No
 
 def check_column_order(frame: Any, fitted: Sequence[str] | None) -> None:
     """Refuse a frame that has the fit's class columns in other places, and warn of other names."""
-    found = column_names(frame)
+    found = frames.column_names(frame)
     if found is None or fitted is None or len(found) != len(fitted) or found == tuple(fitted):
         return
     shown = f"in fit, {reprlib.repr(list(fitted))}; found {reprlib.repr(list(found))}"

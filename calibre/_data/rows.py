@@ -140,15 +140,21 @@ class Rows:
         return float((weight[count > 0] / count[count > 0]).min())
 
     def label_weights(self, n_classes: int) -> Floats:
-        """Return, on the host, the total weight that the labels give each class of a matrix."""
+        """Return, on the host, the total weight that the labels give each class."""
 
         def part(be: Backend, y: Array, w: Array | None) -> Floats:
             weight = be.full(y.shape[0], 1.0) if w is None else w
             if y.ndim == 1:
-                return be.to_host(be.bin_sum(y, weight, n_classes))
+                return be.to_host(be.bin_sum(be.xp.astype(y, be.xp.int64), weight, n_classes))
             return be.to_host(be.xp.sum(be.widen(y) * be.xp.reshape(weight, (-1, 1)), axis=0))
 
-        return self.source.reduce(add_all, part, self.y, self.w)
+        return self.source.reduce(add_all, part, self.y, self.w, whole=self.y.ndim == 1)
+
+    def given_weights(self) -> Array | None:
+        """Return the weights in the caller's units, or ``None`` if they are all 1."""
+        if self.w is not None:
+            return self.w * self.weight_unit
+        return None if self.weight_unit == 1 else self.backend.full(len(self), self.weight_unit)
 
     def tightened(self) -> "Rows":
         """Return the rows with the range of just those scores that have weight."""

@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from .. import _operations as op
-from .._data.rows import Rows
 from .._types import Array
-from ..backends._api import NEVER, Backend, Floats, add_all, shifted_logits
+from ..backends._api import NEVER, Backend, shifted_logits
 
 
 def class_log_odds(backend: Backend, logits: Array) -> Array:
@@ -22,17 +21,6 @@ def class_log_odds(backend: Backend, logits: Array) -> Array:
         log_rest = second + xp.log(xp.sum(xp.exp(rest - second), axis=1, keepdims=True))
         others = xp.log1p(xp.maximum(xp.exp(log_rest) - xp.exp(rest), xp.zeros_like(z)))
     return z - xp.where(is_top, log_rest, others)
-
-
-def class_weights(rows: Rows, n_classes: int) -> Floats:
-    """Return the total weight of each class, on the host."""
-
-    def part(be: Backend, y: Array, w: Array | None) -> Floats:
-        weight = be.full(y.shape[0], 1.0) if w is None else w
-        index = be.xp.astype(y, be.xp.int64)
-        return be.to_host(be.bin_sum(index, weight, n_classes))
-
-    return rows.source.reduce(add_all, part, rows.y, rows.w, whole=True)
 
 
 def described_class_log_odds(logits: op.Node) -> op.Node:

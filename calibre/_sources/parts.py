@@ -193,7 +193,8 @@ class Parts(ABC):
         def part(be: Backend, *arrays: Any) -> T:
             return InMemory(be).reduce(combine, function, *arrays, whole=whole)
 
-        request, ask = _Request(combine, part, columns), lockstep.ask.get()
+        request = _Request(combine, part, columns)
+        ask = lockstep.ask.get()
         return self._answer([request])[0] if ask is None else ask(request)
 
     def map(
@@ -204,7 +205,8 @@ class Parts(ABC):
         ndim: int | None = None,
         same_values: bool = False,
     ) -> Any:
-        first, dtype = columns[0], dtype or np.float64
+        first = columns[0]
+        dtype = dtype or np.float64
         array = self.lazy_map(*on_parts(function, columns), dtype, ndim or first.ndim)
         if not same_values:
             return Column(array)

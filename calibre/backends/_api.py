@@ -1,5 +1,6 @@
 """What the rest of the library may use of the backends."""
 
+from . import _frames as frames
 from . import _tuning as tuning
 from ._buckets import BucketMap, build_map, host_locate, least_scores
 from ._cpu.backend import Cpu
@@ -84,6 +85,7 @@ __all__ = [
     "each_piece",
     "feature_columns",
     "flat_rows",
+    "frames",
     "host_locate",
     "ingest",
     "is_device_array",

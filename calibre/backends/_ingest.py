@@ -6,6 +6,7 @@ import numpy as np
 
 from ._cpu.backend import Cpu
 from ._dispatch import is_device_array, unwrap
+from ._frames import is_missing
 from ._reference.backend import Backend
 from ._stored import Stored
 from ._types import Array
@@ -24,10 +25,9 @@ def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
     for position, item in np.ndenumerate(array):
         if isinstance(item, str | bytes):
             raise _refuse_text(name, item)
-        missing = item is None or type(item).__name__ == "NAType"
         try:
-            numbers[position] = np.nan if missing else float(item)
-        except (TypeError, OverflowError) as error:
+            numbers[position] = np.nan if is_missing(item) else float(item)
+        except (TypeError, ValueError, OverflowError) as error:
             raise ValueError(f"{name} must hold real numbers, found {item!r}.") from error
     return numbers
 

@@ -102,20 +102,13 @@ def stream(
     1.82
     """
     check_layout_options(class_axis, ignore_index)
-    if (
-        not callable(source)
-        and not hasattr(source, "__iter__")
-        and not hasattr(source, "__getitem__")
-    ):
+    if not (callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
         raise ValueError(
             "source must be an iterable of (scores, labels), or a function that returns one; "
             f"found {type(source).__name__}."
         )
-    limit, shown = (
-        int(check_number("cache_bytes", cache_bytes, 0)),
-        check_flag("progress", progress),
-    )
-    reader = Reader(source, class_axis, ignore_index, limit, shown)
-    return StreamColumn(reader, lambda part: part.scores), StreamColumn(
-        reader, lambda part: part.labels
-    )
+    limit = int(check_number("cache_bytes", cache_bytes, 0))
+    reader = Reader(source, class_axis, ignore_index, limit, check_flag("progress", progress))
+    scores = StreamColumn(reader, lambda part: part.scores, row_shape=None)
+    labels = StreamColumn(reader, lambda part: part.labels)
+    return scores, labels

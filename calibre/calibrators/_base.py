@@ -1,7 +1,6 @@
 """The public base of all calibrators: a scikit-learn estimator."""
 
 import copy
-import importlib
 from dataclasses import replace
 from typing import Any, Literal, Self, overload
 
@@ -21,6 +20,7 @@ from .._types import Array, ArrayLike, Labels
 from .._utils.messages import once_each
 from ..backends._api import (
     can_write,
+    frames,
     is_lazy,
     map_rows_in_shape,
     on_host,
@@ -242,11 +242,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
             return values
         names = self.get_feature_names_out().tolist()
         table = on_host("X", values).reshape(-1, len(names))
-        frames = importlib.import_module(library)
-        if library == "polars":
-            return frames.DataFrame(table, schema=names, orient="row")
-        index = X.index if isinstance(X, frames.Series | frames.DataFrame) else None
-        return frames.DataFrame(table, index, names)
+        return frames.as_frame(library, table, names, X)
 
     def _calibrated(self, X: Any) -> Any:
         model = self._fitted_model()
@@ -371,7 +367,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
             The same calibrator.
         """
         if transform is not None:
-            chosen = check_option("transform", transform, ("default", "pandas", "polars"))
+            chosen = check_option("transform", transform, ("default", *frames.FRAME_LIBRARIES))
             self._sklearn_output_config = {"transform": chosen}  # which clone copies
         return self
 
@@ -429,7 +425,8 @@ class BaseCalibrator(Calibrator, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import TransformerTags
 
-        tags, matrix = super().__sklearn_tags__(), self._tags.matrix
+        tags = super().__sklearn_tags__()
+        matrix = self._tags.matrix
         tags.input_tags.one_d_array = not matrix
         tags.input_tags.two_d_array = matrix is not False
         tags.target_tags.required = True

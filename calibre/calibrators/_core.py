@@ -132,7 +132,9 @@ class Calibrator(FitsRows):
 
     def _current_tags(self) -> CalibratorTags:
         """Return the class's tags, as the parameters change them."""
-        tags = replace(self._tags, score_kind=declared_kind(self))
+        tags = self._tags
+        if self.input is not None:
+            tags = replace(tags, score_kind=declared_kind(self))
         needs_rows = tags.passes_only and (self._searches() or self.enable_diagnostics)
         return replace(tags, passes_only=False) if needs_rows else tags
 

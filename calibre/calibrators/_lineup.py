@@ -24,7 +24,8 @@ def for_method(method: str, task: Task) -> Any:
 
 def lineup(task: Task, by_segment: bool = False) -> dict[str, Any]:
     """Return what a comparison tries by default."""
-    direct, by_class = {}, {}
+    direct = {}
+    by_class = {}
     for method, entry in BY_METHOD.items():
         calibrator = for_method(method, task) if entry.compared else None
         if isinstance(calibrator, OneVsRestCalibrator):

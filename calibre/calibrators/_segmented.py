@@ -1,10 +1,6 @@
 """One shared fit, with a partly pooled correction for each segment."""
 
-import datetime
-import decimal
-import enum
 import reprlib
-import uuid
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
 
@@ -14,6 +10,7 @@ from .. import _operations as op
 from .._crossfit.fitting import model_of
 from .._crossfit.models import Model
 from .._data.checks import check_rows, check_unit_targets
+from .._data.labels import storable
 from .._data.rows import Rows
 from .._data.segments import Segments, check_segments
 from .._data.source import opened
@@ -21,42 +18,13 @@ from .._solvers.segments import added_by, fit_corrections, information_of
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, ArrayLike, Labels
 from .._utils.messages import once_each, warn
-from ..backends._api import HOST, Backend, Floats, add_all, map_pieces, on_host, sigmoid
+from ..backends._api import HOST, Backend, Floats, Integers, add_all, map_pieces, on_host, sigmoid
 from ._core import Learned
 from ._inverse import least_scores_reaching
 from ._learned import Rule, read_calibrator, read_floats
 from ._pooled import Pooled, described_log_odds, shared_log_odds
 
 SegmentLabels: TypeAlias = Labels | Mapping[Any, Labels]
-
-_WRITTEN_AS_TEXT = (
-    datetime.date,
-    datetime.time,
-    datetime.timedelta,
-    decimal.Decimal,
-    enum.Enum,
-    uuid.UUID,
-)
-
-
-def _key(label: Hashable) -> Hashable:
-    """Return a label as JSON and SQL can hold it, where it has one plain form."""
-    if (
-        isinstance(label, datetime.datetime)
-        and label.tzinfo is None
-        and label.time() == datetime.time()
-    ):
-        label = label.date()  # as a column of dates may come either way
-    if isinstance(label, tuple):
-        return repr(tuple(map(_key, label)))
-    is_time = isinstance(label, np.datetime64 | np.timedelta64)
-    if (
-        is_time
-        or isinstance(label, _WRITTEN_AS_TEXT)
-        or type(label).__module__.startswith("pandas")
-    ):
-        return str(label)
-    return label.item() if isinstance(label, np.generic) else label
 
 
 class Corrected(NamedTuple):
@@ -84,6 +52,19 @@ class Corrected(NamedTuple):
             for tables in (self.offsets, self.slopes)
         )
         return op.sigmoid(described_log_odds(self.shared, x) * (1 + slope) + offset)
+
+
+def _positions(labels: Sequence[Hashable], known: list[Hashable]) -> Integers:
+    """Return where each label is among the known ones; an unseen one is one past the last."""
+    position = {label: at for at, label in enumerate(known)}
+    places = np.array([position.get(storable(label), len(known)) for label in labels], np.int64)
+    all_unseen = places.size > 0 and (places == len(known)).all()
+    if all_unseen and type(storable(labels[0])) is not type(known[0]):
+        warn(
+            f"No segment is one of the fit's, which are like {known[0]!r}, not {labels[0]!r}. All "
+            "rows get the shared fit."
+        )
+    return places
 
 
 def _each(rule: Rule) -> Rule:
@@ -360,16 +341,18 @@ class SegmentedCalibrator(Pooled):
             raise ValueError("offsets_ and slopes_ must have one value for each of segments_.")
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        rows, columns = sets.rows, sets.rows.segments or ()
+        rows = sets.rows
+        columns = sets.rows.segments or ()
         shared = self._fit_shared(rows)
         z = shared_log_odds(rows.backend, model_of(shared), rows.x)
-        codes, sizes = [column.codes for column in columns], list(map(len, columns))
+        codes = [column.codes for column in columns]
+        sizes = list(map(len, columns))
         corrections = fit_corrections(rows, z, codes, sizes, information_of(rows, z))
         names = (column.names[0] for column in columns)
         return [
             {
                 "calibrator_": shared,
-                "segments_": [list(map(_key, column.labels)) for column in columns],
+                "segments_": [list(map(storable, column.labels)) for column in columns],
                 "segment_names_": [name if isinstance(name, str) else None for name in names],
                 "offsets_": [found.offsets for found in corrections],
                 "slopes_": [found.slopes for found in corrections],
@@ -380,28 +363,20 @@ class SegmentedCalibrator(Pooled):
     def _build_model(self) -> Corrected:
         return Corrected(model_of(self.calibrator_), self.offsets_, self.slopes_)
 
-    def _model_for(self, backend: Backend, columns: Sequence[Segments]) -> Model:
-        names, fitted = [column.names[0] for column in columns], self.segment_names_
-        if len(columns) > 1 and None not in fitted and set(names) == set(fitted):
-            columns = [columns[names.index(name)] for name in fitted]
-        elif len(columns) != len(fitted) or (
-            len(fitted) > 1 and None not in fitted and None not in names
-        ):
+    def _in_fitted_order(self, columns: Sequence[Segments]) -> Sequence[Segments]:
+        """Match several columns by name if they all have one, and otherwise by position."""
+        names = [column.names[0] for column in columns]
+        fitted = self.segment_names_
+        by_name = len(fitted) > 1 and None not in fitted and None not in names
+        if by_name and set(names) == set(fitted):
+            return [columns[names.index(name)] for name in fitted]
+        if by_name or len(columns) != len(fitted):
             raise ValueError(f"segments must have the columns of the fit, {fitted}; found {names}.")
+        return columns
+
+    def _model_for(self, backend: Backend, columns: Sequence[Segments]) -> Model:
         codes = []
-        for column, labels in zip(columns, self.segments_, strict=True):
-            position = {label: at for at, label in enumerate(labels)}
-            places = np.array(
-                [position.get(_key(label), len(labels)) for label in column.labels], np.int64
-            )
-            if (
-                places.size
-                and (places == len(labels)).all()
-                and type(_key(column.labels[0])) is not type(labels[0])
-            ):
-                warn(
-                    f"No segment is one of the fit's, which are like {labels[0]!r}, not "
-                    f"{column.labels[0]!r}. All rows get the shared fit."
-                )
-            codes.append(backend.take(backend.from_host(places), column.codes))
+        for column, known in zip(self._in_fitted_order(columns), self.segments_, strict=True):
+            places = backend.from_host(_positions(column.labels, known))
+            codes.append(backend.take(places, column.codes))
         return self._for_given_scores(self._build_model()._replace(codes=codes))

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.labels import number_integers
 from .._data.losses import EPS
 from .._data.rows import Rows
-from .._data.segments import number_integers
 from .._types import Array
 from ..backends._api import Backend, Floats, add_all, tuning
 

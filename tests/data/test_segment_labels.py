@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import pytest
 
-from calibre._data import segments
 from calibre._data.segments import check_segments, combined
 from calibre.backends._api import HOST
 
@@ -87,7 +86,7 @@ def test_objects_with_and_without_pandas(with_pandas, monkeypatch):
 
 @pytest.mark.parametrize(("step", "start"), [(1, 0), (3, -50), (10**12, -(10**13)), (1, 2**60)])
 def test_integers_on_any_device(on, step, start, monkeypatch):
-    monkeypatch.setattr(segments, "_SAMPLE", 20)
+    monkeypatch.setattr("calibre._data.labels._SAMPLE", 20)
     values = np.random.default_rng(0).integers(0, 60, 300) * step + start
     distinct, codes = np.unique(values, return_inverse=True)
     for labels in (on(values), values):

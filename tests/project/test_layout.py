@@ -1,4 +1,4 @@
-"""The direction of imports, and who may know Dask."""
+"""The direction of imports, and who may know an array or frame library."""
 
 import ast
 import importlib.util
@@ -25,6 +25,15 @@ LAYERS = [
 ]
 """A part may import only from those on earlier lines."""
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts.split()}
+MAY_KNOW = {
+    "dask distributed": ["_sources/dask/"],
+    "cupy numba jax cudf polars array_api_compat": ["backends/"],
+    "pandas": ["backends/", "_utils/tables.py"],
+    "pyarrow": ["backends/", "_cli/"],
+    "torch": ["backends/", "export/_torch.py"],
+    "onnx": ["export/_onnx.py"],
+}
+"""Libraries, and the only places that may use them."""
 MODULES = sorted(path.relative_to(ROOT) for path in ROOT.glob("calibre/**/*.py"))
 
 
@@ -45,13 +54,38 @@ def test_imports_point_down(path):
     own = path.with_suffix("").parts[1]
     for name, at_load in imports(path):
         package, part, *inner = [*name.split("."), ""]
-        assert package not in ("dask", "distributed") or path.parts[1:3] == ("_sources", "dask")
-        assert package not in ("cupy", "numba") or own == "backends"
         if package != "calibre" or part not in LEVEL or part == own:
             continue
         # A result's plot() method is the one way up.
         assert LEVEL[part] < LEVEL[own] or (part == "plots" and not at_load), name
         assert part != "backends" or inner[0] == "_api" or not inner[0].startswith("_"), name
+
+
+def libraries_used(node):
+    """Yield the packages that code imports or looks up by name, other than for annotations."""
+    match node:
+        case ast.If(test=ast.Name(id="TYPE_CHECKING")):
+            return
+        case ast.Import(names=aliases):
+            yield from (alias.name for alias in aliases)
+        case ast.ImportFrom(module=name, level=0):
+            yield name
+        case ast.Call(func=function, args=[ast.Constant(value=str(name)), *_]):
+            if ast.unparse(function).endswith(("import_module", "modules.get", "find_spec")):
+                yield name
+        case ast.Subscript(value=ast.Attribute(attr="modules"), slice=ast.Constant(value=name)):
+            yield name
+    for child in ast.iter_child_nodes(node):
+        yield from libraries_used(child)
+
+
+@pytest.mark.parametrize("path", MODULES, ids=str)
+def test_only_backends_know_an_array_or_frame_library(path):
+    tree = ast.parse((ROOT / path).read_text("utf-8"))
+    used = {name.partition(".")[0] for name in libraries_used(tree)}
+    place = path.as_posix().removeprefix("calibre/")
+    for libraries, places in MAY_KNOW.items():
+        assert place.startswith(tuple(places)) or not used & set(libraries.split())
 
 
 def test_few_private_modules_lie_at_the_root():

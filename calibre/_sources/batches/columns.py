@@ -23,12 +23,16 @@ class StreamColumn:
         parents: Sequence["StreamColumn | None"] | None = None,
         *,
         by_position: bool = False,
+        row_shape: tuple[int, ...] | None = (),
     ) -> None:
         """Without ``parents`` the function takes a part, and else a backend and their values."""
-        self.reader, self._function, self._parents = reader, function, parents
+        self.reader = reader
+        self._function = function
+        self._parents = parents
         self.by_position: bool = by_position or any(p and p.by_position for p in parents or ())
         """Whether its values depend on where a row comes in the stream."""
-        self.row_shape: tuple[int, ...] = ()
+        self.row_shape = row_shape
+        """``None`` if it is that of the stream's scores, which only reading can tell."""
         self.dtype: Any = None
         self.n_rows: int | None = None
         """Its own length, if it comes from an array and not from the stream."""
@@ -37,8 +41,14 @@ class StreamColumn:
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        row_shape = self.reader.row_shape if self.row_shape is None else self.row_shape
+        if row_shape is None:
+            raise AttributeError(
+                "The shape of these scores is unknown, since the stream has not been read yet. Fit "
+                "on them, or iterate over them, first."
+            )
         n_rows = self.reader.n_rows if self.n_rows is None else self.n_rows
-        return math.nan if n_rows is None else n_rows, *self.row_shape
+        return math.nan if n_rows is None else n_rows, *row_shape
 
     @property
     def ndim(self) -> int:

@@ -52,7 +52,8 @@ def _row_marks(source: RowSource, scores: Array, labels: Array) -> tuple[Array, 
     """Return one number for each row's scores, and its label."""
     if scores.ndim == 1:
         return source.column("scores", scores), source.column("labels", labels)
-    be, step = source.backend, max(1, scores.shape[1] // _CHECKED_COLUMNS)
+    be = source.backend
+    step = max(1, scores.shape[1] // _CHECKED_COLUMNS)
     some = be.widen(source.column("scores", scores[:, ::step]))
     marks = be.clamp(some, -1e9, 1e9) * (be.widen(be.arange(some.shape[1])) + 1)
     return be.row_summary(marks).total, source.column("labels", labels)
@@ -75,12 +76,16 @@ class Reader:
         cache_bytes: int,
         progress: bool,
     ) -> None:
-        self._source, self._layout = source, (class_axis, ignore_index)
-        self.cache_bytes, self._progress = cache_bytes, progress
+        self._source = source
+        self._layout = class_axis, ignore_index
+        self.cache_bytes = cache_bytes
+        self._progress = progress
         self._cache: list[Part] | None = None
         self._first: _Fingerprint | None = None
         self._was_run = False
         self.n_bytes = 0
+        self.row_shape: tuple[int, ...] | None = None
+        """Of the scores, once a batch has been read."""
 
     @property
     def n_rows(self) -> int | None:
@@ -97,7 +102,8 @@ class Reader:
         source = self._source
         if isinstance(source, Iterator) and self._was_run:
             raise ValueError(f"The source of batches is an iterator, and is used up. {_RUN_AGAIN}")
-        self._was_run, form = True, None
+        self._was_run = True
+        form = None
         batches = source() if callable(source) and not isinstance(source, Iterable) else source
         for number, batch in enumerate(tracked(batches, self._progress, "batches")):
             if not isinstance(batch, list | tuple) or len(batch) != 2:
@@ -117,6 +123,7 @@ class Reader:
                 raise ValueError(
                     f"Batches must be alike, found {form}, and in batch {number} {found}."
                 )
+            self.row_shape = tuple(scores.shape[1:])
             yield scores, labels
 
     def _cut(self) -> Iterator[tuple[Array, Array, bool]]:
@@ -130,10 +137,12 @@ class Reader:
 
         n_waiting = 0
         for scores, labels in self._batches():
-            size, at = max(1, _PART_VALUES // math.prod(scores.shape[1:])), 0
+            size = max(1, _PART_VALUES // math.prod(scores.shape[1:]))
+            at = 0
             while at < scores.shape[0]:
                 rows = slice(at, min(at + size - n_waiting, scores.shape[0]))
-                piece, at = (scores[rows, ...], labels[rows]), rows.stop
+                piece = (scores[rows, ...], labels[rows])
+                at = rows.stop
                 if rows.stop - rows.start == size:
                     yield *piece, True
                     continue
@@ -150,12 +159,14 @@ class Reader:
             yield from self._cache
             return
         kept: list[Part] | None = [] if self._first is None else None
-        found, size = _Fingerprint(), 0
+        found = _Fingerprint()
+        size = 0
         for number, (scores, labels, is_view) in enumerate(self._cut()):
             size += n_bytes(scores) + n_bytes(labels)
             kept = kept if size <= self.cache_bytes else None
             if kept is not None and is_view:
-                scores, labels = copied(scores), copied(labels)
+                scores = copied(scores)
+                labels = copied(labels)
             part = Part(scores, labels, number, found.n_rows)
             found = found.after(scores, labels)
             if self._first is not None and found.n_rows > self._first.n_rows:
@@ -166,7 +177,9 @@ class Reader:
         if self._first is None and not found.n_rows:
             raise ValueError("The source of batches must give at least one row, found none.")
         if self._first is None:
-            self._first, self._cache, self.n_bytes = found, kept, size
+            self._first = found
+            self._cache = kept
+            self.n_bytes = size
         self._compare(self._first, found, in_order)
 
     def _compare(self, first: _Fingerprint, found: _Fingerprint, in_order: bool) -> None:

@@ -47,7 +47,8 @@ class _Surveyor:
 
     def add(self, be: Backend, values: Array, start: int, most_rows: int) -> None:
         """Keep one row of each block. Blocks double in length as needed."""
-        stop, before = start + values.shape[0], self.level
+        stop = start + values.shape[0]
+        before = self.level
         while stop >> self.level > most_rows:
             self.level += 1
         if self.found is not None and self.level > before:
@@ -95,7 +96,8 @@ class Source(Parts):
             if value.reader is not reader:
                 raise ValueError(f"{name} must come from the same call of stream() as the scores.")
             column = StreamColumn(reader, partial(ingested, name), [value])
-            column.row_shape, column.dtype = value.row_shape, value.dtype
+            column.row_shape = value.row_shape
+            column.dtype = value.dtype
             return column
         array = native(name, value)[1] if numeric else group_labels(value)
         if array.ndim == 0:
@@ -108,7 +110,8 @@ class Source(Parts):
         column = StreamColumn(reader, rows, by_position=True)
         if numeric:
             column = StreamColumn(reader, partial(ingested, name), [column])
-        column.n_rows, column.dtype = array.shape[0], array.dtype
+        column.n_rows = array.shape[0]
+        column.dtype = array.dtype
         return column
 
     def beside(self, first: Any, name: str, value: Any, numeric: bool = True) -> Column:
@@ -143,7 +146,8 @@ class Source(Parts):
         for column, surveyor in zip(lazy, surveyors, strict=True):
             assert surveyor.found is not None
             low, high, binary, sample = surveyor.found
-            column.row_shape, column.dtype = sample.shape[1:], sample.dtype
+            column.row_shape = sample.shape[1:]
+            column.dtype = sample.dtype
             columns.append(Column(column, (low, high), binary, sample))
         return columns
 
@@ -162,13 +166,19 @@ class Source(Parts):
         return Column(held, numeric=False)
 
     def transform(self, function: Callable[[Any], Any], scores: Any, matrix: bool) -> Any:
-        return StreamColumn(scores.reader, lambda _, part: function(part), [scores])
+        return StreamColumn(
+            scores.reader,
+            lambda _, part: function(part),
+            [scores],
+            row_shape=None if matrix else (),
+        )
 
     def lazy_map(
         self, function: Callable[..., Any], arrays: list[Any], dtype: Any, ndim: int
     ) -> Any:
         column = StreamColumn(arrays[0].reader, function, arrays)
-        column.row_shape, column.dtype = arrays[0].row_shape[: ndim - 1], np.dtype(dtype)
+        column.row_shape = arrays[0].shape[1:ndim]
+        column.dtype = np.dtype(dtype)
         return column
 
     def run_pass(

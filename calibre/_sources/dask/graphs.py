@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 from dask.sizeof import sizeof
 
+from ..._data.groups import group_labels
 from ..._data.source import opened
 from ...backends._api import is_lazy, native, single_threaded
 
@@ -75,7 +76,8 @@ def each_chunk(
     function: Callable[..., Any], arrays: Sequence[Any], dtype: Any = object, ndim: int = 1
 ) -> Any:
     """Return the lazy array whose chunks are ``function(backend, *chunks)``, row for row."""
-    first, name = arrays[0], f"calibre-{uuid.uuid4().hex}"
+    first = arrays[0]
+    name = f"calibre-{uuid.uuid4().hex}"
     shared = dask.delayed(Box(function), name=f"{name}-function", traverse=False)
     pairs = [item for a in arrays for item in (a, None if a is None else "ij"[: a.ndim])]
     library = np.empty(0) if dtype is object else first._meta
@@ -101,7 +103,8 @@ def _merge(combine: Box, *parts: Box) -> Box:
 
 def merged(combine: Callable[[list[Any]], Any], blocks: Any) -> Any:
     """Combine boxed chunks, in order, in a tree, and return the result."""
-    level, merge = list(blocks.to_delayed()), dask.delayed(_merge, pure=False)
+    level = list(blocks.to_delayed())
+    merge = dask.delayed(_merge, pure=False)
     while len(level) > 1:
         starts = range(0, len(level), _FAN_IN)
         level = [merge(Box(combine), *level[at : at + _FAN_IN]) for at in starts]
@@ -113,10 +116,8 @@ def disagreeing_indexes(named: dict[str, Any]) -> tuple[str, str] | None:
     frames = {name: value for name, value in named.items() if hasattr(value, "divisions")}
     if len(frames) < 2:
         return None
-    (first, *others), differ = (
-        frames,
-        dask.delayed(lambda a, b: len(a) == len(b) and not a.equals(b)),
-    )
+    first, *others = frames
+    differ = dask.delayed(lambda a, b: len(a) == len(b) and not a.equals(b))
     parts = {name: frame.index.to_delayed() for name, frame in frames.items()}
     others = [name for name in others if len(parts[name]) == len(parts[first])]
     found = compute(*(list(map(differ, parts[first], parts[name])) for name in others))
@@ -141,7 +142,7 @@ def with_sizes(arrays: Sequence[Any]) -> list[Any]:
 def chunked_like(first: Any, name: str, value: Any, numeric: bool) -> Any:
     """Return rows of any kind as a Dask array, in the chunks of ``first`` if the lengths agree."""
     if not is_lazy(value):
-        value = native(name, value)[1] if numeric else np.asarray(value)
+        value = native(name, value)[1] if numeric else group_labels(value)
         value = da.from_array(value, chunks=-1, name=False, asarray=False)
     if value.ndim == 0 or value.shape[0] != first.shape[0] or value.chunks[0] == first.chunks[0]:
         return value

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._data.columns import differing_indexes
 from ...backends._api import HOST, ingest, is_lazy
 from ..parts import SAMPLE_VALUES, Column, Parts, ingested, join_surveys, on_parts, survey
 from . import graphs
@@ -41,10 +42,8 @@ class Source(Parts):
             name: graphs.as_array(name, value) for name, value in named.items() if is_lazy(value)
         }
         if pair := graphs.disagreeing_indexes(named):
-            raise ValueError(
-                f"{pair[0]} and {pair[1]} must have the same index, found indexes that differ. "
-                "Join them in one frame, or pass .to_dask_array() to pair by position."
-            )
+            remedy = "Join them in one frame, or pass .to_dask_array()"
+            raise differing_indexes(*pair, "index", remedy)
         named = named | dict(zip(lazy, graphs.with_sizes(list(lazy.values())), strict=True))
         first = Column(next(iter(named.values())))
         columns = {
