@@ -1,6 +1,6 @@
 """The types of public arguments."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal, NotRequired, Protocol, TypeAlias, TypedDict
 
 import numpy as np
@@ -64,7 +64,8 @@ CV: TypeAlias = int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]] | ArrayLi
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 Auto: TypeAlias = Literal["auto"]
 ScoreKind: TypeAlias = Literal["probability", "logit", "log_probability", "clipped"]
-Scoring: TypeAlias = Literal["auto", "log_loss", "brier"]
+Scoring: TypeAlias = Literal["auto", "log_loss", "brier"] | str
+"""Or the name of any other score in the registry."""
 BinStrategy: TypeAlias = Literal["uniform", "quantile"]
 
 
@@ -128,3 +129,6 @@ class PlateauReport(TypedDict):
     n_plateaus: int
     plateaus: list[Plateau]
     warnings: list[str]
+
+
+ScoreOption: TypeAlias = Literal["brier", "log", "log_loss"] | str | Callable[[Any, Any], ArrayLike]

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,179 +10,32 @@ from ._crossfit.contract import check_calibrator, takes_segments
 from ._crossfit.counts import divided
 from ._crossfit.fitting import fit_clone
 from ._crossfit.out_of_fold import CrossFit
-from ._crossfit.paired import Difference, PairedInterval
 from ._crossfit.search import is_better
 from ._crossfit.splitting import is_splitter
 from ._data.checks import check_rows, check_unit_targets
 from ._data.folds import Partition
 from ._data.kind import SCORE_KINDS, score_kind
-from ._data.losses import certain_errors, check_scoring, each_loss, mean_loss
 from ._data.options import check_option, fixed_seed
 from ._data.rows import Rows
 from ._data.slips import warn_of_label_coding
 from ._data.source import opened
 from ._data.weights import warn_if_undeclared
+from ._results.comparison import BASELINE, CalibratorComparison, compared_scores
+from ._scores.base import Score
+from ._scores.means import certain_errors, each_loss, mean_loss
+from ._scores.registry import check_scoring
+from ._statistics.paired import Difference, PairedInterval
+from ._statistics.ties import count_distinct
 from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, ScoreKind, Scoring, Seed
 from ._utils.messages import tracked, warn
-from ._utils.tables import html_table, pandas, significant, text_table
 from .calibrators._core import Task
 from .calibrators._lineup import lineup
 from .calibrators._uncalibrated import Uncalibrated
-from .metrics._ties import count_distinct
 
 __all__ = ["CalibratorComparison", "compare_calibrators"]
 
-if TYPE_CHECKING:
-    from pandas import DataFrame  # type: ignore[import-untyped]
 
-    from .calibrators import BaseCalibrator
-
-_BASELINE = "uncalibrated"
-_COLUMN = {"brier": "brier_score", "log_loss": "log_loss"}
-_KINDS = {
-    "probability": "probabilities",
-    "clipped": "probabilities, clipped to [0, 1]",
-    "logit": "logits",
-    "log_probability": "log-probabilities",
-    "value": "forecasts of real values",
-}
 _MOST_INNER_FOLDS = 10
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class CalibratorComparison:
-    """What :func:`compare_calibrators` found. It prints as a table, lowest loss first.
-
-    Parameters
-    ----------
-    scoring : str
-        ``"log_loss"`` or ``"brier"``.
-    rows : dict
-        By name: ``log_loss`` (``None`` for real targets) and ``brier_score``; the ``difference``
-        from uncalibrated, with its 95% interval ``lower`` and ``upper``; the same from the winner,
-        as ``difference_from_best``, ``lower_from_best`` and ``upper_from_best``; ``n_distinct``
-        outputs; and ``n_certain_errors``.
-    best_name : str
-        The winner, or ``"uncalibrated"``.
-    best_calibrator : calibrator
-        Refitted on all rows. If nothing wins, it leaves probabilities as they are.
-    _notes : tuple of str
-        What is printed after the verdict.
-    n_folds : int
-        How many folds there were, which may be fewer than were asked for.
-    score_kind : {"probability", "logit", "log_probability", "clipped", "value"}
-        What the scores were taken for.
-
-    Examples
-    --------
-    >>> result = compare_calibrators([0.01] * 200 + [0.99] * 200, [0, 0, 0, 1] * 50 + [0, 1] * 100)
-    >>> result.n_folds, result.score_kind, result.rows[result.best_name]["upper"] < 0
-    (5, 'probability', True)
-    """
-
-    scoring: str
-    rows: dict[str, dict[str, Any]]
-    best_name: str
-    best_calibrator: "BaseCalibrator"
-    _notes: tuple[str, ...] = ()
-    n_folds: int | None = None
-    score_kind: str | None = None
-
-    @property
-    def scores(self) -> dict[str, float]:
-        """Each name's held-out loss."""
-        return {name: row[_COLUMN[self.scoring]] for name, row in self.rows.items()}
-
-    @property
-    def gain_is_established(self) -> bool:
-        """Whether the winner's whole interval lies below zero."""
-        upper = self.rows[self.best_name]["upper"]
-        return upper is not None and upper < 0
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return everything but the calibrator.
-
-        Returns
-        -------
-        dict
-            Plain Python values.
-        """
-        return {
-            "scoring": self.scoring,
-            "best_name": self.best_name,
-            "gain_is_established": self.gain_is_established,
-            "scores": self.scores,
-            "notes": list(self._notes),
-            "rows": {name: dict(row) for name, row in self.rows.items()},
-            "n_folds": self.n_folds,
-            "score_kind": self.score_kind,
-        }
-
-    def to_frame(self) -> "DataFrame":
-        """Return the table. This needs pandas.
-
-        Returns
-        -------
-        pandas.DataFrame
-            Indexed by calibrator, lowest loss first.
-        """
-        frame = pandas().DataFrame.from_dict(self.rows, orient="index")
-        return frame.loc[self._ranked()].rename_axis("calibrator")
-
-    def _ranked(self) -> list[str]:
-        return sorted(self.rows, key=self.scores.__getitem__)
-
-    def _title(self) -> str:
-        loss = "Brier score" if self.scoring == "brier" else "log loss"
-        title = f"Out of fold; changes are in {loss}, with 95% intervals."
-        if self.score_kind is None:
-            return title
-        return f"{title} {self.n_folds} folds; the scores are {_KINDS[self.score_kind]}."
-
-    def _lines(self) -> list[list[str]]:
-        def change(row: dict[str, Any], suffix: str) -> str:
-            keys = ("difference", "lower", "upper")
-            mean, lower, upper = (significant(row.get(key + suffix), "+") for key in keys)
-            return f"{mean} [{lower}, {upper}]"
-
-        lines = [
-            [
-                "",
-                "log loss",
-                "Brier",
-                "from uncalibrated",
-                "from the best",
-                "distinct",
-                "certain errors",
-            ]
-        ]
-        for name in self._ranked():
-            row = self.rows[name]
-            counts = row["n_distinct"], row["n_certain_errors"]
-            lines.append(
-                [
-                    name,
-                    significant(row["log_loss"]),
-                    significant(row["brier_score"]),
-                    "" if name == _BASELINE else change(row, ""),
-                    "" if name == self.best_name else change(row, "_from_best"),
-                    *("-" if count is None else f"{count:,}" for count in counts),
-                ]
-            )
-        return lines
-
-    def _verdict(self) -> str:
-        if self.best_name == _BASELINE:
-            return "No calibrator beats the uncalibrated scores; keep them."
-        if self.gain_is_established:
-            return f"Best: {self.best_name}. Its gain is larger than the noise."
-        return f"Best: {self.best_name}, but its gain is within noise."
-
-    def __repr__(self) -> str:
-        return "\n".join([self._title(), *text_table(self._lines()), self._verdict(), *self._notes])
-
-    def _repr_html_(self) -> str:
-        return html_table(self._title(), self._lines(), [self._verdict(), *self._notes])
 
 
 class _Result(NamedTuple):
@@ -201,16 +53,17 @@ def _check_calibrators(calibrators: Any) -> dict[str, Any]:
     if not isinstance(calibrators, Mapping) or not calibrators:
         raise ValueError(f"calibrators must be a non-empty dict by name, found {calibrators!r}.")
     for name, calibrator in calibrators.items():
-        if not isinstance(name, str) or name == _BASELINE:
+        if not isinstance(name, str) or name == BASELINE:
             raise ValueError(
-                f"calibrators must be named by text other than {_BASELINE!r}, found {name!r}."
+                f"calibrators must be named by text other than {BASELINE!r}, found {name!r}."
             )
         check_calibrator(calibrator)
     return dict(calibrators)
 
 
-def _describe(held: Rows, p: Array) -> tuple[dict[str, Any], bool]:
-    be, unit = held.backend, held.unit_targets
+def _describe(held: Rows, p: Array, chosen: Score) -> tuple[dict[str, Any], bool]:
+    be = held.backend
+    unit = held.unit_targets
     low, high = be.extent(p)
     if not (math.isfinite(low) and math.isfinite(high)):
         raise ValueError("it returned NaN or infinity")
@@ -218,9 +71,12 @@ def _describe(held: Rows, p: Array) -> tuple[dict[str, Any], bool]:
     if held.has_weightless:
         outputs = be.take(outputs, be.xp.nonzero(held.w)[0])
         low, high = be.extent(outputs) if p.ndim == 1 else (low, high)
+    losses = {
+        score.field: mean_loss(score, held, p) if unit or not score.needs_unit_targets else None
+        for score in compared_scores(chosen)
+    }
     figures = {
-        "log_loss": mean_loss("log_loss", held, p) if unit else None,
-        "brier_score": mean_loss("brier", held, p),
+        **losses,
         "n_distinct": count_distinct(be, outputs),
         "n_certain_errors": certain_errors(held, p) if unit else None,
     }
@@ -230,18 +86,21 @@ def _describe(held: Rows, p: Array) -> tuple[dict[str, Any], bool]:
 def _try_each(
     trial: CrossFit,
     entrants: dict[str, Any],
-    scoring: str,
+    scoring: Score,
     interval: PairedInterval,
     progress: bool,
 ) -> dict[str, _Result]:
-    held, xp = trial.held, trial.rows.backend.xp
-    results, failures, baseline = {}, {}, None
+    held = trial.held
+    xp = trial.rows.backend.xp
+    results = {}
+    failures = {}
+    baseline = None
     for name in tracked(entrants, progress, "calibrators"):
         try:
             p = trial.predict(entrants[name])
-            figures, is_certain = _describe(held, p)
+            figures, is_certain = _describe(held, p, scoring)
         except Exception as error:
-            if name == _BASELINE or isinstance(error, MemoryError):
+            if name == BASELINE or isinstance(error, MemoryError):
                 raise
             failures[name] = error
             continue
@@ -251,7 +110,7 @@ def _try_each(
         figures["difference"], figures["lower"], figures["upper"] = interval(excess)
         if held.unit_targets:  # the squared errors of real targets could overflow
             excess = xp.astype(excess, xp.float32)
-        results[name] = _Result(figures, figures[_COLUMN[scoring]], excess, is_certain)
+        results[name] = _Result(figures, figures[scoring.field], excess, is_certain)
     for name, cause in failures.items():
         if len(results) == 1:
             raise ValueError(f"Every calibrator failed; {name} did so with: {cause}") from cause
@@ -261,7 +120,8 @@ def _try_each(
 
 def _between(first: _Result, second: _Result, interval: PairedInterval) -> Difference:
     widen = interval.rows.backend.widen
-    rounded, mean = interval(widen(first.excess) - widen(second.excess)), first.loss - second.loss
+    rounded = interval(widen(first.excess) - widen(second.excess))
+    mean = first.loss - second.loss
     if rounded.upper is None:
         return Difference(mean, None, None)
     margin = rounded.upper - rounded.mean
@@ -278,7 +138,7 @@ def _lowest(results: dict[str, _Result]) -> str:
 def _winner(results: dict[str, _Result], interval: PairedInterval) -> tuple[str, list[str]]:
     """Return the lowest loss, unless it forecasts 0 or 1 and a near tie does not; and a note."""
     lowest = _lowest(results)
-    if lowest == _BASELINE or not results[lowest].is_certain:
+    if lowest == BASELINE or not results[lowest].is_certain:
         return lowest, []
     safe = {
         name: result
@@ -288,7 +148,7 @@ def _winner(results: dict[str, _Result], interval: PairedInterval) -> tuple[str,
     if not safe:
         return lowest, []
     note = f"{lowest} is lower only within noise, and forecasts 0 or 1, which one miss makes dear."
-    return _lowest({_BASELINE: results[_BASELINE], **safe}), [note]
+    return _lowest({BASELINE: results[BASELINE], **safe}), [note]
 
 
 def _kind_of(rows: Rows, input: str) -> tuple[str, list[str]]:
@@ -393,21 +253,13 @@ def compare_calibrators(
         raise ValueError("segments need a SegmentedCalibrator among the calibrators, found none.")
     seed = fixed_seed(random_state)
     with opened(X) as source:
-        rows = check_rows(
-            source,
-            X,
-            y,
-            sample_weight,
-            groups,
-            matrix=None,
-            segments=segments,
-            are_logs=input == "log_probability",
-        )
-        loss, (kind, notes) = check_scoring(scoring, rows), _kind_of(rows, input)
+        rows = check_rows(source, X, y, sample_weight, groups, matrix=None, segments=segments)
+        loss = check_scoring(scoring, rows)
+        (kind, notes) = _kind_of(rows, input)
         warn_if_undeclared(rows)
         trial = CrossFit(*divided(rows, cv, seed if random_state is None else random_state))
         trial.check_held_weight()
-        entrants = {_BASELINE: Uncalibrated(input=kind, matrix=rows.n_classes > 0)}
+        entrants = {BASELINE: Uncalibrated(input=kind, matrix=rows.n_classes > 0)}
         if _has_one_outcome(rows):
             notes.append("All rows have one outcome, which can show no gain, so none was tried.")
         else:
@@ -424,5 +276,5 @@ def compare_calibrators(
         }
         winner = fit_clone(entrants[best], rows)
     return CalibratorComparison(
-        loss, table, best, winner, (*reasons, *notes), trial.folds.count, kind
+        loss.name, table, best, winner, (*reasons, *notes), trial.folds.count, kind
     )

@@ -1,24 +1,25 @@
 """Measures for an (n, k) matrix of class probabilities or logits, with labels from 0 to k - 1."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, cast
+from functools import partial
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 
-from ._data.checks import check_forecasts
-from ._data.losses import EPS, check_eps
+from ._data.forecasts import Forecasts, opened_forecasts
 from ._data.options import check_option
-from ._data.rows import Rows
+from ._data.settings import check_bins, check_norm, is_uniform
 from ._data.source import opened
-from ._solvers.isotonic import isotonic_steps
-from ._solvers.training_sets import TrainingSets
-from ._types import Array, ArrayLike, BinStrategy, Decomposition, ScoreKind
-from .backends._api import significand_bits
-from .evaluation._corp import ReliabilityDiagram, Score, check_score, decompose, diagram_of
-from .metrics._binned_errors import check_norm
-from .metrics._binning import Ordered, bin_edges, check_bins, equal_width
-from .metrics._class_rows import are_logits, binary_rows, class_rows
-from .metrics._sweep import sweep
+from ._results.diagram import ReliabilityDiagram, diagram_of
+from ._scores.registry import check_score
+from ._statistics.decomposition import decompose
+from ._statistics.errors import debiased, for_debiasing, gap
+from ._statistics.sweep import sweep
+from ._totals.bins import equal_width
+from ._totals.columns import binary_rows, class_rows
+from ._totals.ordered import OrderedRows
+from ._types import Array, ArrayLike, BinStrategy, Decomposition, ScoreKind, ScoreOption
+from .backends._api import EPS
 
 __all__ = [
     "classwise_decomposition",
@@ -46,43 +47,40 @@ class Profile(TypedDict):
 
 
 def _each_class(
-    function: Callable[[Rows], T], y_true: Any, y_pred: Any, sample_weight: Any, input: Any
+    function: Callable[[Forecasts], T], y_true: Any, y_pred: Any, sample_weight: Any, input: Any
 ) -> list[T]:
-    logits = are_logits(input)
-    with opened(y_pred) as source:
-        rows = check_forecasts(source, y_true, y_pred, sample_weight, matrix=True, logits=logits)
-        return list(map(function, class_rows(rows, logits)))
+    with opened_forecasts(
+        y_true, y_pred, sample_weight, input=input, matrix=True, keep_logits=True
+    ) as rows:
+        return list(map(function, class_rows(rows)))
 
 
 def _binned_error(
-    n_bins: Any, estimator: Any, norm: Any, strategy: Any, bits: int
-) -> Callable[[Rows], float]:
-    n_bins, norm = check_bins(n_bins), check_norm(norm)
+    n_bins: Any, estimator: Any, norm: Any, strategy: Any
+) -> Callable[[Forecasts], float]:
+    n_bins = check_bins(n_bins)
+    norm = check_norm(norm)
     check_option("estimator", estimator, ("debiased", "sweep", "plugin"))
-    is_uniform = check_option("strategy", strategy, ("quantile", "uniform")) == "uniform"
-    if estimator != "plugin" and (is_uniform or (estimator == "debiased" and norm != 2)):
+    uniform = is_uniform(strategy)
+    if estimator != "plugin" and (uniform or (estimator == "debiased" and norm != 2)):
         raise ValueError(
-            f"estimator={estimator!r} takes no {'strategy' if is_uniform else 'norm but 2'}. "
+            f"estimator={estimator!r} takes no {'strategy' if uniform else 'norm but 2'}. "
             "Pass estimator='plugin'."
         )
-    if is_uniform:
-        return lambda rows: equal_width(rows, bin_edges(n_bins, bits)).gap(norm)
+    if uniform:
+        return lambda rows: gap(equal_width(rows, n_bins), norm)
     if estimator == "plugin":
-        return lambda rows: Ordered(rows).equal_mass(n_bins).gap(norm)
+        return lambda rows: gap(OrderedRows(rows).equal_mass(n_bins), norm)
     if estimator == "sweep":
-        return lambda rows: sweep(Ordered(rows))[0].gap(norm)
-    return lambda rows: Ordered(rows).debiased(n_bins)
-
-
-def _precision(y_pred: Any, input: Any) -> int:
-    return 53 if are_logits(input) else significand_bits(y_pred)
+        return lambda rows: gap(sweep(OrderedRows(rows))[0], norm)
+    return lambda rows: debiased(for_debiasing(rows), n_bins)
 
 
 def classwise_decomposition(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    score: Score = "brier",
+    score: ScoreOption = "brier",
     sample_weight: ArrayLike | None = None,
     eps: float = EPS,
     input: ScoreKind = "probability",
@@ -101,7 +99,7 @@ def classwise_decomposition(
         Non-negative weights, which may be declared.
     eps : float, default=2**-52
         Where the log score clips.
-    input : {"probability", "logit"}, default="probability"
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
         What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
 
     Returns
@@ -120,13 +118,7 @@ def classwise_decomposition(
     >>> [part["miscalibration"] for part in parts]
     [0.0, 0.15625, 0.03125]
     """
-    score, eps = check_score(score), check_eps(eps)
-
-    def split(rows: Rows) -> Decomposition:
-        return cast(
-            Decomposition, decompose(rows, isotonic_steps(TrainingSets(rows))[0], score, eps)
-        )
-
+    split = partial(decompose, score=check_score(score, eps))
     return _each_class(split, y_true, y_pred, sample_weight, input)
 
 
@@ -147,7 +139,7 @@ def classwise_reliability(
         Scores, on any device.
     sample_weight : array-like of shape (n,), optional
         Non-negative weights, which may be declared.
-    input : {"probability", "logit"}, default="probability"
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
         What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
 
     Returns
@@ -194,7 +186,7 @@ def classwise_ece(
         :func:`plugin_calibration_error`.
     sample_weight : array-like of shape (n,), optional
         Non-negative weights, which may be declared.
-    input : {"probability", "logit"}, default="probability"
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
         What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
     norm : float, default=2
         The p of the Lp mean. The debiased error is L2 only.
@@ -216,7 +208,7 @@ def classwise_ece(
     >>> classwise_ece([0, 0], [[0.75, 0.25], [0.75, 0.25]])
     0.25
     """
-    error = _binned_error(n_bins, estimator, norm, strategy, _precision(y_pred, input))
+    error = _binned_error(n_bins, estimator, norm, strategy)
     return float(np.mean(_each_class(error, y_true, y_pred, sample_weight, input)))
 
 
@@ -249,7 +241,7 @@ def top_label_ece(
         :func:`plugin_calibration_error`.
     sample_weight : array-like of shape (n,), optional
         Non-negative weights, which may be declared.
-    input : {"probability", "logit"}, default="probability"
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
         What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
     norm : float, default=2
         The p of the Lp mean. The debiased error is L2 only.
@@ -271,15 +263,11 @@ def top_label_ece(
     >>> top_label_ece([0, 1], [[0.75, 0.25], [0.25, 0.75]])
     0.25
     """
-    error, logits = (
-        _binned_error(n_bins, estimator, norm, strategy, _precision(y_pred, input)),
-        are_logits(input),
-    )
-    with opened(y_pred) as source:
-        rows = check_forecasts(
-            source, y_true, y_pred, sample_weight, matrix=True, logits=logits, keep_halves=True
-        )
-        return error(binary_rows(rows, logits))
+    error = _binned_error(n_bins, estimator, norm, strategy)
+    with opened_forecasts(
+        y_true, y_pred, sample_weight, input=input, matrix=True, keep_logits=True, keep_halves=True
+    ) as rows:
+        return error(binary_rows(rows))
 
 
 def miscalibration_profile(
@@ -299,7 +287,7 @@ def miscalibration_profile(
         Scores, on any device.
     sample_weight : array-like of shape (n,), optional
         Non-negative weights, which may be declared.
-    input : {"probability", "logit"}, default="probability"
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
         What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
 
     Returns

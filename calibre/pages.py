@@ -8,22 +8,25 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ._data.checks import check_forecasts
 from ._data.columns import check_indexes
-from ._data.rows import Rows
+from ._data.forecasts import Forecasts, opened_forecasts
+from ._data.segments import check_segments
 from ._data.source import opened
-from ._data.weights import DeclaredWeights
+from ._drawing.decisions import draw_decisions
+from ._drawing.reliability import Look, draw
+from ._drawing.style import names_of_classes, pyplot
+from ._results.binned_reports import MulticlassReport
+from ._results.decision import curve_of
+from ._results.diagram import diagram_of
+from ._results.report import report_on
+from ._results.table import table_of
+from ._results.validation import validation_of
+from ._statistics.quick_band import band_for
+from ._totals.columns import binary_rows
 from ._types import ArrayLike, Labels, ScoreKind, Seed
 from ._utils.files import replacing
 from ._utils.messages import once_each
 from ._utils.tables import html_table, significant
-from .evaluation import calibration_report
-from .evaluation._binned_reports import MulticlassReport
-from .metrics._class_rows import are_logits, binary_rows
-from .plots import plot_decision_curve
-from .plots._reliability import draw_rows
-from .plots._style import names_of_classes, pyplot
-from .validation import calibration_table, decision_curve, validation_statistics
 
 __all__ = ["html_report"]
 
@@ -45,6 +48,8 @@ th, td { padding: 0.2rem 0.5rem; border-bottom: 1px solid #e5e5e5; text-align: r
   white-space: normal; }
 @media (max-width: 36rem) { table { font-size: 0.72rem; } th, td { padding: 0.2rem 0.25rem; } }
 """
+_LEVEL = 0.95
+_BINS = 15
 _MOST_SVG_BYTES = 120_000
 """A picture of many marks is smaller as pixels."""
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -53,8 +58,10 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 class _Forecast(NamedTuple):
     name: str
     report: Any
-    rows: Rows
-    """As one column of probabilities: for a matrix, those of the top label."""
+    given: Forecasts
+    """As one column: for a matrix, the top label's probabilities."""
+    rows: Forecasts
+    """The same, with no logits."""
 
 
 def _paragraph(text: str, kind: str = "") -> str:
@@ -68,17 +75,19 @@ def _table(markup: str, kind: str = "") -> str:
 
 
 def _picture(
-    draw: Callable[[Any], Any], description: str, wide: bool = False, height: float = 4.2
+    paint: Callable[[Any], Any], description: str, wide: bool = False, height: float = 4.2
 ) -> str:
     pyplot()  # for its message, if Matplotlib is missing
     from matplotlib.figure import Figure
 
-    figure, file = Figure((7.0, height) if wide else (4.8, 4.8), layout="constrained"), io.BytesIO()
-    draw(figure.subplots())
+    figure = Figure((7.0, height) if wide else (4.8, 4.8), layout="constrained")
+    file = io.BytesIO()
+    paint(figure.subplots())
     figure.savefig(file, format="svg", metadata={"Date": None})
     kind = "svg+xml"
     if file.tell() > _MOST_SVG_BYTES:
-        kind, file = "png", io.BytesIO()
+        kind = "png"
+        file = io.BytesIO()
         figure.savefig(file, format="png", dpi=130)
     source = f"data:image/{kind};base64," + base64.b64encode(file.getvalue()).decode()
     return f'<img class="{"wide" * wide}" alt="{html.escape(description)}" src="{source}">'
@@ -92,48 +101,44 @@ def _section(title: str, forecasts: list[_Forecast], render: Callable[[_Forecast
     )
 
 
-def _arguments(rows: Rows) -> dict[str, Any]:
-    weights: Any = None
-    if rows.w is not None or rows.weight_unit != 1:
-        weights = (
-            rows.backend.full(len(rows), 1.0) if rows.w is None else rows.w
-        ) * rows.weight_unit
-        weights = DeclaredWeights(weights, rows.weight_kind) if rows.weight_kind else weights
-    return {"y_true": rows.y, "y_pred": rows.x, "sample_weight": weights}
-
-
 def _figures(forecast: _Forecast, class_names: list[str] | None) -> str:
-    lines = [("", "value", "note"), *forecast.report._lines()]
-    for number, label in enumerate(reversed(getattr(forecast.report, "worst_classes", [])), 1):
-        lines[-number] = (
-            (class_names[label], *lines[-number][1:]) if class_names else lines[-number]
-        )
+    report = forecast.report
+    figures = (
+        report._figures(class_names) if isinstance(report, MulticlassReport) else report._figures()
+    )
+    lines = [("", "value", "note"), *figures]
     return _table(html_table("Scores and calibration errors", lines), "figures")
 
 
 def _diagram(forecast: _Forecast, random_state: Seed) -> str:
     is_matrix = isinstance(forecast.report, MulticlassReport)
-    draw = partial(draw_rows, forecast.rows, is_matrix, random_state)
-    return _picture(draw, f"Reliability diagram. {forecast.report.verdict}")
+    try:
+        band = band_for(forecast.rows, random_state)
+    except ValueError:  # one group cannot be resampled
+        band = None
+    diagram = diagram_of(forecast.rows)
+    description = f"Reliability diagram. {forecast.report.verdict}"
+    return _picture(lambda ax: draw(ax, diagram, band, Look(), is_matrix), description)
 
 
 def _statistics(forecast: _Forecast) -> str:
     try:
-        found = validation_statistics(**_arguments(forecast.rows), groups=forecast.rows.groups)
+        found = validation_of(forecast.rows, _LEVEL)
     except ValueError as error:
         return _paragraph(f"Not available: {error}")
     return _table(found._repr_html_())
 
 
 def _decisions(forecasts: list[_Forecast]) -> str:
-    curves = {each.name: decision_curve(**_arguments(each.rows)) for each in forecasts}
+    curves = {each.name: curve_of(each.rows) for each in forecasts}
     words = "Forecasts are worth acting on at the thresholds where their curve is the highest."
-    picture = _picture(lambda ax: plot_decision_curve(curves, ax=ax), "Decision curve", wide=True)
+    picture = _picture(lambda ax: draw_decisions(curves, ax), "Decision curve", wide=True)
     return f"<h2>Does it matter?</h2>{_paragraph(words)}{picture}"
 
 
 def _segments(forecast: _Forecast, by: Any, heading: str) -> str:
-    table = calibration_table(**_arguments(forecast.rows), by=by, groups=forecast.rows.groups)
+    rows = forecast.given
+    table = table_of(rows, check_segments(rows.backend, "by", by, "y_pred", len(rows)), _LEVEL)
     height = 4.2 if table.ordered else 1.6 + 0.22 * min(len(table), 40)
     picture = _picture(
         lambda ax: table.plot(ax=ax), "Observed over expected, by segment", True, height
@@ -182,7 +187,7 @@ def html_report(
         Labels of related rows, for the band and the intervals.
     sample_weight : array-like, optional
         See :func:`frequency_weights` and :func:`sampling_weights`.
-    input : {"probability", "logit"}
+    input : {"probability", "logit", "log_probability", "clipped"}
         What ``y_pred`` holds.
     class_names : list of str, optional
         One for each column of a matrix.
@@ -209,17 +214,17 @@ def html_report(
         given["After"] = calibrated, "probability"
     with opened(y_pred), once_each():
         check_indexes({"y_true": y_true, "y_pred": y_pred, "calibrated": calibrated, "by": by})
-        forecasts, shapes = [], set()
+        forecasts = []
+        shapes = set()
         for name, (scores, kind) in given.items():
-            with opened(scores) as source:
-                logits = are_logits(kind)
-                rows = check_forecasts(
-                    source, y_true, scores, sample_weight, groups, matrix=None, logits=logits
+            with opened_forecasts(
+                y_true, scores, sample_weight, groups, input=kind, matrix=None, keep_logits=True
+            ) as rows:
+                column = binary_rows(rows)
+                report = report_on(rows, _BINS, {})
+                forecasts.append(
+                    _Forecast(name, report, column if rows.n_classes else rows, column)
                 )
-                report = calibration_report(
-                    y_true, scores, input=kind, groups=groups, sample_weight=sample_weight
-                )
-                forecasts.append(_Forecast(name, report, binary_rows(rows, logits)))
                 shapes.add(tuple(rows.x.shape))
         if len(shapes) > 1:
             raise ValueError(f"calibrated must have the shape of y_pred, found {sorted(shapes)}.")

@@ -20,10 +20,10 @@ from ._crossfit.search import search
 from ._crossfit.splitting import build_folds
 from ._data.checks import check_rows
 from ._data.folds import Folds, Partition
-from ._data.losses import check_scoring_name
 from ._data.options import check_number, check_option, is_auto
 from ._data.rows import Rows
 from ._data.source import opened
+from ._scores.registry import check_scoring_name
 from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, Scoring, Seed
 from .backends._api import Integers, is_lazy
 

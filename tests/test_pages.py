@@ -39,7 +39,7 @@ def test_a_page_has_every_part_and_names_stay_text(on, tmp_path):
     for words in (
         "Before: The forecasts are too extreme",
         "After: No mis",
-        "auc",
+        "area under the ROC curve",
         "<i>Q1</i>",
         *NAMES,
     ):

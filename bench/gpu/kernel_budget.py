@@ -16,8 +16,8 @@ from unittest import mock
 import numpy as np
 
 from calibre._curve import Curve, pack
+from calibre._totals.outcomes import tally_edges, tally_rules
 from calibre.backends import _api as api
-from calibre.metrics._tally import tally_edges, tally_rules
 from tests import hostgpu
 
 from . import disassembly
@@ -56,9 +56,9 @@ def softmax(logits=True, smoothing=0.0):
 
 
 def meter(be, x):
-    table = be.empty(api.tally_size(15, x.shape[1]))
-    edges = be.from_host(tally_edges(15, True, x))
-    be.tally(table, tally_rules(True, x.shape[1]), edges, x, _labels(be, x), None)
+    table = be.empty(api.tally_size(15, x.shape[1], True))
+    edges = be.from_host(tally_edges(15, 53))
+    be.tally(table, tally_rules("logit", x.shape[1]), edges, x, _labels(be, x), None)
 
 
 def _features(form):

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._data.folds import moved
-from .._data.losses import check_scoring, mean_loss
 from .._data.options import check_integer, fixed_seed
 from .._data.rows import Rows
+from .._scores.means import mean_loss
+from .._scores.registry import check_scoring
 from .._types import Array, Seed
 from .._utils.messages import tracked, warn
 from .by_parts import gathered_sample
@@ -64,7 +65,7 @@ def search(
     ``movable`` candidates work on any backend, so a small sample may go to the host for them.
     Unless they take weights, a sample cannot favour a rare class and ``reweight`` it.
     """
-    kind = check_scoring(scoring, rows)
+    score = check_scoring(scoring, rows)
     trial = search_folds(rows, cv, check_budget(max_cv_samples), random_state, reweight)
     if movable:
         sample = trial.rows.for_small_steps()
@@ -74,7 +75,7 @@ def search(
     failures: list[tuple[dict[str, Any], Exception]] = []
     for candidate in tracked(candidates, progress, "candidates"):
         try:
-            loss = mean_loss(kind, trial.held, predict(trial, candidate))
+            loss = mean_loss(score, trial.held, predict(trial, candidate))
             if math.isnan(loss):
                 raise ValueError("its held-out loss is NaN")
         except MemoryError:

@@ -97,14 +97,15 @@ def check_row_sums(
 def as_probabilities(
     source: RowSource, name: str, array: Array, extent: Range, hint: str = ""
 ) -> Array:
-    if not check_probability_range(name, extent, hint):
-        return array
-    return source.map(
-        lambda be, part: be.clamp(as_array(part), 0.0, 1.0),
-        array,
-        dtype=array.dtype,
-        same_values=True,
-    )
+    has_strays = check_probability_range(name, extent, hint)
+    return clipped_to_unit(source, array) if has_strays else array
+
+
+def clipped_to_unit(source: RowSource, array: Array) -> Array:
+    def part(be: Backend, values: Array) -> Array:
+        return be.clamp(as_array(values), 0.0, 1.0)
+
+    return source.map(part, array, dtype=array.dtype, same_values=True)
 
 
 def _stray_share(rows: Rows) -> float:

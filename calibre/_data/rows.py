@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -169,7 +169,7 @@ class Rows:
         w = self.w if self.has_weightless else None
         return replace(self, x_range=self.source.reduce(widest, ends, self.x, w))
 
-    def column(self, number: int) -> "Rows":
+    def column(self, number: int) -> Self:
         """Return one class of a matrix against the rest."""
         be = self.backend
         if self.has_soft_labels:
@@ -178,7 +178,7 @@ class Rows:
             y = be.xp.astype(self.y == number, be.xp.uint8)
         return replace(self, x=be.compact(self.x[:, number]), y=y, y_range=(0.0, 1.0), names=None)
 
-    def take(self, index: Array) -> "Rows":
+    def take(self, index: Array) -> Self:
         """Return the rows at positions given on the device."""
         be = self.backend
         return replace(
@@ -206,7 +206,7 @@ class Rows:
         w = None if self.w is None else be.to_host(self.w)
         return replace(self, source=ON_HOST, x=be.to_host(self.x), y=be.to_host(self.y), w=w)
 
-    def weighted_only(self) -> "Rows":
+    def weighted_only(self) -> Self:
         """Return the rows of positive weight."""
         if not self.has_weightless or self.w is None:
             return self

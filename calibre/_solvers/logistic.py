@@ -12,36 +12,43 @@ import numpy as np
 
 from .._data.rows import Rows
 from .._types import Array
-from ..backends._api import AS_GIVEN, HESSIAN, Backend, Features, Floats, add_all, feature_columns
+from ..backends._api import (
+    AS_GIVEN,
+    EPS,
+    HESSIAN,
+    Backend,
+    Features,
+    Floats,
+    add_all,
+    feature_columns,
+)
 from .newton import Local, minimise, pilot
 from .training_sets import empty_training_set
-
-_EPS = 2.0**-52
 
 
 def log_floor(rows: Rows) -> float:
     """Return what stands in for a probability of 0: 2**-52, or the least positive score if less."""
-    if rows.x_range[0] >= _EPS:
-        return _EPS
+    if rows.x_range[0] >= EPS:
+        return EPS
 
     def least(be: Backend, x: Array, w: Array | None) -> float:
         x = be.widen(x)
         counts = x > 0 if w is None else (x > 0) & (w > 0)
         return float(be.xp.min(be.xp.where(counts, x, be.xp.ones_like(x)))) if x.shape[0] else 1.0
 
-    return min(_EPS, rows.source.reduce(min, least, rows.x, rows.w))
+    return min(EPS, rows.source.reduce(min, least, rows.x, rows.w))
 
 
 def features_for(form: int, floor: float | None, smoothing: float = 0.0) -> Features:
     """Return the columns of probabilities that are clipped at ``floor``, or else of logits."""
-    return Features(AS_GIVEN) if floor is None else Features(form, floor, 1 - _EPS, smoothing)
+    return Features(AS_GIVEN) if floor is None else Features(form, floor, 1 - EPS, smoothing)
 
 
 def reaches_the_clip(rows: Rows) -> bool:
     """Say whether a probability with weight is 0 or 1, or as good as."""
 
     def reaches(extent: tuple[float, float]) -> bool:
-        return extent[0] <= _EPS or extent[1] >= 1 - _EPS
+        return extent[0] <= EPS or extent[1] >= 1 - EPS
 
     return reaches(rows.x_range) and reaches(rows.tightened().x_range)
 
@@ -75,7 +82,7 @@ def _standardised(features: Features, rows: Rows) -> Features:
     centre = np.clip(0.0, ends[:, 0], ends[:, 1])
     spread = np.abs(ends - centre[:, None]).max(axis=1)
     # Each backend rounds a logarithm its own way. A column that varies no more is made zero.
-    rounding = 0.0 if features.form == AS_GIVEN else 16 * _EPS * np.abs(centre)
+    rounding = 0.0 if features.form == AS_GIVEN else 16 * EPS * np.abs(centre)
     scale = np.where(spread > rounding, np.maximum(spread, 1e-290), np.inf)
     return features._replace(
         low=low, high=high, centre=tuple(centre.tolist()), scale=tuple(scale.tolist())

@@ -9,10 +9,9 @@ import math
 
 import numpy as np
 
-from .._data.losses import EPS
 from .._data.rows import Rows
 from .._types import Auto
-from ..backends._api import Scaling
+from ..backends._api import EPS, Scaling
 from .logistic import log_floor
 from .scaling import FLOOR, fit_scaling, penalised_loss
 from .temperature import Tempered, fit_smoothed_temperature, fit_temperature

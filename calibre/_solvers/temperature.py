@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.losses import EPS
 from .._data.rows import Rows
 from .._types import Array, Auto
-from ..backends._api import NEVER, Backend, Floats, SoftmaxSums, add_all, shifted_logits
+from ..backends._api import EPS, NEVER, Backend, Floats, SoftmaxSums, add_all, shifted_logits
 from .newton import Local, minimise, pilot
 from .smoothing import GRID, choose_smoothing
 

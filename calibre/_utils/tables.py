@@ -1,15 +1,16 @@
 """Tables as text, as HTML and as pandas frames. Every cell is text, and stays text."""
 
+import datetime
 import html
 import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 
 def significant(value: float | None, sign: str = "") -> str:
     """Write a figure with four decimals, or with three significant digits if it needs more."""
-    if value is None:
+    if value is None or math.isnan(value):
         return "-"
     if value == 0 or not abs(value) < 0.01:
         return format(value, f"{sign}.4f")
@@ -18,10 +19,30 @@ def significant(value: float | None, sign: str = "") -> str:
     return format(value, f"{sign}.{2 - math.floor(math.log10(abs(value)))}f")
 
 
-def text_table(lines: Sequence[Sequence[str]]) -> list[str]:
-    """Align the first column to the left and the others to the right."""
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return ["  ".join([r[0].ljust(first), *map(str.rjust, r[1:], widths)]).rstrip() for r in lines]
+def label_text(label: Hashable) -> str:
+    """Write a label on one line; a combination has commas, and midnight is left out."""
+    if isinstance(label, tuple):
+        return ", ".join(map(label_text, label))
+    text = str(label)
+    if isinstance(label, datetime.datetime):
+        text = text.removesuffix(" 00:00:00")
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def text_table(lines: Sequence[Sequence[str]], last_is_text: bool = False) -> list[str]:
+    """Align columns to the right, but for the first, and for a last one of text."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    aligners = [
+        str.ljust,
+        *[str.rjust] * (len(widths) - 2),
+        str.ljust if last_is_text else str.rjust,
+    ]
+    return [
+        "  ".join(
+            align(cell, width) for align, cell, width in zip(aligners, line, widths, strict=True)
+        ).rstrip()
+        for line in lines
+    ]
 
 
 def html_table(caption: str, lines: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> str:

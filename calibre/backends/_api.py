@@ -24,9 +24,10 @@ from ._layout import (
 from ._pieces import each_piece, map_pieces
 from ._probe import describe_devices
 from ._random import stream_key, uniform
-from ._reference.backend import Backend, Formula, row_loss
+from ._reference.backend import Backend, Formula
 from ._reference.likelihoods import (
     AS_GIVEN,
+    EPS,
     HESSIAN,
     LOG_ODDS,
     LOG_SIDES,
@@ -42,7 +43,7 @@ from ._reference.likelihoods import (
 )
 from ._reference.pooling import segment_ends, with_first
 from ._reference.scaling import Scaling, ScalingSums, log_probabilities
-from ._reference.tally import Tally, TallyRules, tally_size
+from ._reference.tally import CELL_EDGES, Tally, TallyRules, tally_size
 from ._stored import as_array, with_three_axes
 from ._threads import single_threaded
 from ._types import Blocks, Floats, Integers, Knots, RowLimits, Totals, add_all, join_columns
@@ -52,6 +53,8 @@ HOST = Cpu()
 
 __all__ = [
     "AS_GIVEN",
+    "CELL_EDGES",
+    "EPS",
     "HESSIAN",
     "HOST",
     "LOG_ODDS",
@@ -102,7 +105,6 @@ __all__ = [
     "on_host",
     "own_array",
     "raw_scores",
-    "row_loss",
     "segment_ends",
     "shifted_logits",
     "sigmoid",

@@ -8,35 +8,69 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .._data.axes import check_layout_options, class_axis_of
-from .._data.options import check_integer, check_option
+from .._data.kind import check_input
+from .._data.options import check_integer
 from .._data.source import opened
+from .._results.binned_reports import BinnedReport, MulticlassReport, report_of
+from .._totals.outcomes import MOST_KEPT, Kept, Outcomes, tally_edges, tally_rules
 from .._types import Array, ArrayLike, ScoreKind
 from ..backends._api import (
+    CELL_EDGES,
     Backend,
     Floats,
     Tally,
+    TallyRules,
     add_all,
+    joined,
     raw_scores,
     significand_bits,
     tally_blocks,
     tally_size,
 )
-from ..evaluation._binned_reports import BinnedReport, MulticlassReport, report_of
-from ..metrics._tally import tally_edges, tally_rules
 
 
 @dataclass(eq=False)
-class _Totals:
+class _Running:
     """A table that stays on one device, and that one queue of work adds to."""
 
     backend: Backend
     edges: Array
     table: Array
+    kept: list[Array] | None
+    """The signed confidences of each update, until they are too many."""
+    n_elements: int = 0
 
-    def on_host(self) -> Floats:
-        with self.backend.scope():
-            self.backend.wait()
-            return np.array(self.backend.to_host(self.table))
+    def add(self, rules: TallyRules, x: Array, y: Array) -> None:
+        self.n_elements += y.shape[0]
+        keep = self.n_elements <= MOST_KEPT
+        self.table, signed = self.backend.tally(self.table, rules, self.edges, x, y, None, keep)
+        if self.kept is not None and signed is not None:
+            self.kept.append(signed)
+        else:
+            self.kept = None
+
+    def on_host(self, width: int) -> Outcomes:
+        be = self.backend
+        with be.scope():
+            be.wait()
+            kept = None
+            if self.kept is not None:
+                kept = _unweighted(be.to_host(joined(self.kept)) if self.kept else np.empty(0))
+            return Outcomes(np.array(be.to_host(self.table)), self.edges.shape[0], width, kept)
+
+
+def _unweighted(signed: Floats) -> Kept:
+    return Kept(signed, np.ones(signed.size)).counting()
+
+
+def _with_cells(table: Floats, n_bins: int, width: int) -> Floats:
+    """Extend a table of release 0.2.0, which had no cells: each bin goes to that of its mean."""
+    table = np.append(table, np.zeros(tally_size(n_bins, width, True) - table.size))
+    tally = Tally.of(table, n_bins, width)
+    occupied = tally.bins[tally.bins[:, 0] > 0]
+    weight, _, confidence, _ = occupied.T
+    np.add.at(tally.cells, np.searchsorted(CELL_EDGES, confidence / weight, side="right"), occupied)
+    return table
 
 
 class CalibrationMeter:
@@ -47,7 +81,7 @@ class CalibrationMeter:
 
     Parameters
     ----------
-    input : {"probability", "logit"}
+    input : {"probability", "logit", "log_probability", "clipped"}
         What the scores are. A logit of ``-inf`` is a masked class.
     class_axis, ignore_index : int, optional
         As in :func:`as_rows`.
@@ -79,7 +113,7 @@ class CalibrationMeter:
         n_bins: int = 15,
     ) -> None:
         check_layout_options(class_axis, ignore_index)
-        self.input = check_option("input", input, ("probability", "logit"))
+        self.input = check_input(input)
         self.class_axis = class_axis
         self.ignore_index = ignore_index
         self.n_bins = check_integer("n_bins", n_bins, 1, 1 << 16)
@@ -88,8 +122,8 @@ class CalibrationMeter:
     def reset(self) -> None:
         """Forget all that was added."""
         self._width: int | None = None
-        self._merged: Floats | None = None
-        self._running: dict[Hashable, _Totals] = {}
+        self._merged: Outcomes | None = None
+        self._running: dict[Hashable, _Running] = {}
 
     def _expect_width(self, width: int) -> None:
         if self._width not in (None, width):
@@ -126,27 +160,53 @@ class CalibrationMeter:
             If the shapes do not pair, or the number of classes has changed.
         """
         with opened(y_pred) as source:
-            be, logits = source.backend, self.input == "logit"
-            scores, labels = raw_scores(be, "y_pred", y_pred), source.column("y_true", y_true)
+            be = source.backend
+            scores = raw_scores(be, "y_pred", y_pred)
+            labels = source.column("y_true", y_true)
             axis = self._class_axis(scores, labels)
-            self._expect_width(width := 1 if axis is None else scores.shape[axis])
-            key = be.queue(), significand_bits(y_pred)
+            width = 1 if axis is None else scores.shape[axis]
+            self._expect_width(width)
+            kind = self.input
+            bits = significand_bits(y_pred) if kind in ("probability", "clipped") else 53
+            if kind == "clipped":
+                scores = be.clamp(be.decoded(scores), 0.0, 1.0)
+            elif kind == "log_probability" and width == 1:
+                kind = "probability"
+                with np.errstate(over="ignore", under="ignore"):
+                    scores = be.xp.exp(be.widen(be.decoded(scores)))
+            key = be.queue(), bits
             if key not in self._running:
-                edges = be.from_host(tally_edges(self.n_bins, logits, y_pred))
-                self._running[key] = _Totals(
-                    be, edges, be.full(tally_size(self.n_bins, width), 0.0)
-                )
-            totals, rules = (
-                self._running[key],
-                tally_rules(logits, width, ignored=self.ignore_index),
-            )
+                edges = be.from_host(tally_edges(self.n_bins, bits))
+                table = be.full(tally_size(self.n_bins, width, True), 0.0)
+                self._running[key] = _Running(be, edges, table, kept=[])
+            rules = tally_rules(kind, width, ignored=self.ignore_index)
             for x, y in tally_blocks(be, scores, labels, axis):
-                totals.table = be.tally(totals.table, rules, totals.edges, x, y, None)
+                self._running[key].add(rules, x, y)
 
-    def _table(self) -> Floats | None:
-        tables = [totals.on_host() for totals in self._running.values()]
-        tables += [] if self._merged is None else [self._merged]
-        return add_all(tables) if tables else None
+    def _outcomes(self) -> Outcomes | None:
+        parts = [running.on_host(self._width or 1) for running in self._running.values()]
+        parts += [] if self._merged is None else [self._merged]
+        return add_all(parts) if parts else None
+
+    def _refuse_bad_values(self, found: Outcomes) -> None:
+        _, _, bad_scores, bad_labels = found.tally.totals
+        if bad_labels:
+            raise ValueError(
+                f"y_true must hold integer labels from 0 to {max(2, found.width) - 1}, found "
+                f"{bad_labels:,.0f} other value(s). To skip a label, pass it as ignore_index."
+            )
+        if bad_scores and self.input == "logit":
+            raise ValueError(
+                f"y_pred must not contain NaN or infinity, but for -inf on some classes; found "
+                f"{bad_scores:,.0f} such element(s)."
+            )
+        if bad_scores:
+            values = "logarithms of " * (self.input == "log_probability") + "probabilities"
+            rule = "in [0, 1]" if found.width == 1 else "that sum to 1 along class_axis"
+            raise ValueError(
+                f"y_pred must hold {values} {rule}, and no NaN; found {bad_scores:,.0f} "
+                "other element(s). For logits, pass input='logit'."
+            )
 
     def compute(self) -> MulticlassReport | BinnedReport:
         """Report on all that was added. The meter goes on from there.
@@ -161,30 +221,12 @@ class CalibrationMeter:
         ValueError
             If nothing was added, or any batch held a bad score or label.
         """
-        table, width = self._table(), self._width or 1
-        found = Tally.of(
-            np.zeros(tally_size(self.n_bins, 1)) if table is None else table, self.n_bins
-        )
-        _, _, bad_scores, bad_labels = found.totals
-        if bad_labels:
-            raise ValueError(
-                f"y_true must hold integer labels from 0 to {max(2, width) - 1}, found "
-                f"{bad_labels:,.0f} other value(s). To skip a label, pass it as ignore_index."
-            )
-        if bad_scores and self.input == "logit":
-            raise ValueError(
-                f"y_pred must not contain NaN or infinity, but for -inf on some classes; found "
-                f"{bad_scores:,.0f} such element(s)."
-            )
-        if bad_scores:
-            rule = "in [0, 1]" if width == 1 else "that sum to 1 along class_axis"
-            raise ValueError(
-                f"y_pred must hold probabilities {rule}, and no NaN; found {bad_scores:,.0f} "
-                "other element(s). For logits, pass input='logit'."
-            )
-        if not (count := round(found.bins[:, 0].sum())):
+        found = self._outcomes()
+        if found is not None:
+            self._refuse_bad_values(found)
+        if found is None or not found.bins.weight.any():
             raise ValueError("The meter must have at least one element, found none; call update.")
-        return report_of(found, count, are_counts=True)
+        return report_of(found, round(found.bins.weight.sum()))
 
     def merge(self, other: "CalibrationMeter") -> Self:
         """Add what another meter holds, such as one from another process.
@@ -209,9 +251,9 @@ class CalibrationMeter:
             self.n_bins,
         ):
             raise ValueError(f"other must have the input and n_bins of {self!r}, found {other!r}.")
-        if (table := other._table()) is not None and other._width is not None:
-            self._expect_width(other._width)
-            self._merged = table if self._merged is None else self._merged + table
+        if (found := other._outcomes()) is not None:
+            self._expect_width(found.width)
+            self._merged = found if self._merged is None else self._merged + found
         return self
 
     def __add__(self, other: "CalibrationMeter | Literal[0]") -> Self:
@@ -221,7 +263,25 @@ class CalibrationMeter:
     __radd__ = __add__
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_merged": self._table(), "_running": {}}
+        """Give plain arrays, of one size however many elements are kept."""
+        state: dict[str, Any] = {**vars(self), "_merged": None, "_running": {}}
+        if (found := self._outcomes()) is not None:
+            state["_merged"] = found.table
+            if found.kept is not None:
+                room = MOST_KEPT - found.kept.confidence.size
+                state["_kept"] = np.append(found.kept.confidence, np.full(room, np.nan))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        kept = vars(self).pop("_kept", None)
+        table = state["_merged"]
+        if table is not None:
+            width = state["_width"]
+            if table.size < tally_size(self.n_bins, width, True):
+                table = _with_cells(table, self.n_bins, width)
+            kept = None if kept is None else _unweighted(kept)
+            self._merged = Outcomes(table, self.n_bins, width, kept)
 
     def __repr__(self) -> str:
         names = ("input", "class_axis", "ignore_index", "n_bins")

@@ -12,10 +12,11 @@ from .._crossfit.models import Model
 from .._data.axes import check_class_axis
 from .._data.checks import check_rows
 from .._data.columns import check_query
-from .._data.losses import mean_loss
 from .._data.names import check_column_order
 from .._data.options import check_option
 from .._data.source import RowSource, opened, source_in_parts
+from .._scores.brier import BRIER
+from .._scores.means import mean_loss
 from .._types import Array, ArrayLike, Labels
 from .._utils.messages import once_each
 from ..backends._api import (
@@ -347,7 +348,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
                 are_logs=takes_logs(self),
             )
             values = be.compact(be.widen(source.column("X", predicted)))
-            return -mean_loss("brier", rows, be.xp.reshape(values, rows.x.shape))
+            return -mean_loss(BRIER, rows, be.xp.reshape(values, rows.x.shape))
 
     def set_output(
         self, *, transform: Literal["default", "pandas", "polars"] | None = None

@@ -8,14 +8,13 @@ import numpy as np
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._data.checks import check_unit_targets
-from .._data.losses import EPS
 from .._data.options import check_number
 from .._data.rows import Rows
 from .._solvers.logistic import event_rate, features_for, platt_targets
 from .._solvers.newton import Local, minimise, pilot
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, ScoreKind
-from ..backends._api import LOG_ODDS, Backend, Features, Floats, add_all
+from ..backends._api import EPS, LOG_ODDS, Backend, Features, Floats, add_all
 from ._base import BaseCalibrator
 from ._core import Learned, NeedsKind
 from ._learned import read_non_negative

@@ -28,7 +28,6 @@ from .._data.kind import (
     check_probability_range,
     check_row_sums,
 )
-from .._data.losses import EPS
 from .._data.options import check_flag, check_number, is_auto
 from .._data.rows import Rows
 from .._data.source import RowSource
@@ -37,6 +36,7 @@ from .._solvers.plateaus import plateau_report
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto, ScoreKind
 from .._utils.messages import once_each, tracked, warn
+from ..backends._api import EPS
 from ._conversion import AsProbabilities, Converted
 from ._learned import Rule
 

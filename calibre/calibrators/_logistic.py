@@ -10,7 +10,6 @@ from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._data.checks import check_unit_targets
-from .._data.losses import EPS
 from .._data.options import check_number
 from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor, reaches_the_clip
@@ -18,7 +17,7 @@ from .._solvers.smoothing import choose_smoothing
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto, ScoreKind
 from .._utils.messages import warn
-from ..backends._api import HOST, LOG_ODDS, LOG_SIDES, Backend, Floats, Logistic, sigmoid
+from ..backends._api import EPS, HOST, LOG_ODDS, LOG_SIDES, Backend, Floats, Logistic, sigmoid
 from ._base import BaseCalibrator
 from ._core import Learned, Smoothed
 from ._learned import optional, read_floor, read_non_negative

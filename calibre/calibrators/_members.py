@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .._data.losses import EPS
 from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor
 from .._solvers.scaling_start import tempered_start
 from .._solvers.smoothing import choose_smoothing
 from .._types import ScoreKind
 from .._utils.messages import warn
-from ..backends._api import LOG_ODDS, Floats
+from ..backends._api import EPS, LOG_ODDS, Floats
 from ._binary_temperature import BinaryTemperature
 from ._logistic import BetaCalibrator, PlattCalibrator
 from ._one_vs_rest import OneVsRestCalibrator

@@ -10,12 +10,11 @@ from .._crossfit.fitting import fit_clone
 from .._crossfit.models import Model
 from .._crossfit.subsample import subsample
 from .._data.columns import Range
-from .._data.losses import EPS
 from .._data.rows import Rows
 from .._data.source import RowSource
 from .._solvers.logistic import features_for
 from .._types import AnyCalibrator, Array, ScoreKind
-from ..backends._api import LOG_ODDS, Backend, feature_columns, map_pieces
+from ..backends._api import EPS, LOG_ODDS, Backend, feature_columns, map_pieces
 from ._base import BaseCalibrator
 from ._core import Calibrator, for_probabilities
 from ._spline import SplineCalibrator

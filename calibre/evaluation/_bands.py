@@ -1,76 +1,11 @@
 """Pointwise bands for the reliability curve, from isotonic refits."""
 
-from typing import Any, Literal, TypedDict, cast
-
-import numpy as np
-
-from .._data.checks import check_forecasts, check_predictions
-from .._data.options import check_integer
+from .._data.forecasts import check_predictions, opened_forecasts
+from .._data.settings import check_level, check_resamples
 from .._data.source import opened
-from .._data.weights import warn_if_undeclared
-from .._solvers.steps import step_curve
-from .._types import Array, ArrayLike, Labels, Seed
-from .._utils.messages import warn
-from ..backends._api import HOST, Floats
-from ._assumptions import (
-    can_draw_outcomes,
-    tail_shares,
-    warn_if_few_units,
-    warn_if_weights_follow_outcomes,
-    weights_may_follow_outcomes,
-)
-from ._least_band import least_band
-from ._refits import Refits
-from ._resampling import check_level, check_resamples
-
-
-class BandsResult(TypedDict):
-    """The dict that :func:`consistency_bands` and :func:`confidence_bands` return."""
-
-    prediction_values: Array
-    lower: Array
-    upper: Array
-
-
-class Bands(dict[str, Any]):
-    """A dict that remembers which kind of band it is, for a plot's legend."""
-
-    kind: str
-    level: float
-
-
-def _grid(refits: Refits, max_points: int | None) -> Floats:
-    be, size = refits.backend, refits.x.shape[0]
-    n_points = size if max_points is None else min(size, check_integer("max_points", max_points, 2))
-    chosen = np.linspace(0, size - 1, n_points).round().astype(np.int64)
-    return be.to_host(be.take(refits.x, be.from_host(chosen)))
-
-
-def _refitted(
-    refits: Refits, chance: Array | None, grid: Floats, n_resamples: int, progress: bool
-) -> list[Floats]:
-    """Return each resample's curve on the grid, with outcomes drawn by ``chance`` or real."""
-
-    def curves(batch: range) -> list[Floats]:
-        fits = refits.fit(*refits.drawn(batch, chance))
-        return [np.asarray(step_curve(steps, 0.0, 1.0).apply(HOST, grid)) for steps in fits]
-
-    return refits.resampler.collect(curves, n_resamples, progress)
-
-
-def _result(
-    kind: Literal["consistency", "confidence"],
-    level: float,
-    refits: Refits,
-    grid: Floats,
-    lower: Floats,
-    upper: Floats,
-) -> BandsResult:
-    be = refits.backend
-    columns = {"prediction_values": grid + 0.0, "lower": lower, "upper": upper}
-    bands = Bands({name: be.export(be.from_host(column)) for name, column in columns.items()})
-    bands.kind, bands.level = kind, level
-    return cast(BandsResult, bands)
+from .._statistics.bands import BandOptions, BandsResult, confidence_band, consistency_band
+from .._statistics.bands import Bands as Bands  # where released pickles look for it
+from .._types import ArrayLike, Labels, ScoreKind, Seed
 
 
 def consistency_bands(
@@ -82,6 +17,7 @@ def consistency_bands(
     sample_weight: ArrayLike | None = None,
     max_points: int | None = 2000,
     progress: bool = False,
+    input: ScoreKind = "probability",
 ) -> BandsResult:
     """Return where the reliability curve would lie, at each forecast, if they were calibrated.
 
@@ -106,6 +42,8 @@ def consistency_bands(
         The grid is the distinct forecasts, thinned evenly to this many.
     progress : bool, default False
         Show a progress bar.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -136,21 +74,11 @@ def consistency_bands(
     >>> bands["lower"].round(1), bands["upper"].round(1)
     (array([0.1, 0.7]), array([0.3, 0.9]))
     """
-    level, n_resamples = check_level(level), check_resamples(n_resamples)
+    options = BandOptions(
+        check_level(level), check_resamples(n_resamples), random_state, max_points, progress
+    )
     with opened(y_pred) as source:
-        rows = check_predictions(source, y_pred, sample_weight)
-        refits = Refits(rows, random_state)
-        grid = _grid(refits, max_points)
-        warn_if_undeclared(rows)
-        if weights_may_follow_outcomes(rows):
-            warn(
-                "consistency_bands sees no outcomes, so it holds only if the sampling weights do "
-                "not depend on them. If they may, as when one label was down-sampled, use "
-                "confidence_bands or calibration_test."
-            )
-        curves = _refitted(refits, refits.p, grid, n_resamples, progress)
-        lower, upper = np.quantile(curves, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        return _result("consistency", level, refits, grid, lower, upper)
+        return consistency_band(check_predictions(source, y_pred, sample_weight, input), options)
 
 
 def confidence_bands(
@@ -164,6 +92,7 @@ def confidence_bands(
     sample_weight: ArrayLike | None = None,
     max_points: int | None = 2000,
     progress: bool = False,
+    input: ScoreKind = "probability",
 ) -> BandsResult:
     """Return where the true reliability curve could lie, at each forecast.
 
@@ -196,6 +125,8 @@ def confidence_bands(
         The grid is the distinct forecasts, thinned evenly to this many.
     progress : bool, default False
         Show a progress bar.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -231,21 +162,8 @@ def confidence_bands(
     >>> confidence_bands([0] * 100, [0.01] * 100)["upper"].round(3)
     array([0.036])
     """
-    level, n_resamples = check_level(level), check_resamples(n_resamples)
-    with opened(y_pred) as source:
-        rows = check_forecasts(source, y_true, y_pred, sample_weight, groups)
-        refits = Refits(rows, random_state)
-        grid = _grid(refits, max_points)
-        warn_if_undeclared(rows)
-        (steps,) = refits.fit(*refits.observed)
-        fitted = step_curve(steps, 0.0, 1.0).apply(rows.backend, refits.p)
-        if can_draw_outcomes(rows):
-            warn_if_weights_follow_outcomes(refits.rows)
-            curves = _refitted(refits, fitted, grid, n_resamples, progress)
-        else:
-            warn_if_few_units(refits.resampler, "the band")
-            curves = _refitted(refits, None, grid, n_resamples, progress)
-        lower, upper = np.quantile(curves, tail_shares(level, refits.resampler), axis=0)
-        low, high = least_band(refits, steps, fitted, grid, level)
-        lower, upper = np.minimum(lower, low), np.maximum(upper, high)
-        return _result("confidence", level, refits, grid, lower, upper)
+    options = BandOptions(
+        check_level(level), check_resamples(n_resamples), random_state, max_points, progress
+    )
+    with opened_forecasts(y_true, y_pred, sample_weight, groups, input=input) as rows:
+        return confidence_band(rows, options)

@@ -1,177 +1,37 @@
 """Bootstrap intervals for any metric."""
 
-from collections.abc import Callable
-from typing import Any, Literal, SupportsFloat, TypeAlias, TypedDict, cast, get_args
+from typing import Any, cast
 
-import numpy as np
-
-from .._data.checks import check_forecasts
-from .._data.losses import each_loss, mean_loss
+from .._data.forecasts import opened_forecasts
 from .._data.options import check_option
-from .._data.rows import Rows
-from .._data.source import opened
-from .._data.weights import warn_if_undeclared
-from .._types import Array, ArrayLike, Labels, Seed
-from .._utils.messages import warn
-from ..backends._api import Floats
+from .._data.settings import check_level, check_resamples
+from .._scores.base import Score
+from .._scores.brier import BRIER
+from .._scores.log_loss import LOG_LOSS
+from .._scores.registry import by_name, listed_names
+from .._statistics.bootstrap import METHODS, IntervalResult, Method, Metric, interval
+from .._types import ArrayLike, Labels, ScoreKind, Seed
 from ..metrics import brier_score, log_loss
-from ._assumptions import tail_shares, warn_if_few_outcomes
-from ._resampling import Resampler, check_level, check_resamples
-
-Method: TypeAlias = Literal["bca", "basic", "percentile"]
-Metric: TypeAlias = Callable[..., SupportsFloat]
-METHODS: tuple[Method, ...] = get_args(Method)
-_FEWEST_OUTCOMES = {"bca": 5, "percentile": 10, "basic": 20}
-"""Of each kind, for a 95% interval to cover 90%; from ``python -m bench coverage``."""
-_MEAN_SCORES = {"brier": brier_score, "log_loss": log_loss}
-
-Statistic = Callable[[Array], Floats]
-"""From (resamples, units) counts to a value for each resample."""
 
 
-class IntervalResult(TypedDict):
-    """The dict that :func:`bootstrap_ci` returns."""
-
-    estimate: float
-    lower: float
-    upper: float
-    level: float
-    n_resamples: int
-    method: str
-    bias: float
-
-
-class _MeanScore:
-    """A mean of per-row losses needs no copies of the rows, only their counts."""
-
-    def __init__(self, kind: str, resampler: Resampler) -> None:
-        rows, self.resampler = resampler.rows, resampler
-        self.loss = resampler.per_unit(each_loss(kind, rows, rows.x))
-        self.weight = resampler.per_unit(rows.backend.full(len(rows), 1.0))
-
-    def __call__(self, counts: Array) -> Floats:
-        be = self.resampler.backend
-        return be.to_host(be.row_totals(counts * self.loss) / be.row_totals(counts * self.weight))
-
-    def without_each(self, blocks: Array, n_blocks: int) -> Floats:
-        """Return the score with each block of units left out, from one pass."""
-        be = self.resampler.backend
-        index = be.xp.astype(blocks, be.xp.int32)
-        sums = be.to_host(be.bin_sum(index, be.xp.stack([self.loss, self.weight]), n_blocks))
-        # Added up afresh: taking a heavy block from the whole would leave rounding error.
-        loss, weight = sums @ (1 - np.eye(n_blocks))
-        return loss / weight
-
-
-def _jackknife(statistic: Statistic, resampler: Resampler) -> Floats:
-    if isinstance(statistic, _MeanScore) and resampler.repeats is None:
-        return statistic.without_each(*resampler.jackknife_blocks())
-    xp = resampler.backend.xp
-    return np.array([statistic(xp.reshape(c, (1, -1)))[0] for c in resampler.jackknife()])
-
-
-def _call(metric: Metric, rows: Rows, index: Array, w: Array | None) -> float:
-    be = rows.backend
-    y = be.take(rows.y, index)
-    columns = y if rows.n_classes else be.widen(y), be.take(rows.x, index)
-    extra = {} if w is None else {"sample_weight": be.lend(be.take(w, index))}
-    value = metric(*map(be.lend, columns), **extra)
-    if getattr(value, "shape", ()) != () or not hasattr(value, "__float__"):
-        raise ValueError(f"metric must return one number, found {type(value).__name__}.")
-    return float(value)
-
-
-def _any_metric(metric: Metric, resampler: Resampler) -> Statistic:
-    rows, be, xp = resampler.rows, resampler.backend, resampler.backend.xp
-
-    def one(counts: Array) -> float:
-        if resampler.repeats is not None:
-            return _call(metric, rows, xp.nonzero(counts)[0], counts)
-        index = xp.repeat(be.arange(len(rows)), xp.astype(resampler.per_row(counts), xp.int64))
-        return _call(metric, rows, index, resampler.carried)
-
-    return lambda counts: np.array([one(row) for row in xp.unstack(counts)])
-
-
-def _finite(values: Any, where: str) -> Floats:
-    if bad := np.count_nonzero(~np.isfinite(values)):
-        raise ValueError(f"metric must be finite, found NaN or infinity on {bad} of the {where}.")
-    return np.asarray(values)
-
-
-def _bca_shares(shares: Floats, estimate: float, draws: Floats, jackknife: Floats) -> Floats:
-    from scipy.special import ndtr, ndtri
-
-    rounding = 1e-12 * np.abs(draws).max()
-    below = np.mean(draws < estimate - rounding) / 2 + np.mean(draws <= estimate + rounding) / 2
-    bias = ndtri(np.clip(below, 0.5 / draws.size, 1 - 0.5 / draws.size))
-    if abs(bias) > 1 + 2 / np.sqrt(draws.size):  # beyond what few resamples would explain
-        warn(
-            f"The metric is biased: only {min(below, 1 - below):.0%} of the resamples lie on one "
-            "side of the estimate, so the BCa interval is unreliable. That is usual for "
-            "calibration errors; use a proper score, or calibration_test."
+def _check_metric(metric: Any) -> Score | Metric:
+    """Return a score of the registry where it is one, since that needs no copies of the rows."""
+    if metric is brier_score:
+        return BRIER
+    if metric is log_loss:
+        return LOG_LOSS
+    if isinstance(metric, str) and metric in by_name():
+        return by_name()[metric]
+    if not callable(metric):
+        raise ValueError(
+            f"metric must be a function f(y_true, y_pred) or one of {listed_names()}, found "
+            f"{metric!r}."
         )
-    acceleration = 0.0
-    if jackknife.size and np.ptp(jackknife) > rounding:
-        influence = (jackknife.mean() - jackknife) / np.ptp(jackknife)
-        acceleration = (influence**3).sum() / (6 * (influence**2).sum() ** 1.5)
-    z = bias + ndtri(shares)
-    return ndtr(bias + z / np.maximum(1 - acceleration * z, 1e-9))
-
-
-def interval(
-    metric: Metric,
-    rows: Rows,
-    level: float,
-    n_resamples: int,
-    random_state: Seed,
-    method: str,
-    progress: bool,
-) -> dict[str, Any]:
-    be, rows = rows.backend, rows.weighted_only()
-    resampler = Resampler(rows, random_state)
-    kind = next((name for name, known in _MEAN_SCORES.items() if metric is known), None)
-    statistic: Statistic
-    if kind is not None:
-        estimate, statistic = mean_loss(kind, rows, rows.x), _MeanScore(kind, resampler)
-    else:
-        w = resampler.carried if resampler.repeats is None else resampler.observed_counts
-        estimate = _call(metric, rows, be.arange(len(rows)), w)
-        statistic = _any_metric(metric, resampler)
-    _finite([estimate], "data")
-    found = resampler.collect(
-        lambda batch: list(statistic(resampler.draw(batch)[0])),
-        n_resamples,
-        progress,
-        width=resampler.size,
-        threads=kind is not None,  # someone else's metric may not be safe in threads
-    )
-    draws = _finite(found, "resamples")
-    if rows.groups is None:  # groups are resampled alike under either kind of weights
-        warn_if_undeclared(rows)
-    warn_if_few_outcomes(resampler, "the interval", _FEWEST_OUTCOMES[method])
-    lower = upper = estimate
-    if np.abs(draws - estimate).max() > 1e-13 * abs(estimate):
-        shares = tail_shares(level, resampler)
-        if method == "bca":
-            left_out = _jackknife(statistic, resampler)
-            shares = _bca_shares(shares, estimate, draws, _finite(left_out, "jackknife samples"))
-        lower, upper = np.quantile(draws, shares).tolist()
-        if method == "basic":
-            lower, upper = 2 * estimate - upper, 2 * estimate - lower
-    return {
-        "estimate": estimate,
-        "lower": lower,
-        "upper": upper,
-        "level": level,
-        "n_resamples": n_resamples,
-        "method": method,
-        "bias": float(np.mean(draws - estimate)),
-    }
+    return cast(Metric, metric)
 
 
 def bootstrap_ci(
-    metric: Metric,
+    metric: Metric | str,
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
@@ -182,6 +42,7 @@ def bootstrap_ci(
     groups: Labels | None = None,
     sample_weight: ArrayLike | None = None,
     progress: bool = False,
+    input: ScoreKind = "probability",
 ) -> IntervalResult:
     """Return a bootstrap confidence interval for a metric.
 
@@ -191,7 +52,7 @@ def bootstrap_ci(
 
     Parameters
     ----------
-    metric : callable
+    metric : callable or {"log_loss", "brier"}
         ``metric(y_true, y_pred)``, which also gets ``sample_weight=`` if there are weights.
     y_true : array-like of shape (n,)
         0/1 labels, or class numbers.
@@ -213,6 +74,8 @@ def bootstrap_ci(
         :func:`sampling_weights` or other bare weights, rows are drawn evenly and keep them.
     progress : bool, default False
         Show a progress bar.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds. A function of your own is given probabilities.
 
     Returns
     -------
@@ -243,11 +106,11 @@ def bootstrap_ci(
     >>> [round(found[name], 2) for name in ("lower", "estimate", "upper")]
     [0.16, 0.19, 0.22]
     """
-    if not callable(metric):
-        raise ValueError(f"metric must be a function f(y_true, y_pred), found {metric!r}.")
-    level, n_resamples = check_level(level), check_resamples(n_resamples)
+    measured = _check_metric(metric)
+    level = check_level(level)
+    n_resamples = check_resamples(n_resamples)
     check_option("method", method, METHODS)
-    with opened(y_pred) as source:
-        rows = check_forecasts(source, y_true, y_pred, sample_weight, groups, matrix=None)
-        found = interval(metric, rows, level, n_resamples, random_state, method, progress)
-    return cast(IntervalResult, found)
+    with opened_forecasts(
+        y_true, y_pred, sample_weight, groups, input=input, matrix=None, keep_logits=True
+    ) as rows:
+        return interval(measured, rows, level, n_resamples, random_state, method, progress)

@@ -1,48 +1,26 @@
 """Calibration errors over bins of forecasts."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Literal, overload
 
 import numpy as np
 
-from .._data.checks import check_forecasts
-from .._data.options import check_flag, check_number, check_option
+from .._data.forecasts import Forecasts, opened_forecasts
+from .._data.options import check_flag
 from .._data.rows import Rows
-from .._data.source import opened
-from .._types import Array, ArrayLike, BinDetails, BinStrategy
-from ..backends._api import Floats, segment_ends, significand_bits
-from ._binning import Bins, Ordered, bin_edges, check_bins, equal_width
-from ._sweep import sweep
+from .._data.settings import check_bins, check_norm, is_uniform
+from .._statistics.errors import debiased, debiased_square, for_debiasing, gap
+from .._statistics.sweep import sweep
+from .._totals.bins import Bins, equal_width
+from .._totals.ordered import OrderedRows
+from .._types import Array, ArrayLike, BinDetails, BinStrategy, ScoreKind
+from ..backends._api import segment_ends
 
 
-@contextmanager
-def checked_forecasts(
-    y_true: Any, y_pred: Any, sample_weight: Any, in_parts: bool = False
-) -> Iterator[Rows]:
-    with opened(y_pred, in_parts=in_parts) as source:
-        yield check_forecasts(source, y_true, y_pred, sample_weight)
-
-
-def check_norm(norm: Any) -> float:
-    return (
-        math.inf if isinstance(norm, float) and norm == math.inf else check_number("norm", norm, 1)
-    )
-
-
-def _edges(n_bins: Any, y_pred: Any) -> Floats:
-    return bin_edges(check_bins(n_bins), significand_bits(y_pred))
-
-
-def _is_uniform(strategy: Any) -> bool:
-    return check_option("strategy", strategy, ("uniform", "quantile")) == "uniform"
-
-
-def _binned(rows: Rows, n_bins: Any, strategy: Any, y_pred: Any) -> Bins:
-    if _is_uniform(strategy):
-        return equal_width(rows, _edges(n_bins, y_pred))
-    return Ordered(rows).equal_mass(check_bins(n_bins))
+def _binned(rows: Forecasts, n_bins: Any, strategy: Any) -> Bins:
+    if is_uniform(strategy):
+        return equal_width(rows, check_bins(n_bins))
+    return OrderedRows(rows).equal_mass(check_bins(n_bins))
 
 
 def _export(rows: Rows, values: np.ndarray) -> Any:
@@ -50,7 +28,11 @@ def _export(rows: Rows, values: np.ndarray) -> Any:
 
 
 def mean_calibration_error(
-    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> float:
     """Return the absolute difference between the mean forecast and the base rate.
 
@@ -63,6 +45,8 @@ def mean_calibration_error(
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -85,8 +69,8 @@ def mean_calibration_error(
     >>> mean_calibration_error([0, 1], [1.0, 0.0])
     0.0
     """
-    with checked_forecasts(y_true, y_pred, sample_weight, in_parts=True) as rows:
-        return equal_width(rows, np.empty(0)).gap(1)
+    with opened_forecasts(y_true, y_pred, sample_weight, input=input, in_parts=True) as rows:
+        return gap(equal_width(rows, 1), 1)
 
 
 def expected_calibration_error(
@@ -95,6 +79,7 @@ def expected_calibration_error(
     *,
     n_bins: int = 10,
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> float:
     """Return the mass-weighted mean gap between event rate and forecast, over equal-width bins.
 
@@ -112,6 +97,8 @@ def expected_calibration_error(
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -143,8 +130,8 @@ def expected_calibration_error(
     >>> expected_calibration_error([1, 0], [0.15, 0.35], n_bins=2)
     0.25
     """
-    with checked_forecasts(y_true, y_pred, sample_weight, in_parts=True) as rows:
-        return equal_width(rows, _edges(n_bins, y_pred)).gap(1)
+    with opened_forecasts(y_true, y_pred, sample_weight, input=input, in_parts=True) as rows:
+        return gap(equal_width(rows, check_bins(n_bins)), 1)
 
 
 def maximum_calibration_error(
@@ -153,6 +140,7 @@ def maximum_calibration_error(
     *,
     n_bins: int = 10,
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> float:
     """Return the largest gap over the bins of :func:`expected_calibration_error`.
 
@@ -167,6 +155,8 @@ def maximum_calibration_error(
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -186,18 +176,21 @@ def maximum_calibration_error(
     >>> maximum_calibration_error([0, 1] * 50 + [1], [0.5] * 100 + [0.15])
     0.85
     """
-    with checked_forecasts(y_true, y_pred, sample_weight, in_parts=True) as rows:
-        return equal_width(rows, _edges(n_bins, y_pred)).gap(math.inf)
+    with opened_forecasts(y_true, y_pred, sample_weight, input=input, in_parts=True) as rows:
+        return gap(equal_width(rows, check_bins(n_bins)), math.inf)
 
 
-def _details(ordered: Ordered, starts: Array) -> BinDetails:
-    be, rows, x = ordered.backend, ordered.rows, ordered.points.x
-    bins, lasts = ordered.between(starts), segment_ends(be.xp, starts, len(ordered)) - 1
+def _details(ordered: OrderedRows, starts: Array) -> BinDetails:
+    be = ordered.backend
+    rows = ordered.rows
+    x = ordered.points.x
+    bins = ordered.between(starts)
+    lasts = segment_ends(be.xp, starts, len(ordered)) - 1
     with np.errstate(over="ignore"):
         weights = bins.weight * rows.weight_unit
     return {
-        "root_mean_squared_calibration_error": bins.gap(2),
-        "bin_counts": _export(rows, bins.count.astype(np.int64)),
+        "root_mean_squared_calibration_error": gap(bins, 2),
+        "bin_counts": _export(rows, bins.observations.astype(np.int64)),
         "bin_weights": _export(rows, weights),
         "bin_score_minimums": be.export(be.take(x, starts)),
         "bin_score_maximums": be.export(be.take(x, lasts)),
@@ -215,6 +208,7 @@ def root_mean_squared_calibration_error(
     strategy: BinStrategy = "uniform",
     sample_weight: ArrayLike | None = None,
     return_details: Literal[False] = False,
+    input: ScoreKind = "probability",
 ) -> float: ...
 @overload
 def root_mean_squared_calibration_error(
@@ -225,6 +219,7 @@ def root_mean_squared_calibration_error(
     strategy: BinStrategy = "uniform",
     sample_weight: ArrayLike | None = None,
     return_details: Literal[True],
+    input: ScoreKind = "probability",
 ) -> BinDetails: ...
 @overload
 def root_mean_squared_calibration_error(
@@ -235,6 +230,7 @@ def root_mean_squared_calibration_error(
     strategy: BinStrategy = "uniform",
     sample_weight: ArrayLike | None = None,
     return_details: bool,
+    input: ScoreKind = "probability",
 ) -> float | BinDetails: ...
 def root_mean_squared_calibration_error(
     y_true: ArrayLike,
@@ -244,6 +240,7 @@ def root_mean_squared_calibration_error(
     strategy: BinStrategy = "uniform",
     sample_weight: ArrayLike | None = None,
     return_details: bool = False,
+    input: ScoreKind = "probability",
 ) -> float | BinDetails:
     """Return the root of the mass-weighted mean squared gap between event rate and forecast.
 
@@ -263,6 +260,8 @@ def root_mean_squared_calibration_error(
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
     return_details : bool, default=False
         Describe the bins too.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -287,15 +286,13 @@ def root_mean_squared_calibration_error(
     >>> root_mean_squared_calibration_error(y, p, return_details=True)["bin_event_rates"]
     array([0.25])
     """
-    with checked_forecasts(y_true, y_pred, sample_weight, in_parts=True) as rows:
+    with opened_forecasts(y_true, y_pred, sample_weight, input=input, in_parts=True) as rows:
         if not check_flag("return_details", return_details):
-            return _binned(rows, n_bins, strategy, y_pred).gap(2)
-        be, ordered = rows.backend, Ordered(rows)
-        if not _is_uniform(strategy):
-            return _details(ordered, ordered.starts(check_bins(n_bins)))
-        edges = be.from_host(_edges(n_bins, y_pred))
-        index = be.xp.searchsorted(edges, ordered.points.x, side="right")
-        return _details(ordered, be.run_starts(index))
+            return gap(_binned(rows, n_bins, strategy), 2)
+        ordered = OrderedRows(rows)
+        if is_uniform(strategy):
+            return _details(ordered, ordered.even_starts(check_bins(n_bins), rows.bits))
+        return _details(ordered, ordered.starts(check_bins(n_bins)))
 
 
 def calibration_curve(
@@ -305,6 +302,7 @@ def calibration_curve(
     n_bins: int = 10,
     strategy: BinStrategy = "uniform",
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> tuple[Array, Array, Array]:
     """Return the event rate, mean forecast and count of observations of each occupied bin.
 
@@ -322,6 +320,8 @@ def calibration_curve(
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -349,9 +349,9 @@ def calibration_curve(
     >>> calibration_curve([0, 1, 1], [0.25, 0.25, 1.0])
     (array([0.5, 1. ]), array([0.25, 1.  ]), array([2, 1]))
     """
-    with checked_forecasts(y_true, y_pred, sample_weight, in_parts=True) as rows:
-        bins = _binned(rows, n_bins, strategy, y_pred)
-        counts = bins.count.astype(np.int64)
+    with opened_forecasts(y_true, y_pred, sample_weight, input=input, in_parts=True) as rows:
+        bins = _binned(rows, n_bins, strategy)
+        counts = bins.observations.astype(np.int64)
         return _export(rows, bins.rate), _export(rows, bins.mean), _export(rows, counts)
 
 
@@ -362,6 +362,7 @@ def plugin_calibration_error(
     n_bins: int = 15,
     norm: float = 2,
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> float:
     """Return the Lp gap between event rate and forecast over equal-mass bins.
 
@@ -381,6 +382,8 @@ def plugin_calibration_error(
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -400,9 +403,10 @@ def plugin_calibration_error(
     >>> round(plugin_calibration_error([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4], n_bins=2, norm=1), 3)
     0.25
     """
-    n_bins, norm = check_bins(n_bins), check_norm(norm)
-    with checked_forecasts(y_true, y_pred, sample_weight) as rows:
-        return Ordered(rows).equal_mass(n_bins).gap(norm)
+    n_bins = check_bins(n_bins)
+    norm = check_norm(norm)
+    with opened_forecasts(y_true, y_pred, sample_weight, input=input) as rows:
+        return gap(OrderedRows(rows).equal_mass(n_bins), norm)
 
 
 def debiased_calibration_error(
@@ -412,6 +416,7 @@ def debiased_calibration_error(
     n_bins: int = 15,
     squared: bool = False,
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> float:
     """Return the L2 error over equal-mass bins, less sampling noise (Kumar, Liang and Ma 2019).
 
@@ -431,6 +436,8 @@ def debiased_calibration_error(
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -457,10 +464,11 @@ def debiased_calibration_error(
     >>> plugin_calibration_error(y, p), debiased_calibration_error(y, p)
     (0.25, 0.0)
     """
-    n_bins, squared = check_bins(n_bins), check_flag("squared", squared)
-    with checked_forecasts(y_true, y_pred, sample_weight) as rows:
-        ordered = Ordered(rows)
-        return ordered.debiased_square(n_bins) if squared else ordered.debiased(n_bins)
+    n_bins = check_bins(n_bins)
+    squared = check_flag("squared", squared)
+    with opened_forecasts(y_true, y_pred, sample_weight, input=input) as rows:
+        ordered = for_debiasing(rows)
+        return debiased_square(ordered, n_bins) if squared else debiased(ordered, n_bins)
 
 
 @overload
@@ -471,6 +479,7 @@ def sweep_calibration_error(
     norm: float = 2,
     return_n_bins: Literal[False] = False,
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> float: ...
 @overload
 def sweep_calibration_error(
@@ -480,6 +489,7 @@ def sweep_calibration_error(
     norm: float = 2,
     return_n_bins: Literal[True],
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> tuple[float, int]: ...
 @overload
 def sweep_calibration_error(
@@ -489,6 +499,7 @@ def sweep_calibration_error(
     norm: float = 2,
     return_n_bins: bool,
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> float | tuple[float, int]: ...
 def sweep_calibration_error(
     y_true: ArrayLike,
@@ -497,6 +508,7 @@ def sweep_calibration_error(
     norm: float = 2,
     return_n_bins: bool = False,
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> float | tuple[float, int]:
     """Return the Lp gap, adding equal-mass bins until event rates fall (Roelofs et al. 2022).
 
@@ -516,6 +528,8 @@ def sweep_calibration_error(
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -540,7 +554,8 @@ def sweep_calibration_error(
     >>> sweep_calibration_error([1, 1, 0, 0], [0.1, 0.2, 0.3, 0.4], return_n_bins=True)
     (0.25, 1)
     """
-    norm, both = check_norm(norm), check_flag("return_n_bins", return_n_bins)
-    with checked_forecasts(y_true, y_pred, sample_weight) as rows:
-        bins, n_bins = sweep(Ordered(rows))
-        return (bins.gap(norm), n_bins) if both else bins.gap(norm)
+    norm = check_norm(norm)
+    both = check_flag("return_n_bins", return_n_bins)
+    with opened_forecasts(y_true, y_pred, sample_weight, input=input) as rows:
+        bins, n_bins = sweep(OrderedRows(rows))
+        return (gap(bins, norm), n_bins) if both else gap(bins, norm)

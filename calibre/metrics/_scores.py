@@ -2,56 +2,38 @@
 
 from typing import Any, Literal, TypeAlias
 
-from .._data.checks import check_forecasts
-from .._data.losses import EPS, check_eps, mean_loss, row_losses
+from .._data.forecasts import opened_forecasts
 from .._data.options import check_option
-from .._data.rows import Rows
-from .._data.source import opened
-from .._types import Array, ArrayLike, ScoreKind
-from ..backends._api import Backend, Softmax, bernoulli, sigmoid
-from ._class_rows import are_logits
-from ._tally import mean_losses
+from .._data.settings import check_eps
+from .._scores.base import Score
+from .._scores.brier import BRIER
+from .._scores.log_loss import LOG_LOSS
+from .._statistics.mean_score import mean_score
+from .._types import ArrayLike, ScoreKind
+from ..backends._api import EPS
 
 Average: TypeAlias = Literal["micro", "macro"]
 
 
-def _from_logits(kind: str, rows: Rows, eps: float) -> float:
-    if rows.has_classes:
-        return mean_losses(rows, True, eps)[kind == "brier"]
-
-    def piece(be: Backend, x: Array, y: Array, w: Array | None) -> float:
-        is_softmax, z = x.ndim == 2 and not rows.is_multilabel, be.widen(x)
-        if kind == "brier" or eps > EPS or is_softmax:
-            p = Softmax(logits=True).values(be, z) if is_softmax else sigmoid(be.xp, z)
-            losses = row_losses(be, kind, y, p, eps)
-        else:
-            losses = bernoulli(be.xp, z, be.widen(y))[0]
-        return be.weighted_sum(losses if losses.ndim == 1 else be.xp.mean(losses, axis=1), w)
-
-    return rows.source.reduce(sum, piece, rows.x, rows.y, rows.w) / rows.total_weight
-
-
-def _score(
-    kind: str, y_true: Any, y_pred: Any, sample_weight: Any, eps: float, input: Any, average: Any
+def _mean(
+    score: Score, y_true: Any, y_pred: Any, sample_weight: Any, input: Any, average: Any
 ) -> float:
-    logits, multilabel = are_logits(input), None
+    multilabel = None
     if average is not None:
         multilabel = bool(check_option("average", average, ("micro", "macro")))
-    with opened(y_pred, in_parts=True) as source:
-        rows = check_forecasts(
-            source,
-            y_true,
-            y_pred,
-            sample_weight,
-            matrix=None,
-            soft=True,
-            logits=logits,
-            multilabel=multilabel,
-            keep_halves=True,
-        )
-        return (
-            _from_logits(kind, rows, eps) if logits else mean_loss(kind, rows, rows.x, eps)
-        ) + 0.0
+    with opened_forecasts(
+        y_true,
+        y_pred,
+        sample_weight,
+        input=input,
+        in_parts=True,
+        keep_logits=True,
+        keep_halves=True,
+        matrix=None,
+        soft=True,
+        multilabel=multilabel,
+    ) as rows:
+        return mean_score(score, rows)
 
 
 def brier_score(
@@ -74,7 +56,7 @@ def brier_score(
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
-    input : {"probability", "logit"}, default="probability"
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
         What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
     average : {"micro", "macro"}, optional
         Says that ``y_true`` has any number of 0/1 labels a row, which is otherwise seen from its
@@ -103,7 +85,7 @@ def brier_score(
     >>> brier_score([0, 1], [[0.75, 0.25], [0.5, 0.5]])
     0.3125
     """
-    return _score("brier", y_true, y_pred, sample_weight, EPS, input, average)
+    return _mean(BRIER, y_true, y_pred, sample_weight, input, average)
 
 
 def log_loss(
@@ -129,7 +111,7 @@ def log_loss(
     eps : float, default=2**-52
         Probabilities are clipped to ``[eps, 1 - eps]``, whatever their dtype. With 0 the result
         is exact, and may be infinite. Finite logits are not clipped at the default.
-    input : {"probability", "logit"}, default="probability"
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
         What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
     average : {"micro", "macro"}, optional
         Says that ``y_true`` has any number of 0/1 labels a row, which is otherwise seen from its
@@ -151,4 +133,5 @@ def log_loss(
     >>> round(log_loss([1, 0], [0.0, 0.5]), 3), log_loss([1, 0], [0.0, 0.5], eps=0)
     (18.368, inf)
     """
-    return _score("log_loss", y_true, y_pred, sample_weight, check_eps(eps), input, average)
+    score = LOG_LOSS.with_eps(check_eps(eps))
+    return _mean(score, y_true, y_pred, sample_weight, input, average)

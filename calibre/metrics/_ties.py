@@ -6,16 +6,9 @@ from .._data.columns import check_columns
 from .._data.source import opened
 from .._solvers.points import Points
 from .._solvers.ranks import rank_correlation
+from .._statistics.ties import count_distinct, tie_starts
 from .._types import Array, ArrayLike, Correlations, UniqueCounts
-from ..backends._api import Backend, segment_ends
-
-
-def _tie_starts(be: Backend, values: Array) -> Array:
-    return be.run_starts(be.xp.sort(values, stable=False))
-
-
-def count_distinct(be: Backend, values: Array) -> int:
-    return int(_tie_starts(be, values).shape[0])
+from ..backends._api import segment_ends
 
 
 def _given(**named: Any) -> dict[str, Any]:
@@ -117,7 +110,7 @@ def tie_preservation_score(
         joint = by_second.spread(be.arange(len(by_second))) * size + xp.astype(
             by_second.y, xp.int64
         )
-        both = tied_pairs(_tie_starts(be, joint))
+        both = tied_pairs(tie_starts(be, joint))
         differing = tied_pairs(by_first.starts) + tied_pairs(by_second.starts) - 2 * both
     return 1 - differing / max(1, size * (size - 1) // 2)
 

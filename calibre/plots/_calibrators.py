@@ -8,11 +8,11 @@ import numpy as np
 from .._data.columns import check_columns, check_scores
 from .._data.options import check_integer
 from .._data.source import opened
+from .._drawing.style import BLUE, GREY, axes_for, check_named, histogram, name_points, styles
+from .._statistics.ties import count_distinct
 from .._types import AnyCalibrator, Array, ArrayLike
 from ..backends._api import Backend, Floats, on_host
 from ..metrics import unique_value_counts
-from ..metrics._ties import count_distinct
-from ._style import BLUE, GREY, axes_for, check_named, histogram, name_points, styles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,11 +68,13 @@ def plot_calibrator_comparison(
     >>> plot_calibrator_comparison(fitted, [0.2, 0.7]).get_legend().get_texts()[0].get_text()
     'isotonic (2 distinct)'
     """
-    named, n_grid = check_named("calibrators", calibrators), check_integer("n_grid", n_grid, 2)
+    named = check_named("calibrators", calibrators)
+    n_grid = check_integer("n_grid", n_grid, 2)
     with opened(input_scores) as source:
         be = source.backend
         low, high = check_scores(source, "input_scores", input_scores)[1]
-        grid, ax = np.linspace(low, high, n_grid), axes_for(ax)
+        grid = np.linspace(low, high, n_grid)
+        ax = axes_for(ax)
         if reference is not None:
             columns = check_columns(source, {"input_scores": input_scores, "reference": reference})
             shown = be.order(columns[0])[:: 1 + columns[0].shape[0] // n_grid]

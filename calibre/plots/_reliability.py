@@ -1,174 +1,31 @@
 """Reliability diagrams."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-import numpy as np
-
-from .._data.checks import check_forecasts, check_predictions
-from .._data.columns import check_columns
-from .._data.options import check_integer, check_option
-from .._data.rows import Rows
-from .._data.source import opened
-from .._types import ArrayLike, ScoreKind, Seed
-from ..backends._api import HOST, Floats, on_host
-from ..batches import CalibrationMeter
-from ..evaluation import ReliabilityDiagram
-from ..evaluation._binned_reports import BinnedReport, MulticlassReport, report_of
-from ..evaluation._corp import diagram_of
-from ..metrics._binning import check_bins
-from ..metrics._class_rows import are_logits, binary_rows
-from ..metrics._tally import tallied, tally_edges
-from ._bars import draw_bars
-from ._quick_bands import band_for
-from ._style import (
-    COLOURS,
-    CURVE,
-    GREY,
-    ORANGE,
-    SKY,
+from .._data.forecasts import opened_forecasts
+from .._data.options import check_integer
+from .._data.settings import check_bins
+from .._drawing.reliability import Look, draw, draw_diagram
+from .._drawing.style import (
     Panels,
-    axes_for,
-    histogram,
     names_of_classes,
     panels,
 )
+from .._results.binned_reports import BinnedReport, MulticlassReport, report_of
+from .._results.diagram import ReliabilityDiagram, diagram_of
+from .._statistics.quick_band import band_for
+from .._totals.columns import binary_rows
+from .._totals.outcomes import tallied
+from .._types import ArrayLike, ScoreKind
+from ..batches import CalibrationMeter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Density: TypeAlias = Literal["hist", "rug", "none"]
-
-_BAND_STYLES: dict[str | None, dict[str, Any]] = {
-    "consistency": {"facecolor": (ORANGE, 0.2), "edgecolor": (ORANGE, 0.7), "hatch": "|||"},
-    "confidence": {"facecolor": (SKY, 0.45)},
-    None: {"facecolor": (GREY, 0.3)},
-}
-_MOST_VERTICES = 4000
-_FARTHEST_LOGIT = 1e-6
-
-
-def _span(curve_x: Floats, scale: str) -> tuple[float, float]:
-    if scale == "linear":
-        return 0.0, 1.0
-    nearest = min(curve_x[0], 1 - curve_x[-1])
-    edge = float(np.clip(nearest, _FARTHEST_LOGIT, 0.05))
-    return edge, 1 - edge
-
-
-def _evenly(span: tuple[float, float], scale: str, count: int) -> Floats:
-    if scale == "linear":
-        return np.linspace(*span, count)
-    odds = np.geomspace(span[0] / span[1], span[1] / span[0], count)
-    return odds / (1 + odds)
-
-
-def _draw_bands(ax: Any, bands: Any, span: tuple[float, float]) -> None:
-    for band in [bands] if isinstance(bands, Mapping) else bands:
-        names = ("prediction_values", "lower", "upper")
-        if not isinstance(band, Mapping) or not set(names) <= set(band):
-            raise ValueError(f"bands must be a dict with keys {names}, or a list of such dicts.")
-        step = (
-            1 + band["lower"].shape[0] // _MOST_VERTICES if hasattr(band["lower"], "shape") else 1
-        )
-        columns = (np.clip(on_host(name, band[name][::step]), *span) for name in names)
-        kind = getattr(band, "kind", None)
-        label = f"{100 * getattr(band, 'level', 0):g}% {kind} band" if kind else "band"
-        ax.fill_between(*columns, linewidth=0, label=label, **_BAND_STYLES[kind])
-
-
-def _draw_density(ax: Any, diagram: ReliabilityDiagram, edges: Floats, rug: bool) -> None:
-    with opened(diagram.prediction_values) as source:
-        be = source.backend
-        named = {"values": diagram.prediction_values, "weights": diagram.prediction_weights}
-        values, weights = check_columns(source, named)
-        mass = histogram(be, values, weights, edges)
-    heights = 0.03 * (mass > 0) if rug else 0.15 * mass / mass.max()
-    on_floor = {"transform": ax.get_xaxis_transform(), "zorder": 0, "linewidth": 0}
-    steps = np.append(heights, 0)
-    ax.fill_between(edges, steps, step="post", color="#CCCCCC", label="forecasts", **on_floor)
-
-
-class _Look(NamedTuple):
-    density: str = "hist"
-    n_edges: int = 31
-    style: str = "line"
-    diagonal: bool = True
-    color: str | None = None
-    label: str | None = None
-    scale: str = "linear"
-
-
-def _reach(diagram: ReliabilityDiagram) -> float:
-    """Return where linear axes should end: at 1, or for rare events soon after the forecasts."""
-    with opened(diagram.prediction_values) as source:
-        named = {"values": diagram.prediction_values, "weights": diagram.prediction_weights}
-        values, weights = check_columns(source, named)
-        if not 0 < (highest := float(values[-1])) < 0.5:
-            return 1.0
-        edges = np.linspace(0, highest, 201)
-        mass = np.cumsum(histogram(source.backend, values, weights, edges))
-    # The last few rows may all be events, and are left to run off the top.
-    bulk = diagram(float(edges[np.searchsorted(mass, 0.98 * mass[-1])]))
-    return min(1.0, 1.1 * max(highest, bulk))
-
-
-def _draw_curve(
-    ax: Any, diagram: ReliabilityDiagram, look: _Look, span: tuple[float, float], **line: Any
-) -> None:
-    curve, x = diagram._curve, diagram._curve.x
-    if x.size > _MOST_VERTICES or (look.scale == "logit" and look.style == "line"):
-        between = np.clip(_evenly(span, look.scale, _MOST_VERTICES // 2), x[0], x[-1])
-        x = np.union1d(x[:: 1 + 2 * x.size // _MOST_VERTICES], between)
-    ax.plot(
-        np.clip(x, *span),
-        np.clip(curve.apply(HOST, x), *span),
-        drawstyle="steps-post" if look.style == "step" else "default",
-        marker="o" if x.size == 1 else "",
-        gid=CURVE,
-        **line,
-    )
-
-
-def _draw(ax: Any, shown: Any, bands: Any, look: _Look, is_top_label: bool) -> "Axes":
-    earlier = sum(line.get_gid() == CURVE for line in ax.lines)
-    earlier += sum(len(bars) > 0 and bars[0].get_gid() == CURVE for bars in ax.containers)
-    colour, is_curve = (
-        look.color or COLOURS[earlier % len(COLOURS)],
-        isinstance(shown, ReliabilityDiagram),
-    )
-    name = "isotonic estimate" if is_curve else "accuracy" if is_top_label else "event rate"
-    label = look.label or (f"{name} {earlier + 1}" if earlier else name)
-    if not is_curve and (look.scale != "linear" or not isinstance(bands, bool | None)):
-        raise ValueError("Bars take scale='linear', and bands=True or none.")
-    span = _span(shown._curve.x, look.scale) if is_curve else (0.0, 1.0)
-    before = ax.get_xlim()
-    names = ("confidence", "accuracy") if is_top_label else ("forecast probability", "event rate")
-    ax.set(xscale=look.scale, yscale=look.scale, xlabel=names[0], ylabel=names[1])
-    if look.diagonal and not earlier:
-        ax.plot(span, span, "--", color=GREY, linewidth=1)
-    if is_curve:
-        limits = (0.0, _reach(shown)) if look.scale == "linear" else span
-        if look.density != "none":
-            _draw_density(
-                ax, shown, _evenly(limits, look.scale, look.n_edges), look.density == "rug"
-            )
-        if bands is not None and bands is not False:
-            _draw_bands(ax, bands, span)
-        _draw_curve(ax, shown, look, span, color=colour, label=label, clip_on=limits != span)
-    else:
-        highest = draw_bars(ax, shown, colour, label, bands is True)
-        limits = 0.0, 1.0 if highest > 0.5 else 1.1 * highest
-    if earlier:
-        limits = min(limits[0], before[0]), max(limits[1], before[1])
-    if look.scale == "logit":
-        ax.tick_params(axis="x", labelrotation=45)
-    ax.set(xlim=limits, ylim=limits, box_aspect=1)
-    handles, labels = ax.get_legend_handles_labels()
-    once = dict(zip(labels, handles, strict=True))
-    ax.legend(once.values(), once, loc="upper left", frameon=False, fontsize="small")
-    return ax
 
 
 def plot_reliability_diagram(
@@ -220,7 +77,7 @@ def plot_reliability_diagram(
     scale : {"linear", "logit"}, default="linear"
         ``"logit"`` spreads out the ends, down to 1e-6; anything beyond is drawn at the edge.
         Linear axes stop soon after the highest forecast if that is under one half.
-    input : {"probability", "logit"}, default="probability"
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
         What ``y_pred`` holds.
     sample_weight : array-like of shape (n,), optional
         For ``y_pred``.
@@ -252,11 +109,7 @@ def plot_reliability_diagram(
     >>> plot_reliability_diagram(corp_reliability(y, p), bands=bands).get_xlabel()
     'forecast probability'
     """
-    check_option("density", density, ("hist", "rug", "none"))
-    check_option("style", style, ("line", "step", "bars"))
-    check_option("scale", scale, ("linear", "logit"))
-    n_edges = 1 + (500 if density == "rug" else check_integer("density_bins", density_bins, 1))
-    look = _Look(density, n_edges, style, diagonal, color, label, scale)
+    look = Look(density, density_bins, style, diagonal, color, label, scale)
     shown: Any = diagram.compute() if isinstance(diagram, CalibrationMeter) else diagram
     is_result = isinstance(shown, ReliabilityDiagram | BinnedReport | MulticlassReport)
     if is_result == (y_pred is not None):
@@ -264,36 +117,20 @@ def plot_reliability_diagram(
             "diagram must come from corp_reliability, be a meter, or be labels followed by y_pred; "
             f"found {type(diagram).__name__}{' and y_pred' * is_result}."
         )
-    is_matrix = isinstance(shown, MulticlassReport)
-    if y_pred is not None:
-        logits = are_logits(input)
-        with opened(y_pred) as source:
-            rows = check_forecasts(source, shown, y_pred, sample_weight, matrix=None, logits=logits)
-            is_matrix = rows.n_classes > 0
-            if style == "bars":
-                found = tallied(rows, logits, tally_edges(check_bins(n_bins), logits, y_pred))
-                shown = report_of(found, rows.observations(), rows.count_unit is not None)
-            else:
-                shown = diagram_of(rows := binary_rows(rows, logits))
-                bands = band_for(rows) if bands is True else bands
-    elif isinstance(shown, ReliabilityDiagram) and style == "bars":
-        raise ValueError("style='bars' needs labels and y_pred, or a meter; found a diagram.")
-    elif isinstance(shown, ReliabilityDiagram) and bands is True:
-        with opened(shown.prediction_values) as source:
-            bands = band_for(
-                check_predictions(source, shown.prediction_values, shown.prediction_weights),
-                counted=True,
-            )
-    return _draw(axes_for(ax, (5.0, 5.0)), shown, bands, look, is_matrix)
-
-
-def draw_rows(rows: Rows, is_top_label: bool, random_state: Seed, ax: Any) -> None:
-    """Draw checked rows of one column, with their band."""
-    try:
-        band = band_for(rows, random_state)
-    except ValueError:  # one group cannot be resampled
-        band = None
-    _draw(axes_for(ax), diagram_of(rows), band, _Look(), is_top_label)
+    if isinstance(shown, ReliabilityDiagram):
+        return draw_diagram(shown, ax=ax, bands=bands, **asdict(look))
+    if is_result:
+        return draw(ax, shown, bands, look, isinstance(shown, MulticlassReport))
+    with opened_forecasts(
+        shown, y_pred, sample_weight, input=input, matrix=None, keep_logits=True
+    ) as rows:
+        if style == "bars":
+            shown = report_of(tallied(rows, check_bins(n_bins)), rows.observations())
+        else:
+            column = binary_rows(rows)
+            shown = diagram_of(column)
+            bands = band_for(column) if bands is True else bands
+    return draw(ax, shown, bands, look, rows.n_classes > 0)
 
 
 def plot_classwise_reliability(
@@ -344,10 +181,8 @@ def plot_classwise_reliability(
     if not isinstance(diagrams, Sequence) or not diagrams:
         raise ValueError("diagrams must be a non-empty list, as classwise_reliability returns.")
     count = len(diagrams)
-    names, n_cols = (
-        names_of_classes(class_names, count),
-        min(count, check_integer("n_cols", n_cols, 1)),
-    )
+    names = names_of_classes(class_names, count)
+    n_cols = min(count, check_integer("n_cols", n_cols, 1))
     grid = panels(axes, count, n_cols, figsize or (2.8 * n_cols, 2.8 * -(-count // n_cols)))
     for ax, diagram, name in zip(grid, diagrams, names, strict=True):
         plot_reliability_diagram(diagram, ax=ax, density=density)

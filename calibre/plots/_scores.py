@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from .._data.forecasts import opened_forecasts
 from .._data.options import check_integer, check_option
-from .._types import ArrayLike, Decomposition
-from ..backends._api import on_host
-from ..metrics._binned_errors import check_norm, checked_forecasts
-from ..metrics._binning import Ordered, check_bins
-from ..metrics._sweep import sweep
-from ._style import (
+from .._data.settings import check_bins, check_norm
+from .._drawing.style import (
     BLUE,
     GREEN,
     GREY,
@@ -26,6 +23,11 @@ from ._style import (
     panels,
     styles,
 )
+from .._statistics.errors import debiased, for_debiasing, gap
+from .._statistics.sweep import sweep
+from .._totals.ordered import OrderedRows
+from .._types import ArrayLike, Decomposition, ScoreKind
+from ..backends._api import on_host
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -146,7 +148,8 @@ def plot_mcb_dsc_plane(
     >>> plot_mcb_dsc_plane({"raw": score_decomposition([0, 1], [0.2, 0.7])}).get_ylabel()
     'discrimination (higher is better)'
     """
-    named, ax = _decompositions(decompositions), axes_for(ax)
+    named = _decompositions(decompositions)
+    ax = axes_for(ax)
     points = {name: (p["miscalibration"], p["discrimination"]) for name, p in named.items()}
     width, height = (1.15 * max(values) or 1.0 for values in zip(*points.values(), strict=True))
     uncertainty = [parts["uncertainty"] for parts in named.values()]
@@ -172,6 +175,7 @@ def plot_ece_bin_sensitivity(
     reference: float | None = None,
     log_x: bool = False,
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> "Axes":
     """Draw how calibration errors move with the number of bins.
 
@@ -196,6 +200,8 @@ def plot_ece_bin_sensitivity(
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -219,16 +225,17 @@ def plot_ece_bin_sensitivity(
     names = [check_option("estimators", e, ("plugin", "debiased", "sweep")) for e in estimators]
     if check_norm(norm) != 2 and "debiased" in names:
         raise ValueError(f"The debiased error needs norm=2, found {norm}; drop it from estimators.")
-    with checked_forecasts(y_true, y_pred, sample_weight) as rows:
-        ordered, ax = Ordered(rows), axes_for(ax)
+    with opened_forecasts(y_true, y_pred, sample_weight, input=input) as rows:
+        ordered = for_debiasing(rows) if "debiased" in names else OrderedRows(rows)
+        ax = axes_for(ax)
         for name, style in zip(names, styles(), strict=False):
             if name == "sweep":
                 bins, chosen = sweep(ordered)
-                ax.axhline(bins.gap(norm), label=f"sweep ({chosen:,} bins)", **style)
+                ax.axhline(gap(bins, norm), label=f"sweep ({chosen:,} bins)", **style)
             elif name == "debiased":
-                ax.plot(counts, list(map(ordered.debiased, counts)), label=name, **style)
+                ax.plot(counts, [debiased(ordered, count) for count in counts], label=name, **style)
             else:
-                errors = [ordered.equal_mass(count).gap(norm) for count in counts]
+                errors = [gap(ordered.equal_mass(count), norm) for count in counts]
                 ax.plot(counts, errors, label="plug-in", **style)
     if reference is not None:
         ax.axhline(reference, color=GREY, linewidth=1, label="reference")
@@ -286,7 +293,8 @@ def plot_miscalibration_profile(
     if not isinstance(profile, Mapping) or "classwise_miscalibration" not in profile:
         raise ValueError("profile must come from miscalibration_profile.")
     values = on_host("profile", profile["classwise_miscalibration"])
-    names, ax = names_of_classes(class_names, values.size), axes_for(ax)
+    names = names_of_classes(class_names, values.size)
+    ax = axes_for(ax)
     count = check_integer("highlight_worst", highlight_worst, 0)
     worst = on_host("profile", profile["worst_classes"])[:count]
     ax.bar(range(values.size), values, color=BLUE)

@@ -1,79 +1,15 @@
 """Calibration by segment, and decision curves."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from .._data.options import check_flag, check_integer
-from ..backends._api import Floats, Integers
+from .._drawing.decisions import draw_decisions
+from .._drawing.style import check_named
+from .._drawing.table import draw_table
 from ..validation import CalibrationTable, DecisionCurve
-from ..validation._display import label_text
-from ._style import BLUE, GREY, VERMILION, axes_for, check_named, styles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_LITERAL = {"parse_math": False, "usetex": False}
-_LONGEST_NAME = 36
-_MOST_TICKS = 12
-_MOST_BARS = 150
-_MOST_VECTOR_MARKS = 2000
-
-
-def _names(table: CalibrationTable, shown: Integers) -> list[str]:
-    """Return the labels, cutting long ones in the middle, since either end may tell them apart."""
-    half = _LONGEST_NAME // 2
-    texts = (label_text(table.segments[at]) for at in shown)
-    return [t if len(t) <= _LONGEST_NAME else f"{t[:half]}…{t[1 - half :]}" for t in texts]
-
-
-def _ratio_limits(table: CalibrationTable, shown: Integers) -> tuple[float, float]:
-    """Return limits that hold the flagged ratios and most intervals, but not the few vast ones."""
-    ratio = table.observed_expected[shown]
-    finite = np.isfinite(ratio)
-    if not finite.any():
-        return 0.0, 2.0
-    upper, flagged = table.upper[shown][finite], ratio[finite & table.flagged[shown]]
-    low = min(table.lower[shown][finite].min(), 0.99)
-    high = max(min(upper.max(), 2 * np.median(upper)), flagged.max(initial=1.01))
-    return low - 0.04 * (high - low), high + 0.06 * (high - low)
-
-
-def _draw_ratios(ax: Any, table: CalibrationTable, shown: Integers, across: bool) -> None:
-    """Mark the segments at 0, 1, 2 and so on, along the x axis if ``across``."""
-    limits, flagged = _ratio_limits(table, shown), table.flagged[shown]
-    ratio = table.observed_expected[shown]
-    columns = ratio, table.lower[shown], table.upper[shown]
-    value, lower, upper = (np.minimum(column, limits[1]) for column in columns)
-    place, crowded = np.arange(shown.size), shown.size > _MOST_BARS
-    raster = {"rasterized": shown.size > _MOST_VECTOR_MARKS}
-
-    def mark(chosen: Any, marker: str, **style: Any) -> None:
-        point = (place[chosen], value[chosen])[:: 1 if across else -1]
-        ax.plot(*point, marker, markersize=2.5 if crowded else 5, clip_on=False, **raster, **style)
-
-    kinds = [
-        (~flagged, GREY, "o", "within noise"),
-        (flagged & (ratio < 1), VERMILION, "s", "forecasts too high"),
-        (flagged & (ratio > 1), BLUE, "D", "forecasts too low"),
-    ]
-    for chosen, colour, marker, label in kinds:
-        if not chosen.any():
-            continue
-        bars = {"color": colour, "linewidth": 0.5 if crowded else 1.2, **raster}
-        bars["alpha"] = 0.25 if crowded and colour == GREY else 0.8
-        (ax.vlines if across else ax.hlines)(place[chosen], lower[chosen], upper[chosen], **bars)
-        mark(chosen & (ratio <= limits[1]), marker, color=colour, label=label)
-        if (beyond := chosen & (ratio > limits[1])).any():
-            mark(beyond, "^" if across else ">", color=colour)
-    (ax.axhline if across else ax.axvline)(1, color="black", linewidth=0.8, zorder=1)
-    (ax.set_ylim if across else ax.set_xlim)(*limits)
-    title = f"observed / expected, with {100 * table.level:g}% interval"
-    (ax.set_ylabel if across else ax.set_xlabel)(title)
-    spacing = {"borderaxespad": 0, "columnspacing": 0.8, "handletextpad": 0}
-    place_above = {"loc": "lower right", "bbox_to_anchor": (1, 1)}
-    ax.legend(ncols=3, frameon=False, fontsize="small", **place_above, **spacing)
 
 
 def plot_calibration_table(
@@ -121,34 +57,7 @@ def plot_calibration_table(
     """
     if not isinstance(table, CalibrationTable):
         raise ValueError(f"table must come from calibration_table, found {type(table).__name__}.")
-    most = check_integer("max_segments", max_segments, 1)
-    keep_order = table.ordered if ordered is None else check_flag("ordered", ordered)
-    shown: Integers
-    if ordered or (keep_order and len(table.names) == 1):
-        ax, shown = axes_for(ax, (7.0, 4.2)), np.arange(len(table))
-        _draw_ratios(ax, table, shown, across=True)
-        ticks = shown[:: -(-len(table) // _MOST_TICKS)]
-        names = _names(table, ticks)
-        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-        ax.set_xticks(ticks, names, **_LITERAL, **(slant if max(map(len, names)) > 5 else {}))
-        ax.set_xlabel(table._heading(), **_LITERAL)
-        return ax
-    shown = table._most_notable(most)
-    if not keep_order:
-        shown = shown[np.argsort(table.observed_expected[shown], kind="stable")]
-    ax = axes_for(ax, (7.0, 1.6 + 0.2 * shown.size))
-    _draw_ratios(ax, table, shown, across=False)
-    ax.set_yticks(np.arange(shown.size), _names(table, shown), **_LITERAL)
-    ax.set_ylim(shown.size - 0.4, -0.6)
-    some = f"\n({shown.size:,} most clearly off, of {len(table):,})" * (shown.size < len(table))
-    ax.set_ylabel(table._heading() + some, **_LITERAL)
-    return ax
-
-
-def _last_of_interest(thresholds: Floats, net_benefit: Floats) -> float:
-    """Return the threshold beyond which the curve stays next to zero."""
-    matters = np.abs(net_benefit) > 0.005 * np.abs(net_benefit).max()
-    return float(thresholds[matters].max() if matters.any() else thresholds.max())
+    return draw_table(table, ax, ordered, max_segments)
 
 
 def plot_decision_curve(
@@ -191,27 +100,4 @@ def plot_decision_curve(
     for curve in named.values():
         if not isinstance(curve, DecisionCurve):
             raise ValueError(f"curves must come from decision_curve, found {type(curve).__name__}.")
-    rates = [c.treat_all[0] * (1 - c.thresholds[0]) + c.thresholds[0] for c in named.values()]
-    if np.ptp(rates) > 1e-9:
-        raise ValueError(
-            f"curves must be for the same outcomes, found base rates from {min(rates):g} to "
-            f"{max(rates):g}. Draw them on separate axes."
-        )
-    ax, lines = axes_for(ax), []
-    for curve, style in zip(named.values(), styles(), strict=False):
-        order, marker = np.argsort(curve.thresholds), "o" if curve.thresholds.size < 10 else ""
-        lines += ax.plot(curve.thresholds[order], curve.net_benefit[order], marker=marker, **style)
-    t = np.unique(np.concatenate([curve.thresholds for curve in named.values()]))
-    marker = "o" if t.size < 10 else ""
-    lines += ax.plot(t, (rates[0] - t) / (1 - t), color=GREY, linewidth=1, marker=marker, zorder=1)
-    lines.append(ax.axhline(0, color="black", linewidth=0.8, zorder=1))
-    names = [*map(label_text, named), "treat all", "treat none"]
-    legend = ax.legend(lines, [""] * len(lines), frameon=False, fontsize="small", loc="upper right")
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, **_LITERAL)
-    top = max(rates[0], 0.0) or 0.01
-    least = min(curve.net_benefit.min() for curve in named.values())
-    last = max(_last_of_interest(c.thresholds, c.net_benefit) for c in named.values())
-    ax.set(xlabel="threshold", ylabel="net benefit", xlim=(0, min(1.0, 1.2 * last) or 1.0))
-    ax.set_ylim(np.clip(1.05 * least, -0.5 * top, -0.1 * top), 1.08 * top)
-    return ax
+    return draw_decisions(named, ax)

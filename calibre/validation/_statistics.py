@@ -1,192 +1,9 @@
-"""The figures by which a risk model is validated, each with an interval."""
+"""The calibration slope and intercept, the AUC and related figures."""
 
-import math
-from dataclasses import dataclass
-from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
-
-from .._data.checks import check_forecasts
-from .._data.losses import certain_errors
-from .._data.options import check_number
-from .._data.rows import Rows
-from .._data.source import opened
-from .._data.weights import warn_if_undeclared
-from .._types import ArrayLike, Labels
-from .._utils.messages import warn
-from .._utils.tables import pandas
-from ._display import Tabular, figure
-from ._estimators import LogOdds, auc, spiegelhalter
-from ._lowess import distances
-from ._ratio import ratios
-from ._sample import Interval, Sample
-from ._segment_sums import group_sums, label_sums
-
-if TYPE_CHECKING:
-    from pandas import DataFrame  # type: ignore[import-untyped]
-
-_IDEAL = {
-    "slope": "1",
-    "intercept": "0",
-    "observed_expected": "1",
-    "auc": "",
-    "ici": "0",
-    "e50": "0",
-    "e90": "0",
-    "spiegelhalter_z": "0",
-}
-"""Each statistic, with its value for calibrated forecasts."""
-_FEWEST_UNITS = 15
-"""Of each label. The statistical audit holds the intervals to their level from here."""
-
-
-@dataclass(frozen=True, repr=False)
-class ValidationStatistics(Tabular):
-    """What :func:`validation_statistics` found. Print it, or call :meth:`to_frame`.
-
-    A statistic that the data do not define is NaN.
-
-    Attributes
-    ----------
-    slope : float
-        Of a logistic regression on the forecasts' log-odds. Under 1, they are too extreme.
-    intercept : float
-        Of that regression with the slope fixed at 1. Under 0, the forecasts are too high.
-    observed_expected : float
-        The events over the sum of the forecasts. Under 1, the forecasts are too high.
-    auc : float
-        The chance that an event has a higher forecast than a non-event; a tie counts half.
-    ici, e50, e90 : float
-        The mean, median and 90th centile of the distance between the forecasts and their lowess
-        curve. Noise makes them positive even for calibrated forecasts.
-    spiegelhalter_z : float
-        The Brier score's excess over what calibrated forecasts would score, in standard errors.
-    intervals : dict
-        ``(lower, upper)`` for each of those names.
-    level : float
-        Of the intervals.
-    n_observations, n_events : int
-        Sampling weights do not enter these two.
-    cautions : tuple of str
-        What the call warned of, in these figures.
-
-    Examples
-    --------
-    >>> found = validation_statistics([1] * 20 + [0] * 80, [0.1, 0.7] * 50)
-    >>> round(found.observed_expected, 2), found.intervals["observed_expected"][1] < 1
-    (0.5, True)
-    """
-
-    slope: float
-    intercept: float
-    observed_expected: float
-    auc: float
-    ici: float
-    e50: float
-    e90: float
-    spiegelhalter_z: float
-    intervals: dict[str, tuple[float, float]]
-    level: float
-    n_observations: int
-    n_events: int
-    cautions: tuple[str, ...]
-
-    def _rows(self) -> dict[str, dict[str, float]]:
-        return {
-            name: Interval(getattr(self, name), *self.intervals[name])._asdict() for name in _IDEAL
-        }
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the statistics as plain Python values.
-
-        Returns
-        -------
-        dict
-            For each statistic, a dict of ``estimate``, ``lower`` and ``upper``; and ``level``,
-            ``n_observations``, ``n_events`` and ``cautions``.
-        """
-        counts = {"n_observations": self.n_observations, "n_events": self.n_events}
-        return {**self._rows(), "level": self.level, **counts, "cautions": list(self.cautions)}
-
-    def to_frame(self) -> "DataFrame":
-        """Return the table. This needs pandas.
-
-        Returns
-        -------
-        pandas.DataFrame
-            ``estimate``, ``lower`` and ``upper``, indexed by statistic.
-        """
-        return pandas().DataFrame.from_dict(self._rows(), orient="index").rename_axis("statistic")
-
-    def _title(self) -> str:
-        return f"Validation on {self.n_observations:,} observations, with {self.n_events:,} events"
-
-    def _lines(self) -> list[list[str]]:
-        lines = [["statistic", "estimate", f"{100 * self.level:g}% interval", "if calibrated"]]
-        for name, ideal in _IDEAL.items():
-            interval = "[{}, {}]".format(*map(figure, self.intervals[name]))
-            lines.append([name, figure(getattr(self, name)), interval, ideal])
-        return lines
-
-    def _widened(self, name: str) -> list[float]:
-        """Return an interval that errs a third as often, since the verdict makes three tests."""
-        deviate, tail = NormalDist().inv_cdf, (1 - self.level) / 2
-        estimate, stretch = getattr(self, name), deviate(tail / 3) / deviate(tail)
-        return [estimate + stretch * (limit - estimate) for limit in self.intervals[name]]
-
-    def _verdict(self) -> str:
-        ratio, slope = self._widened("observed_expected"), self._widened("slope")
-        faults = {
-            "too high on average": ratio[1] < 1,
-            "too low on average": ratio[0] > 1,
-            "in reverse order": slope[1] < 0,
-            "too extreme": 0 <= slope[1] < 1,
-            "too timid": slope[0] > 1,
-        }
-        if found := [words for words, holds in faults.items() if holds]:
-            return f"The forecasts are {' and '.join(found)}."
-        if self.intervals["ici"][0] > 0:
-            return "The calibration curve leaves the diagonal, in no one clear direction."
-        return "Allowing for three tests, the mean, the slope and the curve are within noise."
-
-    def _notes(self) -> list[str]:
-        noise = (
-            "Noise adds to ici, e50 and e90. A lower limit of 0 means that it could be all of "
-            "them, and the upper limit says how large they could be."
-        )
-        return [noise, *self.cautions, self._verdict()]
-
-
-def _observed_expected(rows: Rows, level: float) -> Interval:
-    be = rows.backend
-    codes = be.xp.zeros(len(rows), dtype=be.xp.int32, device=be.device)
-    sums, _ = label_sums(rows, codes, 1)
-    found = ratios(sums, None if rows.groups is None else group_sums(rows, codes, sums), level)
-    return Interval(*(float(column[0]) for column in found[:3]))
-
-
-def _cautions(sample: Sample, found: dict[str, Interval]) -> list[str]:
-    cautions = []
-    n_events, n_others = sample.effective_units(sample.y), sample.effective_units(1 - sample.y)
-    if min(n_events, n_others) < _FEWEST_UNITS - 1e-9:
-        units = "events" if n_events <= n_others else "non-events"
-        units = units if sample.group is None else f"groups with {units}"
-        effective = "" if sample.are_counts and sample.group is None else "in effect "
-        cautions.append(
-            f"The data are too few for the intervals to be trusted: there are {effective}"
-            f"{math.floor(min(n_events, n_others) + 1e-9)} {units}, where they need "
-            f"{_FEWEST_UNITS}."
-        )
-    if n_wrong := certain_errors(sample.rows, sample.rows.x):
-        cautions.append(
-            f"{n_wrong:,} forecast(s) of exactly 0 or 1 were wrong. Such forecasts have no "
-            "log-odds, so the slope and intercept leave them out, and flatter the model."
-        )
-    if undefined := [name for name, interval in found.items() if math.isnan(interval.estimate)]:
-        cautions.append(
-            f"These data do not define {', '.join(undefined)}: the outcomes or the forecasts do "
-            "not vary enough, or the forecasts separate the outcomes."
-        )
-    return cautions
+from .._data.forecasts import opened_forecasts
+from .._data.settings import check_level
+from .._results.validation import ValidationStatistics, validation_of
+from .._types import ArrayLike, Labels, ScoreKind
 
 
 def validation_statistics(
@@ -196,6 +13,7 @@ def validation_statistics(
     level: float = 0.95,
     groups: Labels | None = None,
     sample_weight: ArrayLike | None = None,
+    input: ScoreKind = "probability",
 ) -> ValidationStatistics:
     """Compute the calibration slope and intercept, the AUC and related figures, with intervals.
 
@@ -212,6 +30,8 @@ def validation_statistics(
         are far too narrow without them.
     sample_weight : array-like of shape (n,), optional
         See :func:`frequency_weights` and :func:`sampling_weights`.
+    input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
+        What ``y_pred`` holds.
 
     Returns
     -------
@@ -260,29 +80,6 @@ def validation_statistics(
     >>> print(str(found).splitlines()[-1])
     The forecasts are too extreme.
     """
-    level = check_number("level", level, 0, 1, exclusive=True)
-    with opened(y_pred) as source:
-        rows = check_forecasts(source, y_true, y_pred, sample_weight, groups).weighted_only()
-        warn_if_undeclared(rows)
-        sample = Sample(rows)
-        log_odds = LogOdds(sample)
-        intervals = [
-            log_odds.slope(level),
-            log_odds.intercept(level),
-            _observed_expected(rows, level),
-            auc(sample, level),
-            *distances(sample, level),
-            spiegelhalter(sample, level),
-        ]
-        found = dict(zip(_IDEAL, intervals, strict=True))
-        cautions = _cautions(sample, found)
-        for caution in cautions:
-            warn(caution)
-        return ValidationStatistics(
-            **{name: interval.estimate for name, interval in found.items()},
-            intervals={name: (interval.lower, interval.upper) for name, interval in found.items()},
-            level=level,
-            n_observations=rows.observations(),
-            n_events=rows.observations(rows.y != 0),
-            cautions=tuple(cautions),
-        )
+    level = check_level(level)
+    with opened_forecasts(y_true, y_pred, sample_weight, groups, input=input) as rows:
+        return validation_of(rows, level)

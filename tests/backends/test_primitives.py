@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from calibre._curve import Curve, pack
+from calibre._scores.registry import SCORES
 from calibre.backends._buckets import build_map, host_locate
 from calibre.backends._reference.backend import Backend
 
@@ -67,8 +68,8 @@ def test_row_passes(on, kind, n):
             close(*both(on, "label_counts", bucket, (n_folds, buckets.size), y, fold), 0)
     keep = rng.random(buckets.size) < 0.5
     np.testing.assert_array_equal(*both(on, "survivors", bucket, keep))
-    for loss in ("brier", "log_loss"):
-        close(*both(on, "loss_sum", loss, y, x, w, 2.0**-52))
+    for score in SCORES:
+        close(*both(on, "loss_sum", score, y, x, w))
     assert both(on, "extent", x)[0] == [x.min(), x.max()]
 
 

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -33,11 +34,23 @@ def find(module, names):
     return functools.reduce(getattr, names.split("."), importlib.import_module(module))
 
 
+def was_corrected(where, key):
+    """Say whether this is a debiased error that 0.2.0 took over bins of equal width.
+
+    tests/evaluation/test_one_number.py holds those to the function of that name.
+    """
+    from_totals = re.match(r"meter_|report(_|, )(classes|labels|binned)", where)
+    follows_it = key == "worst_labels" or (key == "verdict" and where.startswith("meter_column"))
+    return from_totals and (key == "debiased_calibration_error" or follows_it)
+
+
 def assert_holds(found, expected, where, tolerance=1e-13):
     """Check that all that was there is there still; more may have been added."""
     if isinstance(expected, dict):
         for key in expected:
             assert key in found, f"{where} lost {key}"
+            if was_corrected(where, key):
+                continue
             assert_holds(found[key], expected[key], f"{where}.{key}", tolerance)
     elif isinstance(expected, list):
         assert len(found) == len(expected), where

@@ -18,9 +18,9 @@ from calibre import (
     confidence_bands,
     consistency_bands,
 )
-from calibre._data.checks import check_forecasts
+from calibre._data.forecasts import check_forecasts
 from calibre._data.source import ON_HOST
-from calibre.evaluation._resampling import Resampler
+from calibre._statistics.resampling import Resampler
 
 from ..oracles import X4, Y4, close, isotonic, overconfident, sample
 
@@ -204,8 +204,9 @@ def test_the_report_agrees_with_each_function(on, kind):
     expected = calibre.score_decomposition(y, p, sample_weight=w)
     del expected["mean_score"]
     for name in set(report) & set(calibre.metrics.__all__):
-        expected[name] = getattr(calibre, name)(y, p, sample_weight=w)
-    assert len(expected) == 10
+        bins = {"n_bins": report["n_bins"]} if name == "expected_calibration_error" else {}
+        expected[name] = getattr(calibre, name)(y, p, sample_weight=w, **bins)
+    assert len(expected) == 11
     assert {name: report[name] for name in expected} == pytest.approx(expected, abs=1e-9)
     interval = bootstrap_ci(brier_score, y, p, sample_weight=w, method="basic", **FEW)
     assert report["intervals"]["brier_score"] == pytest.approx(interval)
@@ -229,7 +230,7 @@ def test_the_report_reads_well_and_is_frozen():
         (brier_score, {"n_resamples": 0}, "n_resamples must be"),
         (brier_score, {"method": "t"}, "method must be one of"),
         (brier_score, {"groups": [1] * 4}, "at least two groups"),
-        ("brier", {}, "metric must be a function"),
+        ("auc", {}, "metric must be a function"),
         (lambda y, p: y - p, {}, "one number"),
         (lambda y, p: y.mean() or np.nan, {}, "NaN or infinity on .* resamples"),
     ],

@@ -12,13 +12,14 @@ LAYERS = [
     "_utils",
     "backends",
     "_data",
-    "_sources _curve weights",
+    "_sources _curve _scores weights",
     "_solvers",
-    "_crossfit",
-    "calibrators selection metrics diagnostics",
-    "persistence evaluation comparison classifier",
-    "multiclass validation batches export",
-    "plots",
+    "_crossfit _totals",
+    "calibrators _statistics",
+    "selection persistence _drawing",
+    "_results",
+    "metrics diagnostics multiclass validation comparison classifier batches export",
+    "evaluation plots",
     "pages",
     "_cli",
     "__main__ __init__",
@@ -52,12 +53,11 @@ def imports(path):
 @pytest.mark.parametrize("path", MODULES, ids=str)
 def test_imports_point_down(path):
     own = path.with_suffix("").parts[1]
-    for name, at_load in imports(path):
+    for name, _ in imports(path):
         package, part, *inner = [*name.split("."), ""]
         if package != "calibre" or part not in LEVEL or part == own:
             continue
-        # A result's plot() method is the one way up.
-        assert LEVEL[part] < LEVEL[own] or (part == "plots" and not at_load), name
+        assert LEVEL[part] < LEVEL[own], name
         assert part != "backends" or inner[0] == "_api" or not inner[0].startswith("_"), name
 
 

@@ -51,7 +51,7 @@ def test_the_tabular_forms():
     pytest.importorskip("pandas")
     curve = decision_curve([1, 0, 0, 0], [0.9, 0.6, 0.1, 0.1], thresholds=[0.05, 0.2, 0.55])
     assert curve.to_frame().loc[0.2].to_dict() == {"net_benefit": 0.1875, "treat_all": 0.0625}
-    assert curve._notes()[-1].endswith("at 1 of 3 thresholds, and worse than one of those at 1.")
+    assert str(curve).endswith("at 1 of 3 thresholds, and worse than one of those at 1.")
     assert "<td>+0.1250</td>" in curve._repr_html_()
     assert len(str(decision_curve(Y, P)).splitlines()) < 30
 

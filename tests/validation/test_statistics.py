@@ -166,7 +166,9 @@ def test_what_is_undefined_is_nan_with_a_warning(on, y, p, undefined):
     missing = found.to_frame().isna().any(axis=1)
     assert list(missing.index[missing]) == undefined.split()
     assert [str(warning.message) for warning in caught] == list(found.cautions)
-    assert f"do not define {', '.join(undefined.split())}:" in found.cautions[-1]
+    titles = [line.split("  ")[0] for line in str(found).splitlines() if "[-, -]" in line]
+    assert len(titles) == len(undefined.split())
+    assert f"do not define the {', '.join(titles)}:" in found.cautions[-1]
 
 
 def test_forecasts_of_certainty_are_left_out_of_the_regressions():

@@ -49,7 +49,7 @@ def _print(parts: list[_Part], as_json: bool, file: TextIO) -> None:
 
 
 def _plot(path: Path, forecasts: _Forecasts, seed: int) -> None:
-    from ...plots._style import pyplot
+    from ..._drawing.style import pyplot
 
     pyplot().switch_backend("agg")
     labels, scores, weights, groups, _ = forecasts

@@ -15,7 +15,7 @@ import numpy as np
 from .. import _tuning
 from .._buckets import BucketMap, build_map, host_locate
 from .._pieces import each_piece
-from .._reference.backend import Backend, Formula
+from .._reference.backend import Backend, Formula, RowLoss
 from .._reference.in_place import InPlace
 from .._reference.likelihoods import NEVER, Features, Softmax
 from .._reference.pooling import pool_blocks
@@ -228,14 +228,14 @@ class Cpu(InPlace):
         run_all(fill, split(x.size))
         return out
 
-    def loss_sum(self, kind: str, y: Array, p: Array, w: Array | None, eps: float) -> float:
-        if kind == "brier" or y.dtype != np.uint8:
-            return super().loss_sum(kind, y, p, w, eps)
+    def loss_sum(self, score: RowLoss, y: Array, p: Array, w: Array | None) -> float:
+        if score.name != "log_loss" or y.dtype != np.uint8:
+            return super().loss_sum(score, y, p, w)
 
         def piece(be: Backend, p: Array, y: Array, w: Array | None) -> float:
             given = np.subtract(1 - y, p, dtype=np.float64)
             given *= 1 - 2 * y.view(np.int8)  # the probability given to what happened
-            np.clip(given, eps, 1 - eps, out=given)
+            np.clip(given, score.eps, 1 - score.eps, out=given)
             with np.errstate(divide="ignore"):
                 return -be.weighted_sum(np.log(given, out=given), w)
 
@@ -295,13 +295,21 @@ class Cpu(InPlace):
         return _fused_sum(kernel, (edges.size + 1, 4), x, y, w).T
 
     def tally(
-        self, table: Array, rules: TallyRules, edges: Array, x: Array, y: Array, w: Array | None
-    ) -> Array:
+        self,
+        table: Array,
+        rules: TallyRules,
+        edges: Array,
+        x: Array,
+        y: Array,
+        w: Array | None,
+        keep: bool = False,
+    ) -> tuple[Array, Array | None]:
         kernels = _kernels(x.size, ".tally")
         if kernels is None:
-            return super().tally(table, rules, edges, x, y, w)
+            return super().tally(table, rules, edges, x, y, w, keep)
         _, width, inner = x.shape
         step = max(1, _tuning.FUSED_VALUES // min(width, 32))
+        kept = np.full(y.size if keep else 0, np.nan)
 
         def share(elements: slice) -> Array:
             own = np.zeros(table.size)
@@ -310,11 +318,19 @@ class Cpu(InPlace):
                 block = x[start // inner : -(-part.stop // inner)]  # copied only if it has gaps
                 labels, weights = _frozen(self.widen(y[part])), _part(w, part, _NO_WEIGHTS)
                 kernels.tally(
-                    rules, _frozen(edges), _frozen(block), start % inner, labels, weights, own
+                    rules,
+                    _frozen(edges),
+                    _frozen(block),
+                    start % inner,
+                    labels,
+                    weights,
+                    own,
+                    kept[part],
                 )
             return own
 
-        return add_all([table, *run_all(share, split(y.size, max(1, (1 << 16) // width)))])
+        tables = run_all(share, split(y.size, max(1, (1 << 16) // width)))
+        return add_all([table, *tables]), kept if keep else None
 
     def correction_sums(
         self,

@@ -10,7 +10,20 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from .._reference.tally import BAD_LABELS, BAD_SCORES, BRIER, LOSS, N_TOTALS, TallyRules
+from .._reference.tally import (
+    BAD_LABELS,
+    BAD_SCORES,
+    BRIER,
+    FINE_BITS,
+    FINE_CELLS,
+    FINE_HALVINGS,
+    HALF_BITS,
+    LOSS,
+    LOWER_CELLS,
+    N_CELLS,
+    N_TOTALS,
+    TallyRules,
+)
 from .._types import Array
 from .jit import compiled, fused, reordered
 from .sums import _exp, _largest, _log
@@ -130,8 +143,10 @@ def _finish(rules: TallyRules, width: int, labels: Array, found: Array) -> None:
         for i in range(labels.size):
             gap, share = own[i] - top[i], 1.0 / mass[i]
             squares[i] = (squares[i] * share - 2 * _exp(gap)) * share + 1
-            own[i] = _log(mass[i]) - gap
-            top[i], mass[i] = share, 1.0 if mass[i] >= 1 else 0.0
+            log_mass = _log(mass[i])
+            own[i] = log_mass - gap
+            mass[i] = 1.0 if mass[i] >= 1 and abs(top[i] + log_mass) <= rules.slack else 0.0
+            top[i] = share
     else:
         for i in range(labels.size):
             chance = min(max(own[i], 0.0), 1.0)
@@ -141,10 +156,36 @@ def _finish(rules: TallyRules, width: int, labels: Array, found: Array) -> None:
 
 
 @compiled
+def _cell_of(confidence: float) -> int:
+    is_lower = confidence < 0.5
+    bits: Any = np.float64(abs(confidence) if is_lower else 1 - confidence).view(np.int64)
+    depth = HALF_BITS - bits - is_lower
+    steps = min(depth >> (52 - FINE_BITS), FINE_CELLS + max((depth >> 52) - FINE_HALVINGS, 0))
+    return LOWER_CELLS - 1 - steps if is_lower else min(LOWER_CELLS + steps, N_CELLS - 1)
+
+
+@compiled
+def _add_to_cell(table: Array, at: int, weight: float, hit: float, confidence: float) -> None:
+    table[np.uint64(at)] += weight
+    table[np.uint64(at + 1)] += weight * hit
+    table[np.uint64(at + 2)] += weight * confidence
+    table[np.uint64(at + 3)] += weight * weight
+
+
+@compiled
 def _add(
-    rules: TallyRules, edges: Array, width: int, y: Array, w: Array, found: Array, table: Array
+    rules: TallyRules,
+    edges: Array,
+    width: int,
+    y: Array,
+    w: Array,
+    found: Array,
+    table: Array,
+    kept: Array,
 ) -> None:
     n_bins, loss, brier = edges.size, 0.0, 0.0
+    first_class = N_TOTALS + 4 * n_bins
+    first_cell = first_class + 3 * width
     for i in range(y.size):
         label, weight = y[i], w[i] if w.size else 1.0
         if label == rules.ignored or not weight > 0:
@@ -166,18 +207,30 @@ def _add(
             at -= 1
         while confidence >= edges[at]:
             at += 1
-        for cell in (N_TOTALS + 4 * at, N_TOTALS + 4 * n_bins + 3 * int(best)):
-            table[np.uint64(cell)] += weight
-            table[np.uint64(cell + 1)] += weight * hit
-            table[np.uint64(cell + 2)] += weight * confidence
-        table[np.uint64(N_TOTALS + 4 * at + 3)] += weight * weight
+        _add_to_cell(table, N_TOTALS + 4 * at, weight, hit, confidence)
+        if rules.has_cells:
+            _add_to_cell(table, first_cell + 4 * _cell_of(confidence), weight, hit, confidence)
+        if width > 1:
+            own_class = first_class + 3 * int(best)
+            table[np.uint64(own_class)] += weight
+            table[np.uint64(own_class + 1)] += weight * hit
+            table[np.uint64(own_class + 2)] += weight * confidence
+        if kept.size:
+            kept[i] = math.copysign(confidence, hit - 0.5)
     table[LOSS] += loss
     table[BRIER] += brier
 
 
 @compiled
 def tally(
-    rules: TallyRules, edges: Array, x: Array, first: int, y: Array, w: Array, table: Array
+    rules: TallyRules,
+    edges: Array,
+    x: Array,
+    first: int,
+    y: Array,
+    w: Array,
+    table: Array,
+    kept: Array,
 ) -> None:
     """Add elements of contiguous (outer, classes, inner) scores, one a label from ``first``."""
     n_outer, width, inner = x.shape
@@ -196,5 +249,14 @@ def tally(
             label = int(labels[i]) if 0 <= labels[i] < width else 0
             found[4, i] = _decoded(flat[base + i * step + label * inner])
         _finish(rules, width, labels, found)
-        _add(rules, edges, width, labels, w[done : done + size], found, table)
+        _add(
+            rules,
+            edges,
+            width,
+            labels,
+            w[done : done + size],
+            found,
+            table,
+            kept[done : done + size],
+        )
         done += size

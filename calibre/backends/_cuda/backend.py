@@ -14,7 +14,7 @@ from .. import _torch, _tuning
 from .._buckets import BucketMap
 from .._cpu.backend import Cpu
 from .._device import Device, clear_memory_errors
-from .._reference.backend import Formula
+from .._reference.backend import Formula, RowLoss
 from .._reference.in_place import InPlace
 from .._reference.likelihoods import Features, Logistic, Softmax
 from .._reference.pooling import pool_blocks
@@ -268,9 +268,11 @@ class Cuda(InPlace):
         launch("evaluate", x.size, dense(x), dense(curve), x.size, *tables, out)
         return out
 
-    def loss_sum(self, kind: str, y: Array, p: Array, w: Array | None, eps: float) -> float:
-        columns = map(dense, (p, y, w))
-        return float(by_block("loss_sum", p.size, 1, *columns, p.size, kind == "brier", eps).sum())
+    def loss_sum(self, score: RowLoss, y: Array, p: Array, w: Array | None) -> float:
+        if score.name not in ("brier", "log_loss"):
+            return super().loss_sum(score, y, p, w)
+        arguments = *map(dense, (p, y, w)), p.size, score.name == "brier", score.eps
+        return float(by_block("loss_sum", p.size, 1, *arguments).sum())
 
     def logistic_sums(
         self,
@@ -308,9 +310,17 @@ class Cuda(InPlace):
         return tally.binned_sums(self, edges, x, y, w)
 
     def tally(
-        self, table: Array, rules: TallyRules, edges: Array, x: Array, y: Array, w: Array | None
-    ) -> Array:
-        return tally.tally(self, table, rules, edges, Matrix.of(x), y, w)
+        self,
+        table: Array,
+        rules: TallyRules,
+        edges: Array,
+        x: Array,
+        y: Array,
+        w: Array | None,
+        keep: bool = False,
+    ) -> tuple[Array, Array | None]:
+        kept = self.empty(y.size) if keep else None
+        return tally.tally(self, table, rules, edges, Matrix.of(x), y, w, kept), kept
 
     def row_summary(self, x: Array) -> RowSummary:
         matrix = Matrix.of(x)

@@ -109,6 +109,7 @@ template <class R> struct Outcome {
   bool hit;
   u32 best;
   R confidence;
+  R doubt;  // 1 - confidence, which keeps the digits that float32 loses near 1
   R loss;  // times LOSS_UNIT; infinite where the label had no chance
   R brier;
 };
@@ -124,19 +125,21 @@ template <class R> __device__ inline Outcome<R> of_one_logit(R logit, u32 label)
   const R miss = own > 0 ? tail : likelier;
   const R loss = log1p(odds) + fmax(-own, R(0));
   const R chance = logit > 0 ? likelier : tail;
-  return {logit == logit, label == 1, 0, chance, loss * LOSS_UNIT, miss * miss};
+  const R doubt = logit > 0 ? tail : likelier;
+  return {logit == logit, label == 1, 0, chance, doubt, loss * LOSS_UNIT, miss * miss};
 }
 
 template <class R> __device__ inline Outcome<R> of_one_probability(R score, u32 label, R slack) {
   const R p = clipped(score);
   const R miss = label ? 1 - p : p;
   const R loss = label ? -log_of(p, R(0)) : -log1p(-p);
-  return {score >= -slack && score <= 1 + slack, label == 1, 0, p, loss * LOSS_UNIT, miss * miss};
+  const bool sound = score >= -slack && score <= 1 + slack;
+  return {sound, label == 1, 0, p, 1 - p, loss * LOSS_UNIT, miss * miss};
 }
 
 // The Brier score is the sum of the other classes' squared chances, and the label's squared miss.
 template <class T, class R>
-__device__ inline Outcome<R> of_logits(const Row<T, R>& row, u32 label) {
+__device__ inline Outcome<R> of_logits(const Row<T, R>& row, u32 label, R slack) {
   Top<R> top;
   row.each([&](u32 k, R score) { top.add(k, score); });
   top.join(row);
@@ -151,10 +154,11 @@ __device__ inline Outcome<R> of_logits(const Row<T, R>& row, u32 label) {
   const bool hit = top.column == label;
   const R own = row[label];
   const R miss = hit ? rest * confidence : 1 - exp(own - top.score) * confidence;
-  const R loss = log1p(rest) * LOSS_UNIT + (top.score * LOSS_UNIT - own * LOSS_UNIT);
+  const R log_mass = log1p(rest);
+  const R loss = log_mass * LOSS_UNIT + (top.score * LOSS_UNIT - own * LOSS_UNIT);
   const R brier = fma(row.across(squares.sum, Sum()) * confidence, confidence, miss * miss);
-  const bool sound = fabs(top.score) < infinity<R>() && rest == rest;
-  return {sound, hit, top.column, confidence, loss, brier};
+  const bool sound = fabs(top.score) < infinity<R>() && fabs(top.score + log_mass) <= slack;
+  return {sound, hit, top.column, confidence, rest * confidence, loss, brier};
 }
 
 template <class T, class R>
@@ -172,7 +176,24 @@ __device__ inline Outcome<R> of_probabilities(const Row<T, R>& row, u32 label, R
   const R own = clipped(row[label]);
   const R brier = fma(1 - own, 1 - own, row.across(squares.sum, Sum()));
   const R loss = -log_of(own, R(0)) * LOSS_UNIT;
-  return {sound, top.column == label, top.column, clipped(top.score), loss, brier};
+  const R confidence = clipped(top.score);
+  return {sound, top.column == label, top.column, confidence, 1 - confidence, loss, brier};
+}
+
+// The cells of _reference/tally.py.
+#define FINE_BITS 7
+#define FINE_HALVINGS 32
+#define FINE_CELLS (FINE_HALVINGS << FINE_BITS)
+#define LOWER_CELLS (FINE_CELLS + 1022 - FINE_HALVINGS)
+#define N_CELLS (LOWER_CELLS + FINE_CELLS + 53 - FINE_HALVINGS)
+
+template <class R> __device__ inline u32 cell_of(const Outcome<R>& found) {
+  const bool is_lower = found.confidence < R(0.5);
+  const R nearer = is_lower ? found.confidence : fmin(found.doubt, R(0.5));
+  const i64 depth = (1022LL << 52) - rank_of(wide(nearer)) - is_lower;
+  const i32 coarse = FINE_CELLS + max((i32)(depth >> 52) - FINE_HALVINGS, 0);
+  const i32 steps = min((i32)(depth >> (52 - FINE_BITS)), coarse);
+  return is_lower ? LOWER_CELLS - 1 - steps : min(LOWER_CELLS + steps, N_CELLS - 1);
 }
 
 // Say whether a label is a whole number, and give it as one.
@@ -184,15 +205,19 @@ template <class Y> __device__ inline bool is_whole(Y label, i64& number) {
   return true;
 }
 
-// Add every element to `table`. `ignored` is a label only if `ignores` is set.
+// Add every element to `table`. `ignored` is a label only if `ignores` is set. `kept` takes the
+// signed confidences.
 template <class T, class Y, class R, i32 KIND>
 __global__ void LEAN tally(MATRIX_PARAMETERS, const Y* y, OPTIONAL const double* w, i32 ignores,
                            i64 ignored, R slack, R most_loss, double zero_loss, const double* edges,
-                           i32 n_bins, double* table) {
+                           i32 n_bins, i32 has_cells,
+                           OPTIONAL double* kept, double* table) {
   __shared__ typename Cells<R, 4, 192>::Copies bin_copies;
   __shared__ typename Cells<R, 3, 192>::Copies class_copies;
   Cells<R, 4, 192> bins(bin_copies, table + 4, n_bins);
   Cells<R, 3, 192> classes(class_copies, table + 4 + 4 * (i64)n_bins, width);
+  // The cells are too many for shared memory, so they never use the copies that they are given.
+  Cells<R, 4, 192> cells(bin_copies, table + 4 + 4 * (i64)n_bins + 3 * (i64)width, N_CELLS);
   Total<R> loss = {}, brier = {}, chanceless = {};
   u32 bad_scores = 0, bad_labels = 0;
   // A confidence from logits may be rounded down from an edge, as is 1/25 on a row of ties.
@@ -207,7 +232,7 @@ __global__ void LEAN tally(MATRIX_PARAMETERS, const Y* y, OPTIONAL const double*
     Outcome<R> found = {};
     if (counts && is_label) {
       if constexpr (KIND == LOGITS) {
-        found = width == 1 ? of_one_logit(row[0], label) : of_logits(row, label);
+        found = width == 1 ? of_one_logit(row[0], label) : of_logits(row, label, slack);
       } else {
         found = width == 1 ? of_one_probability(row[0], label, slack)
                            : of_probabilities(row, label, slack);
@@ -227,9 +252,17 @@ __global__ void LEAN tally(MATRIX_PARAMETERS, const Y* y, OPTIONAL const double*
       bin = bin_of(rank_of(wide(found.confidence)) + half_a_float32_step, edges, n_bins);
     }
     R by_bin[4] = {weight, found.hit ? weight : 0, weight * found.confidence, weight * weight};
+    R by_cell[4] = {by_bin[0], by_bin[1], by_bin[2], by_bin[3]};
     R by_class[3] = {by_bin[0], by_bin[1], by_bin[2]};
     bins.add(bin, by_bin);
-    classes.add(is_used ? found.best : NO_CELL, by_class);
+    if (has_cells) cells.add(is_used ? cell_of(found) : NO_CELL, by_cell);
+    if (width > 1) classes.add(is_used ? found.best : NO_CELL, by_class);
+    if (kept && row.lane == 0 && row.number < n) {
+      const bool is_near_1 = sizeof(R) == 4 && found.confidence > R(0.5);
+      const double confidence = is_near_1 ? 1.0 - wide(found.doubt) : wide(found.confidence);
+      const i64 bits = rank_of(confidence) | (i64)!found.hit << 63;
+      kept[row.number] = __longlong_as_double(is_used ? bits : 0x7ff8000000000000LL);
+    }
   }
 
   bins.flush();

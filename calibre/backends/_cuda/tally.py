@@ -28,14 +28,21 @@ def binned_sums(be: Device, edges: Floats, x: Array, y: Array, w: Array | None) 
 
 
 def tally(
-    be: Device, table: Array, rules: TallyRules, edges: Array, x: Matrix, y: Array, w: Array | None
+    be: Device,
+    table: Array,
+    rules: TallyRules,
+    edges: Array,
+    x: Matrix,
+    y: Array,
+    w: Array | None,
+    kept: Array | None,
 ) -> Array:
     y = y.view(np.uint8) if y.dtype == np.bool_ else y
     y = dense(y if reads("tally", y.dtype, 1) else be.widen(y))
     ignores = abs(rules.ignored) < 2**63  # which NaN is not
     ignored = int(rules.ignored) if ignores else 0
     limits = rules.slack, rules.most_loss, rules.zero_loss
-    arguments = *x, y, dense(w), ignores, ignored, *limits, edges, edges.size
+    arguments = *x, y, dense(w), ignores, ignored, *limits, edges, edges.size, rules.has_cells, kept
 
     def add_to(totals: Array, lane: Lane) -> Array:
         launch("tally", x.work, *arguments, totals, R=lane, KIND=variant_for(rules.logits))

@@ -5,7 +5,7 @@ scores, uint8 or float64 targets, float64 weights or ``None``, and int8 or int32
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -30,17 +30,13 @@ _BINADE_START = np.concatenate([[0.0], np.ldexp(1.0, np.arange(-1022, 1024))])
 _BINADE_STEP = np.ldexp(1.0, np.concatenate([[-1074], np.arange(-1074, 972)]))
 
 
-def row_loss(xp: Any, kind: str, y: Array, p: Array, eps: float) -> Array:
-    """Return each row's ``"brier"`` or ``"log_loss"`` loss, from float64 targets and forecasts."""
-    if kind == "brier":
-        return (p - y) ** 2
-    one = xp.ones_like(p)
-    floor = eps * one
-    # An outcome that did not happen costs nothing, even where its probability is zero.
-    hit = xp.where(y > 0, xp.minimum(xp.maximum(p, floor), one - floor), one)
-    miss = xp.where(y < 1, xp.minimum(xp.maximum(one - p, floor), one - floor), one)
-    with np.errstate(divide="ignore"):
-        return -(y * xp.log(hit) + (1 - y) * xp.log(miss))
+class RowLoss(Protocol):
+    """A loss of one forecast. The tuned backends know ``"brier"`` and ``"log_loss"`` by name."""
+
+    name: str
+    eps: float
+
+    def loss(self, xp: Any, y: Array, p: Array) -> Array: ...
 
 
 class Backend(Device):
@@ -150,11 +146,11 @@ class Backend(Device):
         value = y0 + share * (y1 - y0)
         return xp.minimum(xp.maximum(value, xp.minimum(y0, y1)), xp.maximum(y0, y1))
 
-    def loss_sum(self, kind: str, y: Array, p: Array, w: Array | None, eps: float) -> float:
-        """Return the weighted sum of :func:`row_loss`; rows without weight count for nothing."""
+    def loss_sum(self, score: RowLoss, y: Array, p: Array, w: Array | None) -> float:
+        """Return the weighted sum of the losses; rows without weight count for nothing."""
 
         def piece(be: Backend, p: Array, y: Array, w: Array | None) -> float:
-            return be.weighted_sum(row_loss(be.xp, kind, be.widen(y), be.widen(p), eps), w)
+            return be.weighted_sum(score.loss(be.xp, be.widen(y), be.widen(p)), w)
 
         return sum(each_piece(self, piece, p, y, w))
 
@@ -220,18 +216,30 @@ class Backend(Device):
         return add_all(each_piece(self, piece, x, y, w))
 
     def tally(
-        self, table: Array, rules: TallyRules, edges: Array, x: Array, y: Array, w: Array | None
-    ) -> Array:
+        self,
+        table: Array,
+        rules: TallyRules,
+        edges: Array,
+        x: Array,
+        y: Array,
+        w: Array | None,
+        keep: bool = False,
+    ) -> tuple[Array, Array | None]:
         """Add (outer, classes, inner) scores to a table, as ``tally.py`` defines, and return it.
 
-        Labels and weights are flat. The table may be changed in place.
+        Labels and weights are flat. The table may be changed in place. With it comes, if they are
+        to be kept, each element's signed confidence.
         """
         rows = self.xp.reshape(self.xp.permute_dims(x, (0, 2, 1)), (-1, x.shape[1]))
 
-        def piece(be: Backend, x: Array, y: Array, w: Array | None) -> Array:
-            return tally_rows(be, rules, edges, be.widen(be.decoded(x)), be.widen(y), w)
+        def piece(be: Backend, x: Array, y: Array, w: Array | None) -> tuple[Array, Array | None]:
+            own, signed = tally_rows(be, rules, edges, be.widen(be.decoded(x)), be.widen(y), w)
+            return own, signed if keep else None
 
-        return add_all([table, *each_piece(self, piece, rows, y, w)]) if y.shape[0] else table
+        if not y.shape[0]:
+            return table, self.full(0, 0.0) if keep else None
+        tables, kept = zip(*each_piece(self, piece, rows, y, w), strict=True)
+        return add_all([table, *tables]), self.xp.concat(list(kept)) if keep else None
 
     def correction_sums(
         self,

@@ -3,6 +3,10 @@
 Scores are shaped (outer, classes, inner), and labels and weights (outer, inner). With one class, a
 score is the chance of label 1. With several, an element's *confidence* is its greatest probability,
 and it is a *hit* if that is its label's.
+
+Bins of equal mass cannot be cut until all the elements are known. So confidences are also totalled
+in narrow *cells*, which are about even in log-odds: with ``q = min(p, 1 - p)``, each halving of q
+has 128 cells down to 2**-33, and one cell from there. A cell's number is in the bits of q.
 """
 
 import math
@@ -16,17 +20,42 @@ from .likelihoods import sigmoid
 LOSS, BRIER, BAD_SCORES, BAD_LABELS, N_TOTALS = range(5)
 """The first entries of a table."""
 
+FINE_BITS = 7
+FINE_HALVINGS = 32
+FINE_CELLS = FINE_HALVINGS << FINE_BITS
+LOWER_CELLS = FINE_CELLS + 1022 - FINE_HALVINGS
+"""Those below one half, which reach down to zero."""
+N_CELLS = LOWER_CELLS + FINE_CELLS + 53 - FINE_HALVINGS
+HALF_BITS = 1022 << 52
+
+
+def _cell_edges() -> Floats:
+    fine = np.arange(FINE_CELLS) << (52 - FINE_BITS)
+    coarse = np.arange(FINE_HALVINGS, 1022) << 52
+    falling = (HALF_BITS - np.concatenate([fine, coarse])).view(np.float64)
+    upper = 1 - falling[1 : N_CELLS - LOWER_CELLS]
+    return np.concatenate([falling[::-1], upper])
+
+
+CELL_EDGES = _cell_edges()
+"""Where each cell but the first starts."""
+
 
 class TallyRules(NamedTuple):
     logits: bool
     ignored: float
     """The label of elements that count for nothing; NaN for none."""
     slack: float
-    """How far a probability may be outside [0, 1], and a row's sum from 1."""
+    """How far a probability may be outside [0, 1], and a row's sum from 1.
+
+    For a row of logits it bounds their log-sum-exp, and is infinite unless they are logarithms.
+    """
     most_loss: float
     """The clip on a finite log loss."""
     zero_loss: float
     """The log loss of an outcome with no chance."""
+    has_cells: bool
+    """Whether the table goes on to the cells."""
 
 
 class Tally(NamedTuple):
@@ -36,16 +65,19 @@ class Tally(NamedTuple):
     bins: Floats
     """(bins, 4): weight, hits, confidence and squared weight."""
     classes: Floats
-    """(classes, 3): weight, hits and confidence, by predicted class."""
+    """(classes, 3): weight, hits and confidence, by predicted class; zero for one score."""
+    cells: Floats
+    """As the bins, for each cell; or empty."""
 
     @classmethod
-    def of(cls, table: Floats, n_bins: int) -> "Tally":
-        totals, bins, classes = np.split(table, [N_TOTALS, N_TOTALS + 4 * n_bins])
-        return cls(totals, bins.reshape(-1, 4), classes.reshape(-1, 3))
+    def of(cls, table: Floats, n_bins: int, width: int) -> "Tally":
+        ends = np.cumsum([N_TOTALS, 4 * n_bins, 3 * width])
+        totals, bins, classes, cells = np.split(table, ends)
+        return cls(totals, bins.reshape(-1, 4), classes.reshape(-1, 3), cells.reshape(-1, 4))
 
 
-def tally_size(n_bins: int, width: int) -> int:
-    return N_TOTALS + 4 * n_bins + 3 * width
+def tally_size(n_bins: int, width: int, has_cells: bool) -> int:
+    return N_TOTALS + 4 * n_bins + 3 * width + 4 * N_CELLS * has_cells
 
 
 def _one_score(xp: Any, rules: TallyRules, x: Array, y: Array) -> tuple[Array, ...]:
@@ -68,7 +100,8 @@ def _several_scores(xp: Any, rules: TallyRules, x: Array, y: Array) -> tuple[Arr
     if rules.logits:
         mass = xp.sum(p := xp.exp(x - top), axis=1)
         p = p / xp.reshape(mass, (-1, 1))
-        is_sound, loss = xp.isfinite(mass), xp.log(mass) - own(x - top)
+        is_sound = xp.isfinite(mass) & (xp.abs(top[:, 0] + xp.log(mass)) <= rules.slack)
+        loss = xp.log(mass) - own(x - top)
     else:
         p = xp.clip(x, 0.0, 1.0)
         is_sound = (xp.abs(xp.sum(x, axis=1) - 1) <= rules.slack) & (
@@ -81,8 +114,11 @@ def _several_scores(xp: Any, rules: TallyRules, x: Array, y: Array) -> tuple[Arr
 
 def tally_rows(
     be: Any, rules: TallyRules, edges: Array, x: Array, y: Array, w: Array | None
-) -> Array:
-    """Return the table of float64 scores shaped (n, classes), with float64 labels."""
+) -> tuple[Array, Array]:
+    """Return the table of float64 scores shaped (n, classes), with float64 labels.
+
+    With it come the elements' confidences: negated for a miss, and NaN for one that does not count.
+    """
     xp, width = be.xp, x.shape[1]
     zero = xp.zeros_like(y)
     counts = (y != rules.ignored) if w is None else (y != rules.ignored) & (w > 0)
@@ -103,5 +139,10 @@ def tally_rows(
     totals = be.row_totals(xp.stack([weight * loss, weight * brier, *bad]))
     sums = xp.stack([weight, weight * hit, weight * confidence, weight * weight])
     bins = be.bin_sum(xp.searchsorted(edges, confidence, side="right"), sums, edges.shape[0])
-    classes = be.bin_sum(best, sums[:3, :], width)
-    return xp.concat([totals, *(xp.reshape(table.T, (-1,)) for table in (bins, classes))])
+    classes = be.bin_sum(best, sums[:3, :] * float(width > 1), width)
+    tables = [bins, classes]
+    if rules.has_cells:
+        cell = xp.searchsorted(be.from_host(CELL_EDGES), confidence, side="right")
+        tables.append(be.bin_sum(cell, sums, N_CELLS))
+    table = xp.concat([totals, *(xp.reshape(each.T, (-1,)) for each in tables)])
+    return table, xp.where(used, xp.copysign(confidence, hit - 0.5), zero + math.nan)

@@ -10,9 +10,10 @@ import pytest
 from scipy.special import softmax
 
 from calibre._curve import Curve, pack
+from calibre._scores.brier import BRIER
+from calibre._totals.outcomes import tally_edges, tally_rules
 from calibre.backends import _api as api
 from calibre.backends._reference.backend import Backend
-from calibre.metrics._tally import tally_edges, tally_rules
 
 from ... import gpu, hostgpu
 from ...oracles import classes, close, overconfident
@@ -61,11 +62,11 @@ def test_a_matrix(be):
     expected = PORTABLE.softmax_sums(True, 0.0, 0.5, row, y, None)
     np.testing.assert_allclose(be.softmax_sums(True, 0.0, 0.5, x, labels, None), expected, 1e-3)
 
-    rules = tally_rules(True, CLASSES)
-    edges = tally_edges(15, True, row)
-    empty = np.zeros(api.tally_size(15, CLASSES))
-    table = be.tally(be.from_host(empty), rules, be.from_host(edges), x, labels, None)
-    close(table.get(), PORTABLE.tally(empty, rules, edges, row[..., None], y, None), 1e-5)
+    rules = tally_rules("logit", CLASSES)
+    edges = tally_edges(15, 53)
+    empty = np.zeros(api.tally_size(15, CLASSES, True))
+    table, _ = be.tally(be.from_host(empty), rules, be.from_host(edges), x, labels, None)
+    close(table.get(), PORTABLE.tally(empty, rules, edges, row[..., None], y, None)[0], 1e-5)
 
     vector = api.Scaling(True, 0.0, 0.5, -36.0, 1.0, np.zeros(CLASSES), np.zeros(CLASSES))
     for formula in (api.Softmax(True, 2.0), vector):
@@ -107,7 +108,7 @@ def test_a_column(be):
     labels = ending_in(be, LENGTH, y)
     assert be.extent(x) == (0, p.max())
     assert be.count_nonzero(labels) == y.sum()
-    close(be.loss_sum("brier", labels, x, None, 0.0), ((p - y) ** 2).sum())
+    close(be.loss_sum(BRIER, labels, x, None), ((p - y) ** 2).sum())
     close(be.widen(ending_in(be, LENGTH, p.astype(np.float32)))[-256:].get(), p, 1e-7)
     np.testing.assert_array_equal(be.narrow(ending_in(be, LENGTH, y * 1.0))[-256:].get(), y)
 

@@ -1,0 +1,145 @@
+"""The door of every measure: outcomes, and forecasts of the kind that ``input`` names."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from .._types import Array
+from ..backends._api import Backend, Softmax, sigmoid, significand_bits
+from .checks import check_rows
+from .columns import check_scores
+from .kind import (
+    as_probabilities,
+    check_input,
+    check_log_range,
+    check_log_row_sums,
+    check_row_sums,
+    clipped_to_unit,
+    exponentials,
+)
+from .rows import Rows
+from .slips import warn_if_swapped
+from .source import RowSource, opened
+
+_NAMES = "y_pred", "y_true"
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts(Rows):
+    """Rows whose scores are probabilities or logits."""
+
+    logits: bool = False
+    bits: int = 53
+    """The precision in which probabilities were given, and in which they meet a bin's edge."""
+
+    def as_probabilities(self) -> "Forecasts":
+        """Return the rows with any logits turned into float64 probabilities."""
+        if not self.logits:
+            return self
+        is_softmax = self.n_classes > 0 and not self.is_multilabel
+
+        def part(be: Backend, z: Array) -> Array:
+            return be.mapped(Softmax(logits=True), z) if is_softmax else sigmoid(be.xp, be.widen(z))
+
+        return replace(self, x=self.source.map(part, self.x), x_range=(0.0, 1.0), logits=False)
+
+
+def _check_outcomes(rows: Rows, soft: bool) -> None:
+    if not (rows.n_classes or rows.binary or (soft and rows.unit_targets)):
+        low, high = rows.y_range
+        raise ValueError(
+            f"y_true must hold 0/1 labels, found other values from {low:g} to {high:g}. Labels "
+            "come first; convert a coding such as -1/1 or 1/2 with y_true == positive_label."
+        )
+    if rows.has_soft_labels and not soft:
+        raise ValueError(
+            "y_true must hold class numbers or one-hot rows, found soft labels. Labels come "
+            "first; if these are labels, pass y_true.argmax(axis=1)."
+        )
+
+
+def _from_logits(rows: Forecasts) -> Forecasts:
+    if rows.is_multilabel and rows.is_masked:
+        raise ValueError("y_pred must not contain NaN or infinity for several labels a row.")
+    return replace(rows, logits=True, bits=53)
+
+
+def _from_logarithms(rows: Forecasts) -> Forecasts:
+    check_log_range("y_pred", rows.x_range)
+    if rows.n_classes and not rows.is_multilabel:  # these are logits too, so need no copy
+        check_log_row_sums(rows.source, "y_pred", rows.x, rows.bits)
+        return _from_logits(rows)
+    return replace(rows, x=rows.source.map(exponentials, rows.x), x_range=(0.0, 1.0), bits=53)
+
+
+def _from_probabilities(rows: Forecasts, may_stray: bool) -> Forecasts:
+    if not rows.n_classes:
+        warn_if_swapped(rows, _NAMES)
+    if may_stray and not rows.is_masked:
+        x = clipped_to_unit(rows.source, rows.x)
+    else:
+        hint = " For other scores, pass input='logit', 'log_probability' or 'clipped'."
+        x = as_probabilities(rows.source, "y_pred", rows.x, rows.x_range, hint)
+    if rows.n_classes and not rows.is_multilabel:
+        check_row_sums(rows.source, "y_pred", x, rows.bits)
+    low, high = np.clip(rows.x_range, 0.0, 1.0).tolist()
+    return replace(rows, x=x, x_range=(low, high))
+
+
+def check_forecasts(
+    source: RowSource,
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    *,
+    input: Any = "probability",
+    soft: bool = False,
+    **options: Any,
+) -> Forecasts:
+    """Check forecasts, and outcomes that are 0/1 or, if ``soft``, in [0, 1].
+
+    The ``options`` are those of :func:`check_rows`.
+    """
+    kind = check_input(input)
+    are_logs = kind == "log_probability"
+    checked = check_rows(
+        source, y_pred, y_true, sample_weight, groups, names=_NAMES, are_logs=are_logs, **options
+    )
+    _check_outcomes(checked, soft)
+    shared = {each.name: getattr(checked, each.name) for each in fields(checked)}
+    rows = Forecasts(**shared, bits=significand_bits(y_pred))
+    if kind == "logit":
+        return _from_logits(rows)
+    return _from_logarithms(rows) if are_logs else _from_probabilities(rows, kind == "clipped")
+
+
+@contextmanager
+def opened_forecasts(
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    *,
+    in_parts: bool = False,
+    keep_logits: bool = False,
+    **options: Any,
+) -> Iterator[Forecasts]:
+    """Run a measure on checked rows, which are probabilities unless it can ``keep_logits``."""
+    with opened(y_pred, in_parts=in_parts) as source:
+        rows = check_forecasts(source, y_true, y_pred, sample_weight, groups, **options)
+        yield rows if keep_logits else rows.as_probabilities()
+
+
+def check_predictions(
+    source: RowSource, y_pred: Any, sample_weight: Any, input: Any = "probability"
+) -> Forecasts:
+    """Check forecasts that come without outcomes; the rows' targets are all zero."""
+    are_logs = check_input(input) == "log_probability"
+    scores, _, _ = check_scores(source, "y_pred", y_pred, are_logs=are_logs)
+    be = source.backend
+    outcomes = be.xp.zeros(scores.shape[0], dtype=be.xp.uint8, device=be.device)
+    return check_forecasts(source, outcomes, y_pred, sample_weight, input=input).as_probabilities()

@@ -1,0 +1,1 @@
+"""What draws a result. It knows their fields, and none of their classes."""

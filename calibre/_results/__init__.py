@@ -1,0 +1,1 @@
+"""The result classes, how each is made, and the one printer."""

@@ -1,0 +1,246 @@
+"""Reports that need only running totals: for several classes, and for one score in a meter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+import numpy as np
+
+from .._scores.brier import BRIER
+from .._scores.log_loss import LOG_LOSS
+from .._statistics.errors import debiased, gap
+from .._statistics.verdict import (
+    VERDICT_BINS,
+    confidence_verdict,
+    evidence_of,
+    forecast_verdict,
+)
+from .._totals.outcomes import Outcomes
+from .._utils.tables import significant
+from ..backends._api import Tally
+from .base import Line, Report
+
+_WORST_SHOWN = 5
+_ERRORS = "expected_calibration_error", "debiased_calibration_error"
+
+
+class BinRow(TypedDict):
+    """One occupied bin of equal width."""
+
+    lower: float
+    upper: float
+    n_observations: float
+    mean_prediction: float
+    event_rate: float
+
+
+class ClassRow(TypedDict):
+    """The rows for which one class was predicted."""
+
+    label: int
+    share: float
+    accuracy: float
+    mean_confidence: float
+
+
+@dataclass(frozen=True, repr=False)
+class BinnedReport(Report):
+    """What a :class:`~calibre.CalibrationMeter` of one score an element found.
+
+    Parameters
+    ----------
+    n_observations : int
+        The elements that counted.
+    base_rate, mean_prediction : float
+        The share of events, and the mean forecast.
+    log_loss, brier_score : float
+        The proper scores.
+    expected_calibration_error : float
+        The L1 gap between event rate and forecast over bins of equal width.
+    debiased_calibration_error : float
+        The L2 gap over bins of equal mass, less sampling noise. Beyond 65,536 elements, their edges
+        fall between narrow cells, which moves the figure by a small share of its noise.
+    n_bins : int
+        How many bins there are.
+    bins : list of dict
+        For each occupied one: ``lower``, ``upper``, ``n_observations``, ``mean_prediction`` and
+        ``event_rate``.
+    verdict : str
+        In words, with the direction. It takes the elements for independent.
+
+    Examples
+    --------
+    >>> from calibre import CalibrationMeter
+    >>> meter = CalibrationMeter()
+    >>> meter.update([[0, 1], [0, 0]], [[0.75, 0.75], [0.75, 0.75]])
+    >>> meter.compute().expected_calibration_error
+    0.5
+    """
+
+    n_observations: int
+    base_rate: float
+    mean_prediction: float
+    log_loss: float
+    brier_score: float
+    expected_calibration_error: float
+    debiased_calibration_error: float
+    n_bins: int
+    bins: list[BinRow]
+    verdict: str
+
+    def _figures(self) -> list[Line]:
+        return [
+            self._figure("n_observations"),
+            self._figure("base_rate", f"mean forecast {significant(self.mean_prediction)}"),
+            *self._scores(),
+            *map(self._figure, _ERRORS),
+        ]
+
+
+@dataclass(frozen=True, repr=False)
+class MulticlassReport(Report):
+    """What :func:`calibration_report` or a meter found for several classes.
+
+    A row's confidence is its greatest probability, and it is right if that is its label's.
+
+    Parameters
+    ----------
+    n_observations, n_classes : int
+        What was counted.
+    accuracy, mean_confidence : float
+        The share of rows that are right, and their mean confidence.
+    overconfidence : float
+        The second less the first; negative for an underconfident model.
+    log_loss, brier_score : float
+        The proper scores. The Brier score sums over the classes.
+    expected_calibration_error : float
+        The L1 gap between accuracy and confidence over bins of equal width, as papers give it.
+    debiased_calibration_error : float
+        The L2 gap over bins of equal mass, less sampling noise. Beyond 65,536 elements, their edges
+        fall between narrow cells, which moves the figure by a small share of its noise.
+    n_bins : int
+        How many bins there are.
+    bins : list of dict
+        For each occupied one: ``lower``, ``upper``, ``n_observations``, ``mean_prediction`` (its
+        confidence) and ``event_rate`` (its accuracy).
+    worst_classes : list of int
+        Up to five predicted classes whose confidence is furthest from their accuracy, for their
+        number of rows; worst first.
+    worst_class_details : list of dict
+        For each of those: ``label``, ``share`` of the rows, ``accuracy`` and ``mean_confidence``.
+    verdict : str
+        In words, with the direction.
+    intervals : dict
+        ``"brier_score"`` and its interval, if that was asked for.
+
+    References
+    ----------
+    Guo, Pleiss, Sun and Weinberger (2017). On calibration of modern neural networks.
+
+    Examples
+    --------
+    >>> from calibre import calibration_report
+    >>> report = calibration_report([0, 1], [[0.75, 0.25], [0.75, 0.25]])
+    >>> report.accuracy, report.overconfidence, report.worst_classes
+    (0.5, 0.25, [0])
+    """
+
+    n_observations: int
+    n_classes: int
+    accuracy: float
+    mean_confidence: float
+    overconfidence: float
+    log_loss: float
+    brier_score: float
+    expected_calibration_error: float
+    debiased_calibration_error: float
+    n_bins: int
+    bins: list[BinRow]
+    worst_classes: list[int]
+    worst_class_details: list[ClassRow]
+    verdict: str
+    intervals: dict[str, Any] = field(default_factory=dict)
+
+    def _figures(self, class_names: Sequence[str] | None = None) -> list[Line]:
+        errors = [
+            (title, value, f"top label, {note}")
+            for title, value, note in map(self._figure, _ERRORS)
+        ]
+        worst = [
+            (
+                class_names[row["label"]] if class_names else f"class {row['label']}",
+                significant(row["mean_confidence"] - row["accuracy"], "+"),
+                f"confidence less accuracy, on {row['share']:.1%} of the rows",
+            )
+            for row in self.worst_class_details
+        ]
+        return [
+            self._figure("n_observations", f"{self.n_classes:,} classes"),
+            self._figure("accuracy", f"mean confidence {significant(self.mean_confidence)}"),
+            *self._scores(),
+            *errors,
+            *worst,
+        ]
+
+
+def _worst_classes(found: Tally, mass: float) -> list[ClassRow]:
+    weight, hits, confidence = found.classes.T
+    # The gap over its standard error, but for a factor that all classes share.
+    evidence = np.abs(confidence - hits) / np.sqrt(np.maximum(weight, 1e-300))
+    worst = [k for k in np.argsort(-evidence, kind="stable")[:_WORST_SHOWN] if evidence[k] > 0]
+    return [
+        ClassRow(
+            label=int(k),
+            share=float(weight[k] / mass),
+            accuracy=float(hits[k] / weight[k]),
+            mean_confidence=float(confidence[k] / weight[k]),
+        )
+        for k in worst
+    ]
+
+
+def figures_of(found: Outcomes) -> dict[str, float]:
+    """Return what any tally shows, by the fields of :class:`BinnedReport`."""
+    bins = found.bins.occupied()
+    mass = bins.weight.sum()
+    return {
+        "base_rate": float(bins.events.sum() / mass),
+        "mean_prediction": float(bins.forecast.sum() / mass),
+        "log_loss": found.mean_losses[LOG_LOSS.name],
+        "brier_score": found.mean_losses[BRIER.name],
+        "expected_calibration_error": gap(bins, 1),
+        "debiased_calibration_error": debiased(found.ordered, found.n_bins),
+    }
+
+
+def _bin_rows(found: Outcomes) -> list[BinRow]:
+    (numbers,) = np.nonzero(found.bins.weight > 0)
+    bins = found.bins.occupied()
+    columns = numbers / found.n_bins, (numbers + 1) / found.n_bins, bins.size, bins.mean, bins.rate
+    return [
+        BinRow(lower=lower, upper=upper, n_observations=size, mean_prediction=mean, event_rate=rate)
+        for lower, upper, size, mean, rate in np.transpose(columns).tolist()
+    ]
+
+
+def report_of(
+    found: Outcomes, n_observations: int, is_grouped: bool = False
+) -> BinnedReport | MulticlassReport:
+    shared: dict[str, Any] = figures_of(found)
+    shared |= {"n_observations": n_observations, "n_bins": found.n_bins, "bins": _bin_rows(found)}
+    if found.width == 1:
+        evidence = evidence_of(found.ordered.equal_mass(VERDICT_BINS), is_grouped)
+        return BinnedReport(verdict=forecast_verdict(evidence), **shared)
+    accuracy = shared.pop("base_rate")
+    confidence = shared.pop("mean_prediction")
+    worst = _worst_classes(found.tally, found.bins.weight.sum())
+    return MulticlassReport(
+        n_classes=found.width,
+        accuracy=accuracy,
+        mean_confidence=confidence,
+        overconfidence=confidence - accuracy,
+        worst_classes=[row["label"] for row in worst],
+        worst_class_details=worst,
+        verdict=confidence_verdict(evidence_of(found.bins.occupied(), is_grouped)),
+        **shared,
+    )

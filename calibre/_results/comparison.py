@@ -1,0 +1,158 @@
+"""The table of a comparison of calibrators."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .._scores.base import Score
+from .._scores.brier import BRIER
+from .._scores.log_loss import LOG_LOSS
+from .._scores.registry import by_name
+from .._utils.tables import pandas, significant
+from .base import Result
+
+if TYPE_CHECKING:
+    from pandas import DataFrame  # type: ignore[import-untyped]
+
+    from ..calibrators import BaseCalibrator
+
+BASELINE = "uncalibrated"
+
+
+_KINDS = {
+    "probability": "probabilities",
+    "clipped": "probabilities, clipped to [0, 1]",
+    "logit": "logits",
+    "log_probability": "log-probabilities",
+    "value": "forecasts of real values",
+}
+
+
+def compared_scores(chosen: Score) -> list[Score]:
+    """Return the scores that a comparison reports: the usual two, and the one that it ranks by."""
+    usual = [LOG_LOSS, BRIER]
+    return usual if chosen in usual else [*usual, chosen]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CalibratorComparison(Result):
+    """What :func:`compare_calibrators` found. It prints as a table, lowest loss first.
+
+    Parameters
+    ----------
+    scoring : str
+        ``"log_loss"`` or ``"brier"``.
+    rows : dict
+        By name: ``log_loss`` (``None`` for real targets) and ``brier_score``; the ``difference``
+        from uncalibrated, with its 95% interval ``lower`` and ``upper``; the same from the winner,
+        as ``difference_from_best``, ``lower_from_best`` and ``upper_from_best``; ``n_distinct``
+        outputs; and ``n_certain_errors``.
+    best_name : str
+        The winner, or ``"uncalibrated"``.
+    best_calibrator : calibrator
+        Refitted on all rows. If nothing wins, it leaves probabilities as they are.
+    _notes : tuple of str
+        What is printed after the verdict.
+    n_folds : int
+        How many folds there were, which may be fewer than were asked for.
+    score_kind : {"probability", "logit", "log_probability", "clipped", "value"}
+        What the scores were taken for.
+
+    Examples
+    --------
+    >>> from calibre import compare_calibrators
+    >>> result = compare_calibrators([0.01] * 200 + [0.99] * 200, [0, 0, 0, 1] * 50 + [0, 1] * 100)
+    >>> result.n_folds, result.score_kind, result.rows[result.best_name]["upper"] < 0
+    (5, 'probability', True)
+    """
+
+    scoring: str
+    rows: dict[str, dict[str, Any]]
+    best_name: str
+    best_calibrator: "BaseCalibrator"
+    _notes: tuple[str, ...] = ()
+    n_folds: int | None = None
+    score_kind: str | None = None
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Each name's held-out loss."""
+        return {name: row[by_name()[self.scoring].field] for name, row in self.rows.items()}
+
+    @property
+    def gain_is_established(self) -> bool:
+        """Whether the winner's whole interval lies below zero."""
+        upper = self.rows[self.best_name]["upper"]
+        return upper is not None and upper < 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return everything but the calibrator.
+
+        Returns
+        -------
+        dict
+            Plain Python values.
+        """
+        return {
+            "scoring": self.scoring,
+            "best_name": self.best_name,
+            "gain_is_established": self.gain_is_established,
+            "scores": self.scores,
+            "notes": list(self._notes),
+            "rows": {name: dict(row) for name, row in self.rows.items()},
+            "n_folds": self.n_folds,
+            "score_kind": self.score_kind,
+        }
+
+    def to_frame(self) -> "DataFrame":
+        """Return the table. This needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by calibrator, lowest loss first.
+        """
+        frame = pandas().DataFrame.from_dict(self.rows, orient="index")
+        return frame.loc[self._ranked()].rename_axis("calibrator")
+
+    def _ranked(self) -> list[str]:
+        return sorted(self.rows, key=self.scores.__getitem__)
+
+    def _title(self) -> str:
+        loss = by_name()[self.scoring].title
+        title = f"Out of fold; changes are in {loss}, with 95% intervals."
+        if self.score_kind is None:
+            return title
+        return f"{title} {self.n_folds} folds; the scores are {_KINDS[self.score_kind]}."
+
+    def _lines(self) -> list[list[str]]:
+        def change(row: dict[str, Any], suffix: str) -> str:
+            keys = ("difference", "lower", "upper")
+            mean, lower, upper = (significant(row.get(key + suffix), "+") for key in keys)
+            return f"{mean} [{lower}, {upper}]"
+
+        scores = compared_scores(by_name()[self.scoring])
+        titles = (score.title for score in scores)
+        lines = [["", *titles, "from uncalibrated", "from the best", "distinct", "certain errors"]]
+        for name in self._ranked():
+            row = self.rows[name]
+            counts = row["n_distinct"], row["n_certain_errors"]
+            lines.append(
+                [
+                    name,
+                    *(significant(row[score.field]) for score in scores),
+                    "" if name == BASELINE else change(row, ""),
+                    "" if name == self.best_name else change(row, "_from_best"),
+                    *("-" if count is None else f"{count:,}" for count in counts),
+                ]
+            )
+        return lines
+
+    def _verdict(self) -> str:
+        if self.best_name == BASELINE:
+            return "No calibrator beats the uncalibrated scores; keep them."
+        if self.gain_is_established:
+            return f"Best: {self.best_name}. Its gain is larger than the noise."
+        return f"Best: {self.best_name}, but its gain is within noise."
+
+    def _closing(self) -> list[str]:
+        return [self._verdict(), *self._notes]

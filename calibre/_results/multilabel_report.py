@@ -1,0 +1,115 @@
+"""The report for labels that do not exclude one another."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._data.forecasts import Forecasts
+from .._statistics.verdict import labels_verdict
+from .._totals.columns import label_rows
+from .._totals.outcomes import tallied
+from .._utils.tables import pandas, significant
+from .base import Line, Report
+from .binned_reports import figures_of
+from .figures import FIGURES
+
+if TYPE_CHECKING:
+    from pandas import DataFrame  # type: ignore[import-untyped]
+
+_WORST_SHOWN = 5
+
+
+@dataclass(frozen=True, repr=False)
+class MultiLabelReport(Report):
+    """What :func:`calibration_report` found for a matrix of 0/1 labels.
+
+    The figures are ``base_rate``, ``mean_prediction``, ``log_loss``, ``brier_score``, and over bins
+    of equal width the L1 ``expected_calibration_error`` and the L2 ``debiased_calibration_error``.
+
+    Parameters
+    ----------
+    n_observations, n_labels, n_bins : int
+        What was counted, and in how many bins.
+    log_loss, brier_score : float
+        Means over all rows and labels, which both averages agree on.
+    micro : dict
+        The figures for all labels pooled, in which opposite errors cancel.
+    macro : dict
+        The mean of each label's own figures.
+    by_label : dict of lists
+        Each label's own figures.
+    worst_labels : list of int
+        Up to five, by debiased error; worst first.
+    verdict : str
+        In words, with the direction.
+
+    Examples
+    --------
+    >>> from calibre import calibration_report
+    >>> report = calibration_report([[1, 0], [1, 0], [0, 0], [1, 1]], [[0.5, 0.5]] * 4)
+    >>> report.micro["expected_calibration_error"], report.macro["expected_calibration_error"]
+    (0.0, 0.25)
+    """
+
+    n_observations: int
+    n_labels: int
+    n_bins: int
+    log_loss: float
+    brier_score: float
+    micro: dict[str, float]
+    macro: dict[str, float]
+    by_label: dict[str, list[float]]
+    worst_labels: list[int]
+    verdict: str
+
+    def to_frame(self) -> "DataFrame":
+        """Return each label's figures. This needs pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by label.
+        """
+        return pandas().DataFrame(self.by_label).rename_axis("label")
+
+    def _figures(self) -> list[Line]:
+        lines = [self._figure("n_observations", f"{self.n_labels:,} labels")]
+        for field, value in self.micro.items():
+            title, definition = FIGURES[field]
+            note = f"micro; macro {significant(self.macro[field])}"
+            if "bins" in definition:
+                note += f"; {definition.format(n_bins=self.n_bins)}"
+            lines.append((title, significant(value), note))
+        errors = self.by_label["debiased_calibration_error"]
+        for label in self.worst_labels:
+            lines.append((f"label {label}", significant(errors[label]), "debiased error"))
+        return lines
+
+
+def multilabel_report(rows: Forecasts, n_bins: int) -> MultiLabelReport:
+    figures = []
+    bins = []
+    pooled = None
+    for label in label_rows(rows):
+        found = tallied(label, n_bins)
+        figures.append(figures_of(found))
+        bins.append(found.bins.occupied())
+        pooled = found if pooled is None else pooled + found
+    assert pooled is not None
+    micro = figures_of(pooled)
+    by_label = {field: [each[field] for each in figures] for field in micro}
+    errors = np.array(by_label["debiased_calibration_error"])
+    worst = np.argsort(-errors, kind="stable")[:_WORST_SHOWN]
+    return MultiLabelReport(
+        n_observations=rows.observations(),
+        n_labels=rows.n_classes,
+        n_bins=n_bins,
+        log_loss=micro["log_loss"],
+        brier_score=micro["brier_score"],
+        micro=micro,
+        macro={field: float(np.mean(values)) for field, values in by_label.items()},
+        by_label=by_label,
+        worst_labels=[int(label) for label in worst if errors[label] > 0],
+        verdict=labels_verdict(bins, rows.groups is not None),
+    )

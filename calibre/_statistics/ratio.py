@@ -1,0 +1,164 @@
+"""The ratio of observed to expected events in each segment: its test and its interval.
+
+The residuals ``w (y - p)`` total A - B, where A sums ``w (1 - p)`` over the events and B sums
+``w p`` over the others. Each sum of positive terms is taken for a gamma variable with the mean and
+variance that its terms show, so a ratio of two is an F variable. As Fay and Feuer (1997) do for a
+weighted count, one more observation is added on the side that opposes the conclusion.
+
+Where a segment's forecasts and weights are all equal, this is the exact binomial test and the
+Clopper-Pearson interval. The variances are those seen, not those that the forecasts claim, so it
+holds for overconfident forecasts and for weights that depend on the outcome.
+
+Groups divide every gamma's shape by the design effect, as Korn and Graubard (1998) do.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._totals.segments import EVENTS, OTHERS, GroupSums, LabelSums
+from ..backends._api import Floats
+
+_FEW_GROUPS = 10
+_LARGE_SHAPE = 100.0
+"""From here Paulson's formula gives an F quantile to about 1e-5, and far sooner."""
+
+
+class Ratios(NamedTuple):
+    estimate: Floats
+    lower: Floats
+    upper: Floats
+    p_value: Floats
+    """Two-sided, for a ratio of 1 in this segment alone."""
+
+
+def _quotient(top: Floats, bottom: Floats, otherwise: Floats | float = 0.0) -> Floats:
+    return np.where(bottom > 0, top / bottom, otherwise)
+
+
+def _extra_observation(sums: LabelSums) -> tuple[Floats, Floats]:
+    """Return the weight and the miss of one more non-event, and of one more event.
+
+    Both are size-biased means, which lean to the large. A segment may have few rows of a label, so
+    its other label's weight also speaks, at the rate between the two in all the data.
+    """
+    own = _quotient(sums.v, sums.w)  # reversing the first axis, below, gives the other label
+    overall = _quotient(sums.v.sum(axis=1), sums.w.sum(axis=1))
+    rate = overall / overall[::-1] if overall.all() else np.ones(2)
+    weight = np.maximum(own, own[::-1] * rate[:, None])
+    # Rows of both labels show how far one of this label would miss: a row of the other label that
+    # missed by q would have missed by 1 - q. These are the sums of w times that, and its square.
+    first = sums.wq + (sums.w - sums.wq)[::-1]
+    second = sums.wqq + (sums.w - 2 * sums.wq + sums.wqq)[::-1]
+    mean = first / sums.w.sum(axis=0)
+    return weight, np.clip(_quotient(second, first), mean, 1.0)
+
+
+def _p_values(sums: LabelSums, weight: Floats, miss: Floats, design_effect: Floats) -> Floats:
+    """Return twice the chance that the lesser of A and B, with its extra term, is the greater."""
+    from scipy.special import betainc
+
+    segments = np.arange(weight.shape[1])
+    lesser_label = np.where(sums.wq[EVENTS] < sums.wq[OTHERS], EVENTS, OTHERS)
+    lesser = lesser_label, segments
+    greater = 1 - lesser_label, segments
+    extra = (weight * miss)[lesser]
+    total = np.stack([sums.wq[greater], sums.wq[lesser] + extra])
+    scale = design_effect * np.stack([sums.vqq[greater], sums.vqq[lesser] + extra**2]) / total
+    # Forecasts of exactly 0 or 1 throughout cannot miss on one side, so any miss refutes them.
+    refuted = (total[0] > 0) & (total[1] == 0)
+    tail = betainc(*(total / scale), scale[1] / (scale[0] + scale[1]))
+    return np.where(refuted, 0.0, np.minimum(2 * np.nan_to_num(tail, nan=1.0), 1.0))
+
+
+def _f_quantile(top: Floats, bottom: Floats, z: Floats) -> Floats:
+    """Return the quantile, at normal deviate z, of a ratio of gammas of mean 1 and these shapes."""
+    from scipy.special import betaincinv, ndtr
+
+    # Paulson's formula, from the cube roots of the two gammas, which are close to normal.
+    a = 1 / (9 * top)
+    b = 1 / (9 * bottom)
+    spread = np.sqrt(a * (1 - b) ** 2 + b * (1 - a) ** 2 - a * b * z**2)
+    quantile = (((1 - a) * (1 - b) + z * spread) / ((1 - b) ** 2 - b * z**2)) ** 3
+    small = np.minimum(top, bottom) < _LARGE_SHAPE * np.maximum(z**2 / 4, 1)
+    # Small shapes get the exact quantile. An upper one is found as the reciprocal of the inverse
+    # ratio's lower quantile, because a beta quantile near 1 has lost its digits.
+    first, second = np.where(z < 0, [top, bottom], [bottom, top])[:, small]
+    share = betaincinv(first, second, ndtr(-np.abs(z[small])))
+    quantile[small] = (share / (1 - share) * second / first) ** -np.sign(z[small])
+    return quantile
+
+
+def _inverse_limit(sums: LabelSums, design_effect: Floats, z: Floats) -> Floats:
+    """Return a limit of expected over observed, which is the events' mean forecast plus B / O.
+
+    The margins of the two terms are added in quadrature.
+    """
+    observed = sums.w[EVENTS]
+    missed = sums.wq[EVENTS]
+    rest = sums.wq[OTHERS] / observed
+    shapes = sums.wq[OTHERS] ** 2 / sums.vqq[OTHERS], observed**2 / sums.v[EVENTS]
+    quantile = _f_quantile(shapes[0] / design_effect, shapes[1] / design_effect, z)
+    margin = np.where(sums.vqq[OTHERS] > 0, rest * (quantile - 1), 0.0)
+    # Each event moves the result by rest + (q - mean q). The F quantile covers the variance of the
+    # first term, which leaves that of the second and twice their covariance.
+    mean = missed / observed
+    linear = sums.vq[EVENTS] - mean * sums.v[EVENTS]
+    square = sums.vqq[EVENTS] - mean * (sums.vq[EVENTS] + linear)
+    variance = design_effect * np.maximum(square + 2 * rest * linear, 0.0) / observed**2
+    return 1 - mean + rest + np.sign(z) * np.sqrt(margin**2 + z**2 * variance)
+
+
+def _with_extra(sums: LabelSums, label: int, weight: Floats, miss: Floats) -> LabelSums:
+    w = weight * (np.arange(2) == label)[:, None]
+    return sums._replace(
+        w=sums.w + w,
+        wq=sums.wq + w * miss,
+        v=sums.v + w**2,
+        vq=sums.vq + w**2 * miss,
+        vqq=sums.vqq + (w * miss) ** 2,
+    )
+
+
+def _design_effects(
+    sums: LabelSums, groups: GroupSums, ratio: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Return the design effect for the test, that for the interval, and its degrees of freedom."""
+    at_null = np.maximum(_quotient(groups.about_zero, sums.vqq.sum(axis=0)), 1.0)
+    # The sum of v (y - ratio p)**2 by row. For an event, y - ratio p = (1 - ratio) + ratio q.
+    of_events = (1 - ratio) * ((1 - ratio) * sums.v[EVENTS] + 2 * ratio * sums.vq[EVENTS])
+    by_row = of_events + ratio**2 * sums.vqq.sum(axis=0)
+    freedom = groups.n_effective - 1
+    fitted = np.fmax(_quotient(groups.about_ratio * groups.n_effective, by_row * freedom), 1.0)
+    # Events in few groups cannot show how closely events cluster.
+    fitted = np.where(groups.n_scarce < _FEW_GROUPS, np.maximum(fitted, at_null), fitted)
+    return at_null, fitted, freedom
+
+
+def ratios(sums: LabelSums, groups: GroupSums | None, level: float) -> Ratios:
+    """Return each segment's ratio. A limit that the data cannot set is the farthest possible."""
+    from scipy.special import ndtri, stdtrit
+
+    with np.errstate(all="ignore"):
+        estimate = sums.w[EVENTS] / sums.expected
+        greatest = sums.w.sum(axis=0) / sums.expected
+        at_null = fitted = np.ones(estimate.size)
+        z = np.full(estimate.size, ndtri((1 + level) / 2))
+        if groups is not None:
+            at_null, fitted, freedom = _design_effects(sums, groups, estimate)
+            z = np.where(freedom > 1e-6, stdtrit(freedom, (1 + level) / 2), np.nan)
+        weight, miss = _extra_observation(sums)
+        lower = 1 / _inverse_limit(_with_extra(sums, OTHERS, weight, miss), fitted, z)
+        inverse = _inverse_limit(_with_extra(sums, EVENTS, weight, miss), fitted, -z)
+        lower = np.minimum(np.nan_to_num(lower, nan=0.0, posinf=np.inf), estimate)
+        upper = np.maximum(np.fmin(1 / np.maximum(inverse, 0.0), greatest), estimate)
+        p_value = np.where(np.isnan(z), 1.0, _p_values(sums, weight, miss, at_null))
+    return Ratios(estimate, lower, upper, p_value)
+
+
+def holm(p_values: Floats) -> Floats:
+    """Adjust p-values so that the chance of any false rejection is at most the level."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(order.size)
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(order.size, 0, -1))
+    return np.minimum(adjusted, 1.0)

@@ -1,0 +1,116 @@
+"""Totals in the order of the forecasts, and bins of equal mass."""
+
+from typing import Any
+
+import numpy as np
+
+from .._data.rows import Rows
+from .._solvers.points import Points
+from .._types import Array
+from .._utils.cached import cached_property
+from ..backends._api import Backend
+from ..exceptions import NotDistributedError
+from .bins import Bins, bin_edges
+
+
+class Ordered:
+    """Totals at each of some rising forecasts, from which any number of binnings are cut.
+
+    ``totals`` holds arrays of the backend. Its ``observations`` are needed only where there are
+    ``squares``; otherwise a weight of 1 stands for ``count_unit`` observations.
+    """
+
+    def __init__(self, backend: Backend, totals: Bins, count_unit: float | None) -> None:
+        self.backend = backend
+        self._totals = totals
+        self._count_unit = count_unit
+        self.weight = totals.weight
+        self.events = totals.events
+        self.slack = 0.0 if count_unit else 1e-12
+        """Running sums of fractions carry rounding, which must not move an edge."""
+        self._made: dict[int, Bins] = {}
+
+    def __len__(self) -> int:
+        return int(self.weight.shape[0])
+
+    @cached_property
+    def before(self) -> Array:
+        """The weight before each distinct forecast, and then all of it."""
+        return self.backend.xp.cumulative_sum(self.weight, include_initial=True)
+
+    @cached_property
+    def mass(self) -> float:
+        return float(self.before[-1])
+
+    def edge(self, k: Array, n_bins: Array | int) -> Array:
+        """Return the first point after k of ``n_bins`` equal shares of the weight."""
+        share = k * self.mass / n_bins * (1 - self.slack)
+        return self.backend.xp.searchsorted(self.before[:-1], share)
+
+    def starts(self, n_bins: int) -> Array:
+        """Return the first point of each occupied bin."""
+        be = self.backend
+        return self._occupied(self.edge(be.widen(be.arange(n_bins)), n_bins))
+
+    def _occupied(self, edges: Array) -> Array:
+        be = self.backend
+        edges = be.take(edges, be.run_starts(edges))
+        return edges[:-1] if int(edges[-1]) == len(self) else edges
+
+    def between(self, starts: Array) -> Bins:
+        """Total the points from each of ``starts`` to the next."""
+        be = self.backend
+        totals = self._totals
+        columns: list[Any] = [totals.weight, totals.events, totals.forecast]
+        if self._count_unit is None:
+            columns += [totals.observations, totals.squares]
+        sums = be.to_host(be.xp.stack([be.segment_sum(column, starts) for column in columns]))
+        weight, events, forecast, *rest = sums
+        if self._count_unit is not None:
+            return Bins(weight, events, forecast, weight * self._count_unit)
+        observations, squares = rest
+        return Bins(weight, events, forecast, observations, squares, totals.heaviest)
+
+    def equal_mass(self, n_bins: int) -> Bins:
+        if n_bins not in self._made:
+            self._made[n_bins] = self.between(self.starts(n_bins))
+        return self._made[n_bins]
+
+    def without_single_rows(self, n_bins: int) -> Bins:
+        """Return the most equal-mass bins, up to ``n_bins``, that each hold two observations."""
+        xp = self.backend.xp
+        before = self.before
+        if self._count_unit is None:
+            before = xp.cumulative_sum(self._totals.observations, include_initial=True)
+        unit = self._count_unit or 1.0
+        n_observations = round(float(before[-1]) * unit)
+        for count in range(min(n_bins, n_observations // 2), 1, -1):
+            edges = xp.concat([xp.take(before, self.starts(count)), before[-1:]])
+            if float(xp.min(edges[1:] - edges[:-1])) * unit >= 2:
+                return self.equal_mass(count)
+        return self.equal_mass(1)
+
+
+class OrderedRows(Ordered):
+    """The same for the distinct forecasts of rows in memory."""
+
+    def __init__(self, rows: Rows) -> None:
+        if not rows.source.in_memory:
+            raise NotDistributedError("Binning by equal mass, or with details,")
+        self.rows = rows = rows.weighted_only()
+        self.points = points = Points(rows.backend, rows.x, rows.y, rows.w)
+        by_set = points.totals()
+        weight = by_set.weight[0, :]
+        totals = Bins(weight, by_set.total[0, :], weight * points.x, observations=weight)
+        if points.w is not None and rows.count_unit is None:
+            heaviest = rows.weight_range[1]
+            n_rows: Any = points.pooled(rows.backend.xp.ones_like(points.w))
+            squares: Any = points.pooled((points.w / heaviest) ** 2)
+            totals = totals._replace(observations=n_rows, squares=squares, heaviest=heaviest)
+        super().__init__(rows.backend, totals, rows.count_unit)
+
+    def even_starts(self, n_bins: int, bits: int) -> Array:
+        """Return the first point of each occupied bin of equal width."""
+        be = self.backend
+        edges = be.from_host(np.append(-np.inf, bin_edges(n_bins, bits)))
+        return self._occupied(be.xp.searchsorted(self.points.x, edges))

@@ -1,0 +1,98 @@
+"""The independent units of some rows, and the one variance of a sum over them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.rows import Rows
+from .._types import Array
+from ..backends._api import Backend, Integers
+
+
+class Spread(NamedTuple):
+    variance: float
+    freedom: float
+    """Degrees of freedom."""
+
+    def margin(self, level: float) -> float:
+        """Return half the width of Student's interval."""
+        from scipy.special import stdtrit
+
+        return float(stdtrit(self.freedom, (1 + level) / 2) * np.sqrt(self.variance))
+
+
+class Units:
+    """Groups of rows where there are groups, and otherwise the observations.
+
+    ``w`` holds the rows' weights. If they ``are_counts``, each of a row's repeats is a unit, and
+    otherwise the row is one. ``index`` gives each row's group, from 0 to ``count - 1``.
+    """
+
+    def __init__(
+        self, backend: Backend, w: Array, are_counts: bool, count: int, index: Array | None = None
+    ) -> None:
+        self.backend = backend
+        self.w = w
+        self.are_counts = are_counts
+        self.count = count
+        self.index = index
+
+    @classmethod
+    def of(cls, rows: Rows, groups: Integers | None, order: Array | None = None) -> "Units":
+        """Return the units of rows, taken in some ``order``. Only groups with weight count."""
+        be = rows.backend
+        w = scaled_weights(rows)
+        w = be.full(len(rows), 1.0) if w is None else w
+        are_counts = rows.count_unit is not None
+        index = None
+        count = rows.observations()
+        if groups is not None:
+            has_weight = be.to_host(w > 0) if rows.has_weightless else None
+            occurs = np.bincount(groups, has_weight) > 0
+            count = int(np.count_nonzero(occurs))
+            # A group without weight adds nothing to the neighbour whose number it is given.
+            index = be.from_host(np.maximum(np.cumsum(occurs) - 1, 0)[groups])
+        if order is not None:
+            w = w if rows.w is None else be.take(w, order)
+            index = be.take(index, order)
+        return cls(be, w, are_counts, count, index)
+
+    def ungrouped(self) -> "Units":
+        return Units(self.backend, self.w, self.are_counts, self.count)
+
+    def sums(self, values: Array) -> Array:
+        """Total the rows' values by group, if there are groups."""
+        if self.index is None:
+            return values
+        return self.backend.bin_sum(self.index, values, self.count)
+
+    def squares(self, influence: Array | float) -> Array:
+        """Return the terms of the sandwich variance of ``sum(w * influence)``.
+
+        Each is the square of a unit's own sum. A row of repeats holds the squares of all of them.
+        """
+        if self.index is None and self.are_counts:
+            return self.w * influence * influence
+        return self.sums(self.w * influence) ** 2
+
+    def variance(self, squares: float) -> float:
+        """Return the variance from the total of those terms, for influences that total zero."""
+        return squares * self.count / max(self.count - 1, 1)
+
+    def effective(self, flags: Array | float = 1.0) -> float:
+        """Return how many equal units the rows, or those flagged with 1, are worth.
+
+        That is Kish's ``sum(u)**2 / sum(u**2)``, where ``u`` is each unit's weight in those rows.
+        """
+        be = self.backend
+        sums = be.xp.stack([be.xp.sum(self.w * flags), be.xp.sum(self.squares(flags))])
+        total, square = be.to_host(sums).tolist()
+        return total**2 / square if square else 0.0
+
+
+def scaled_weights(rows: Rows) -> Array | None:
+    """Return counts as counts, and other weights as shares of the heaviest."""
+    unit = rows.count_unit
+    if rows.w is None:
+        return None if unit in (1.0, None) else rows.backend.full(len(rows), unit)
+    return rows.w * unit if unit is not None else rows.w / rows.weight_range[1]
