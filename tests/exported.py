@@ -1,15 +1,16 @@
-"""A fitted calibrator of every class, with scores to try its exports on."""
+"""Fitted calibrators with the options that bear on an export, and scores to try them on."""
 
 import functools
 
 import numpy as np
+import pytest
 from scipy.special import logit
 
 import calibre
 from calibre import OneVsRestCalibrator, PlattCalibrator
-from calibre.calibrators._uncalibrated import Uncalibrated
 
 from .oracles import classes, overconfident
+from .registered import Uncalibrated
 
 ONE_COLUMN = {
     "isotonic": calibre.IsotonicCalibrator(),
@@ -79,3 +80,9 @@ def expected(model, x):
     labels, known = segments_for(len(x)), model.segments_[0]
     positions = [known.index(label) if label in known else -1 for label in labels]
     return model.transform(x, segments=labels), (np.array(positions),)
+
+
+def run_onnx(model, *inputs):
+    session = pytest.importorskip("onnxruntime").InferenceSession(model.SerializeToString())
+    names = [each.name for each in session.get_inputs()]
+    return session.run(None, dict(zip(names, inputs, strict=True)))[0]

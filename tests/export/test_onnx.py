@@ -7,28 +7,21 @@ import pytest
 import calibre
 from calibre import to_onnx
 
-from ..exported import MATRIX, ONE_COLUMN, expected, fitted
+from ..exported import MATRIX, ONE_COLUMN, expected, fitted, run_onnx
 from ..oracles import close
 from ..processes import python
 
-onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-
-
-def run(model, *inputs):
-    session = runtime.InferenceSession(model.SerializeToString())
-    return session.run(
-        None, {i.name: v for i, v in zip(session.get_inputs(), inputs, strict=True)}
-    )[0]
+onnx = pytest.importorskip("onnx")
 
 
 @pytest.mark.parametrize("name", [*ONE_COLUMN, *MATRIX])
 def test_values(name):
     model, x = fitted(name)
     values, more = expected(model, x)
-    found = run(to_onnx(model), x.astype(np.float32), *more)
+    found = run_onnx(to_onnx(model), x.astype(np.float32), *more)
     assert found.dtype == np.float32
     close(found, values, 1e-6)
-    close(run(to_onnx(model, dtype="float64", opset=13), x, *more), values)
+    close(run_onnx(to_onnx(model, dtype="float64", opset=13), x, *more), values)
 
 
 def test_it_can_be_appended_to_a_model():
@@ -38,14 +31,14 @@ def test_it_can_be_appended_to_a_model():
         network (float[batch, 3] features) => (float[batch, 3] logits) { logits = Neg(features) }"""
     )
     joined = onnx.compose.merge_models(network, to_onnx(model), [("logits", "scores")])
-    close(run(joined, -x.astype(np.float32)), model.transform(x), 1e-6)
+    close(run_onnx(joined, -x.astype(np.float32)), model.transform(x), 1e-6)
 
 
 def test_knots_that_collide_in_float32(data):
     table = pd.read_csv(data / "imagenet_resnext101.csv")
     x = table.confidence.to_numpy(np.float32)
     model = calibre.VennAbersCalibrator().fit(x, table.true_label == table.pred_label)
-    close(run(to_onnx(model), x), model.transform(x), 1e-6)
+    close(run_onnx(to_onnx(model), x), model.transform(x), 1e-6)
 
 
 def test_it_needs_no_torch():

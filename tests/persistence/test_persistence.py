@@ -1,5 +1,6 @@
 """save and load. The files in ``saved`` are frozen: every later release must open them."""
 
+import io
 import json
 import os
 from pathlib import Path
@@ -11,26 +12,21 @@ from sklearn.model_selection import KFold
 
 import calibre
 from calibre import IsotonicCalibrator, load, save
-from calibre.calibrators._uncalibrated import Uncalibrated
 
 from ..oracles import X4, Y4, classes, close, overconfident
+from ..registered import CASES, Uncalibrated
 from ..saved.freeze import transformed
 
 SAVED = Path(__file__).parents[1] / "saved"
 VERSION_2 = json.loads((SAVED / "v2" / "expected.json").read_text())
-EVERY = [
-    IsotonicCalibrator(y_max=0.9, out_of_bounds="nan", enable_diagnostics=True),
-    calibre.CenteredIsotonicCalibrator(),
-    calibre.NearlyIsotonicCalibrator(),
+OPTIONS = [
+    IsotonicCalibrator(y_max=0.9, out_of_bounds="nan"),
     calibre.RelaxedPAVACalibrator(np.float64(0.001)),
     calibre.SplineCalibrator(n_knots=2, degree=1),
-    calibre.PlattCalibrator(),
-    calibre.BetaCalibrator(),
-    calibre.VennAbersCalibrator(),
-    calibre.TemperatureScaler(),
     calibre.OneVsRestCalibrator(calibre.PlattCalibrator(input="logit")),
     Uncalibrated(input="logit"),
 ]
+VERSION_1 = json.loads((SAVED / "v1" / "expected.json").read_text())
 
 
 def name(model):
@@ -41,23 +37,19 @@ def rows_for(model, n=40, seed=0):
     return classes(n, 3, seed)[:2] if model.calibrator_tags().matrix else overconfident(n, seed)
 
 
-@pytest.mark.parametrize("model", EVERY, ids=name)
-def test_a_round_trip_is_exact(on, model, tmp_path):
+@pytest.mark.parametrize("model", OPTIONS, ids=name)
+def test_options_survive_a_round_trip(on, model, tmp_path):
     x, y = rows_for(model)
     model = clone(model).fit(on(x), y)
-    save(model, tmp_path / "first.json")
-    again = load(tmp_path / "first.json")
+    save(model, tmp_path / "model.json")
+    again = load(tmp_path / "model.json")
     queries = rows_for(model, 500, 1)[0]
     np.testing.assert_array_equal(again.transform(queries), model.transform(queries))
-    assert set(vars(again)) == set(vars(model))
-    assert again.get_diagnostics() == model.get_diagnostics()
-    save(again, tmp_path / "second.json")
-    assert (tmp_path / "first.json").read_text() == (tmp_path / "second.json").read_text()
 
 
-@pytest.mark.parametrize("kind", sorted(p.stem for p in SAVED.glob("v1/[A-Z]*.json")))
+@pytest.mark.parametrize("kind", VERSION_1)
 def test_files_of_version_1_open(kind):
-    expected = json.loads((SAVED / "v1" / "expected.json").read_text())[kind]
+    expected = VERSION_1[kind]
     model = load(SAVED / "v1" / f"{kind}.json")
     assert name(model) == kind
     close(model.transform(expected["scores"]), expected["values"], 1e-14)
@@ -147,20 +139,30 @@ def each_change(value, junk):
         yield from ([changed, *value[1:]] for changed in each_change(value[0], junk))
 
 
-@pytest.mark.parametrize("model", EVERY, ids=name)
-def test_junk_anywhere_is_refused_or_harmless(model, tmp_path):
-    document = json.loads((SAVED / "v1" / f"{name(model)}.json").read_text())
-    x, refused = rows_for(model)[0], 0
+def assert_junk_is_refused_or_harmless(text, rows):
+    refused = 0
     for junk in (None, "x", -1, [], {}):
-        for changed in each_change(document, junk):
-            (tmp_path / "model.json").write_text(json.dumps(changed))
+        for changed in each_change(json.loads(text), junk):
             try:
-                loaded = load(tmp_path / "model.json")
+                loaded = load(io.StringIO(json.dumps(changed)))
             except ValueError:
                 refused += 1
             else:
-                assert loaded.transform(x).shape == x.shape
+                assert rows.transform(loaded).shape == rows.x.shape
     assert refused > 30
+
+
+@pytest.mark.parametrize("kind", VERSION_1)
+def test_junk_in_a_file_of_version_1(kind):
+    case = next(case for case in CASES if case.kind.__name__ == kind)
+    assert_junk_is_refused_or_harmless((SAVED / "v1" / f"{kind}.json").read_text(), case.rows(40))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_junk_in_a_new_file(case):
+    rows = case.rows(40)
+    save(rows.fit(case.fixed()), file := io.StringIO())
+    assert_junk_is_refused_or_harmless(file.getvalue(), rows)
 
 
 def test_an_oversized_file_is_refused_unread(tmp_path):

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from calibre import (
     IsotonicCalibrator,
     NearlyIsotonicCalibrator,
+    TemperatureScaler,
     assign_folds,
     brier_score,
     cross_val_calibrate,
@@ -20,7 +21,7 @@ from calibre import (
 )
 
 from .. import oracles
-from ..oracles import X4, Y4, close, overconfident
+from ..oracles import X4, Y4, classes, close, overconfident
 
 X, Y = overconfident(90)
 GROUPS = np.arange(90) * 7 % 13
@@ -306,3 +307,11 @@ def test_resolve_auto():
 def test_progress_goes_to_standard_error(capsys):
     select_by_cv(IsotonicCalibrator, {"y_min": [0, 0.1]}, X, Y, progress=True)
     assert "candidates" in capsys.readouterr().err
+
+
+def test_select_by_cv_takes_matrices(on):
+    p, y, _ = classes(300, 3)
+    grid = {"max_log_temperature": [0.01, 3]}
+    with pytest.warns(UserWarning, match="bound"):
+        best = select_by_cv(TemperatureScaler, grid, on(p), y, max_cv_samples=200)
+    assert best == {"max_log_temperature": 3}
