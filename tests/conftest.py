@@ -23,6 +23,7 @@ NEEDS = {
     "calibre/_sources/dask": "dask",
     "calibre/_cli/read/workbook.py": "openpyxl",
     "tests/cli/test_formats.py": "openpyxl",
+    "tests/properties": "hypothesis",
 }
 """What cannot be imported without a package that a bare CUDA image lacks."""
 DATA = Path(os.environ.get("CALIBRE_DATA") or Path(__file__).parents[2] / "shared" / "data")
@@ -66,6 +67,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "backends(*names): of the values of `on`, runs on these only"
+    )
     config.addinivalue_line("markers", "cuda: runs with --cuda only")
     config.addinivalue_line("markers", "slow: left out of make test-quick")
     # The search for doctests imports every module.
@@ -86,10 +90,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("on", names, indirect=True)
 
 
+def backend_of(item):
+    return item.callspec.params.get("on") if hasattr(item, "callspec") else None
+
+
 def pytest_itemcollected(item):
-    backend = item.callspec.params.get("on") if hasattr(item, "callspec") else None
     if (
-        backend not in (None, "numpy")
+        backend_of(item) not in (None, "numpy")
         or "data" in getattr(item, "fixturenames", ())
         or any(fnmatchcase(item.nodeid, pattern) for pattern in SLOW)
     ):
@@ -98,6 +105,9 @@ def pytest_itemcollected(item):
 
 def pytest_collection_modifyitems(config, items):
     def wanted(item):
+        only = item.get_closest_marker("backends")
+        if only and backend_of(item) not in (None, *only.args):
+            return False
         if not config.getoption("cuda"):
             return not item.get_closest_marker("cuda")
         return "on" in getattr(item, "fixturenames", ()) or item.get_closest_marker("cuda")
