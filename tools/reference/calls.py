@@ -65,35 +65,29 @@ def _compare(rows: Sample, **options: object) -> object:
     return calibre.compare_calibrators(rows.scores, rows.labels, calibrators=tried, cv=2, **options)
 
 
-def _select(rows: Sample, **options: object) -> object:
-    def factory(unused: float) -> calibre.BaseCalibrator:
-        return _suitable(rows)
+def _factory(rows: Sample) -> Callable[..., calibre.BaseCalibrator]:
+    return lambda unused: _suitable(rows)
 
-    return calibre.select_by_cv(factory, {"unused": [1]}, rows.scores, rows.labels, cv=2, **options)
+
+def _select(rows: Sample, **options: object) -> object:
+    grid = {"unused": [1]}
+    return calibre.select_by_cv(_factory(rows), grid, rows.scores, rows.labels, cv=2, **options)
 
 
 def _resolve(rows: Sample, **options: object) -> object:
-    def factory(unused: float) -> calibre.BaseCalibrator:
-        return _suitable(rows)
-
     return calibre.resolve_auto(
-        "auto", "unused", [1, 2], factory, rows.scores, rows.labels, cv=2, **options
+        "auto", "unused", [1, 2], _factory(rows), rows.scores, rows.labels, cv=2, **options
     )
 
 
 def _table(rows: Sample, **options: object) -> object:
-    return calibre.calibration_table(rows.labels, rows.scores, by=rows.segments, **options)
+    return calibre.calibration_table(rows.labels, rows.scores, segments=rows.segments, **options)
 
 
 def _meter(rows: Sample, **options: object) -> object:
     meter = calibre.CalibrationMeter(class_axis=None if rows.shape == "column" else -1)
     meter.update(rows.labels, rows.scores, **options)
     return meter.compute()
-
-
-def _as_rows(rows: Sample, **options: object) -> object:
-    class_axis = -1 if rows.shape == "matrix" else None
-    return calibre.as_rows(rows.scores, rows.labels, class_axis=class_axis, **options)
 
 
 def _page(rows: Sample, **options: object) -> object:
@@ -171,7 +165,6 @@ CALLS: dict[str, Call] = {
     **_each(_scores_first, calibre.assign_folds, calibre.make_folds),
     "CalibrationMeter": _meter,
     "SegmentedCalibrator": _segmented,
-    "as_rows": _as_rows,
     "bootstrap_ci": _measure(calibre.bootstrap_ci, calibre.brier_score, n_resamples=20),
     "calibration_table": _table,
     "compare_calibrators": _compare,
@@ -215,6 +208,7 @@ NO_ROWS = {
     "to_sql",
     "to_torch",
     # Calls that make the inputs of others
+    "as_rows",
     "available_devices",
     "frequency_weights",
     "sampling_weights",
@@ -223,4 +217,4 @@ NO_ROWS = {
     # It takes features, in whatever form its classifier does
     "CalibratedClassifier",
 }
-"""The public names that take no scores, and so have no row in the table."""
+"""The public names that have no row in the table."""

@@ -1,8 +1,12 @@
 """The page's text."""
 
+import inspect
 from pathlib import Path
 
+import calibre
+
 from . import defaults, inputs
+from .calls import CALLS
 
 PATH = Path(__file__).parents[2] / "docs" / "reference.md"
 COMMAND = "python -m tools.reference"
@@ -31,8 +35,9 @@ Each cell comes from making the call on {n_rows} rows. An empty cell means that 
 - A calibrator's row is for `fit` and then `transform`.
 - A call that wraps a calibrator or a score was given Platt's, a temperature or `brier_score`. Another
   may take less.
-- Calls on results or fitted calibrators have no row. Nor has `CalibratedClassifier`, which takes
-  whatever features its classifier does.
+- Calls on results or fitted calibrators have no row, nor those that prepare input. Nor has
+  `CalibratedClassifier`, which takes whatever features its classifier does.
+- Each call above takes [`input`](guide/inputs.md#the-kind-of-score), except {without_input}.
 
 ## Defaults
 
@@ -48,11 +53,18 @@ def _markdown(table: list[list[str]]) -> str:
     return "\n".join([header, rule, *rows])
 
 
+def _calls_without(parameter: str) -> str:
+    signatures = {name: inspect.signature(getattr(calibre, name)) for name in sorted(CALLS)}
+    names = [name for name, found in signatures.items() if parameter not in found.parameters]
+    return ", ".join(f"`{name}`" for name in names)
+
+
 def text() -> str:
     """Return the page as the code now implies it."""
     return TEMPLATE.format(
         command=COMMAND,
         n_rows=inputs.N_ROWS,
         inputs=_markdown(inputs.table()),
+        without_input=_calls_without("input"),
         defaults=_markdown(defaults.table()),
     )
