@@ -1,12 +1,16 @@
 """Fitted maps from scores to probabilities, and applying a different one to each fold."""
 
-from collections.abc import Sequence
-from typing import Protocol
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from .._curve import Curve, pack
 from .._operations import Node
 from .._types import Array
 from ..backends._api import Backend
+
+BLOCK_VALUES = 1 << 21
+"""Scores that a wrapper gives its models at once: 16 MB a temporary."""
 
 
 class Model(Protocol):
@@ -19,6 +23,22 @@ class Model(Protocol):
 
     def _describe(self, x: Node, /) -> Node:
         """Return the same map as a formula, from which every export is made."""
+
+
+def in_blocks(be: Backend, function: Callable[[Array], Array], x: Array, dtype: Any) -> Array:
+    """Return ``function(x)``, shaped like ``x``, computed for one block of rows at a time."""
+    xp = be.xp
+    n_rows = x.shape[0]
+    step = max(1, BLOCK_VALUES // math.prod(x.shape[1:]))
+    if n_rows <= step:
+        return xp.astype(function(x), dtype, copy=False)
+    blocks = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+    if not be.writable:
+        return xp.concat([xp.astype(function(x[rows, ...]), dtype) for rows in blocks])
+    out = xp.empty(x.shape, dtype=dtype, device=be.device)
+    for rows in blocks:
+        out[rows] = function(x[rows])
+    return out
 
 
 def apply_each(models: Sequence[Model], backend: Backend, x: Array, which: Array) -> Array:

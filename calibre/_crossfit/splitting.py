@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._data.columns import check_column
-from .._data.folds import Folds, Pairs, Partition, Splits, TooFewRowsError, small_integers
+from .._data.folds import Folds, Pairs, Partition, Splits, TooFewRowsError, pairs_of, small_integers
 from .._data.labels import number_integers
 from .._data.options import check_integer, check_seed
 from .._data.rows import Rows
@@ -185,8 +185,7 @@ def from_pairs(backend: Backend, given: Iterable[Any], n_rows: int) -> Folds:
         numbers[held], count = count, count + 1
     if not others and numbers.min() >= 0:
         return Partition(backend.from_host(numbers.astype(small_integers(np, count))), count)
-    masks = (numbers == fold for fold in range(count))
-    return Splits([*((np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks), *others])
+    return Splits([*pairs_of(numbers, range(count)), *others])
 
 
 def _from_numbers(rows: Rows, cv: Any) -> Folds:
@@ -203,8 +202,7 @@ def _from_numbers(rows: Rows, cv: Any) -> Folds:
         raise ValueError(f"cv must hold at least two different fold numbers, found only {low:g}.")
     if low == -1:
         host = be.to_host(given)
-        held = (host == fold for fold in np.unique(host)[1:])
-        return Splits([(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in held])
+        return Splits(pairs_of(host, np.unique(host)[1:]))
     if low == 0 and high < 16:  # an unused number among so few costs less than looking for it
         return Partition(xp.astype(given, xp.int8, copy=False), int(high) + 1)
     names, numbers = number_integers(be, given)

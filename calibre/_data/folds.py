@@ -1,5 +1,6 @@
 """Folds, as they are held beside the rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,6 +16,12 @@ class TooFewRowsError(ValueError):
     """The data cannot be split at all."""
 
 
+def pairs_of(numbers: Integers, folds: Iterable[int]) -> Pairs:
+    """Return, for each fold, the positions of the other rows and of its own."""
+    masks = (numbers == fold for fold in folds)
+    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+
+
 @dataclass(frozen=True, eq=False)
 class Partition:
     """Folds that hold each row out once and train on all the others."""
@@ -24,9 +31,8 @@ class Partition:
     count: int
 
     def pairs(self, backend: Backend) -> Pairs:
-        numbers = backend.to_host(self.numbers)
-        held = (numbers == fold for fold in range(self.count))
-        return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in held if mask.any()]
+        pairs = pairs_of(backend.to_host(self.numbers), range(self.count))
+        return [(train, held) for train, held in pairs if held.size]
 
 
 @dataclass(frozen=True, eq=False)

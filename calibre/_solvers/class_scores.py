@@ -1,6 +1,7 @@
 """Each class's own score, from a matrix in which a row's scores depend on one another."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -31,3 +32,24 @@ def described_class_log_odds(logits: op.Node) -> op.Node:
     log_rest = second + op.log(op.row_sum(op.exp(rest - second)))
     others = op.log(op.clip(n_tops + op.exp(log_rest) - op.exp(z), 1, math.inf))
     return z - op.if_less(z, 0, others, op.if_less(n_tops, 1.5, log_rest, others))
+
+
+def normalised(backend: Backend, values: Array, allowed: Any = 1.0) -> Array:
+    """Scale rows of non-negative values to sum to 1 over the classes where ``allowed`` is 1.
+
+    A row of zeros is shared evenly among those classes.
+    """
+    xp = backend.xp
+    is_empty = xp.sum(values * allowed, axis=1, keepdims=True) == 0
+    values = (values + backend.widen(is_empty)) * allowed
+    total = xp.sum(values, axis=1, keepdims=True)
+    values /= total + backend.widen(total == 0)
+    return values
+
+
+def described_normalised(values: op.Node, allowed: op.Node) -> op.Node:
+    """Return :func:`normalised` as a formula."""
+    values = values * allowed
+    values = op.if_less(0, op.row_sum(values), values, allowed)
+    total = op.row_sum(values)
+    return values / op.if_less(0, total, total, 1)

@@ -1,18 +1,15 @@
 """A temperature for one column of scores: the simplest member of a binary ensemble."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
-from .._data.checks import check_unit_targets
 from .._data.options import check_number
 from .._data.rows import Rows
 from .._solvers.logistic import event_rate, features_for, platt_targets
 from .._solvers.newton import Local, minimise, pilot
-from .._solvers.training_sets import TrainingSets
 from .._types import Array, ScoreKind
 from ..backends._api import EPS, LOG_ODDS, Backend, Features, Floats, add_all
 from ._base import BaseCalibrator
@@ -51,11 +48,9 @@ class BinaryTemperature(NeedsKind, BaseCalibrator):
         super()._check_parameters()
         check_number("smoothing", self.smoothing, 0, 1)
 
-    def _check_targets(self, rows: Rows) -> None:
-        check_unit_targets(rows, type(self).__name__)
-
     def _fit_one(self, rows: Rows) -> Learned:
-        features, size = features_for(LOG_ODDS, EPS, float(self.smoothing)), 1.0
+        features = features_for(LOG_ODDS, EPS, float(self.smoothing))
+        size = 1.0
         if self.input == "logit":  # brought to [-1, 1], where their squares cannot overflow
             low, high = rows.tightened().x_range
             size = max(-low, high, 1e-290)
@@ -67,9 +62,6 @@ class BinaryTemperature(NeedsKind, BaseCalibrator):
         for part in (pilot(rows), rows):
             slope = slope if part is None else _slope(part, features, targets, slope)
         return {"slope_": float(slope[0]) / size}
-
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        return sets.each_subset(self._fit_one)
 
     def as_platt(self) -> PlattCalibrator:
         """Return the fit as a public calibrator, which can be saved and exported."""

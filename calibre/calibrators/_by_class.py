@@ -14,7 +14,12 @@ import numpy as np
 
 from .. import _operations as op
 from .._crossfit.models import Model
-from .._solvers.class_scores import class_log_odds, described_class_log_odds
+from .._solvers.class_scores import (
+    class_log_odds,
+    described_class_log_odds,
+    described_normalised,
+    normalised,
+)
 from .._types import Array
 from ..backends._api import HOST, NEVER, Backend, Softmax, map_pieces, tuning
 
@@ -47,25 +52,6 @@ def _described_class_scores(columns: str, x: op.Node) -> op.Node:
         return x
     describe = described_class_log_odds if columns == "log_odds" else op.softmax
     return _rounded(columns, describe(x))
-
-
-def _normalised(backend: Backend, values: Array, allowed: Any = 1.0) -> Array:
-    """Scale rows of non-negative values to sum to 1 over the classes where ``allowed`` is 1.
-
-    A row of zeros is shared evenly among those classes.
-    """
-    xp = backend.xp
-    is_empty = xp.sum(values * allowed, axis=1, keepdims=True) == 0
-    values = (values + backend.widen(is_empty)) * allowed
-    total = xp.sum(values, axis=1, keepdims=True)
-    values /= total + backend.widen(total == 0)
-    return values
-
-
-def _described_normalised(values: op.Node, allowed: op.Node) -> op.Node:
-    values = op.if_less(0, op.row_sum(values), values, allowed)
-    total = op.row_sum(values)
-    return values / op.if_less(0, total, total, 1)
 
 
 class OneVsRest(NamedTuple):
@@ -103,10 +89,10 @@ class OneVsRest(NamedTuple):
         ]
         values = backend.clamp(xp.stack(columns, axis=1), 0.0, 1.0)
         if not self.takes_logits:
-            return _normalised(backend, values)
+            return normalised(backend, values)
         classes = backend.from_host(np.flatnonzero(self.has_model))
         is_unmasked = xp.take(x > -math.inf, classes, axis=1)
-        return _normalised(backend, values, backend.widen(is_unmasked))
+        return normalised(backend, values, backend.widen(is_unmasked))
 
     def _with_uncalibrated(self, backend: Backend, x: Array, values: Array) -> Array:
         """Add the classes that have no model, and shrink the others' values to make room."""
@@ -114,7 +100,7 @@ class OneVsRest(NamedTuple):
         if self.takes_logits:
             shares = Softmax(logits=True).values(backend, x)
         else:
-            shares = _normalised(backend, backend.clamp(backend.widen(x), 0.0, math.inf))
+            shares = normalised(backend, backend.clamp(backend.widen(x), 0.0, math.inf))
         has_model = backend.from_host(self.has_model)
         room = xp.sum(shares * backend.widen(has_model), axis=1, keepdims=True)
         column_of_class = backend.from_host(np.maximum(self.has_model.cumsum() - 1, 0))
@@ -132,8 +118,8 @@ class OneVsRest(NamedTuple):
         else:
             allowed = op.constant(has_model)
             every_class = op.constant(np.ones(has_model.size))
-            shares = _described_normalised(op.clip(x, 0, math.inf), every_class)
-        values = _described_normalised(op.clip(values, 0, 1) * allowed, allowed)
+            shares = described_normalised(op.clip(x, 0, math.inf), every_class)
+        values = described_normalised(op.clip(values, 0, 1), allowed)
         if has_model.all():
             return values
         return values * op.row_sum(shares * has_model) + shares * (1 - has_model)

@@ -19,6 +19,7 @@ from .._crossfit.contract import CalibratorTags, FitsRows, declared_kind, is_bui
 from .._crossfit.models import Model
 from .._crossfit.splitting import is_splitter
 from .._curve import Curve
+from .._data.checks import check_unit_targets
 from .._data.columns import Range
 from .._data.kind import (
     SCORE_KINDS,
@@ -307,6 +308,15 @@ class NeedsKind(Calibrator):
     def _current_tags(self) -> CalibratorTags:
         tags = super()._current_tags()
         return tags if tags.score_kind else replace(tags, score_kind="probability")
+
+    def _check_targets(self, rows: Rows) -> None:
+        check_unit_targets(rows, type(self).__name__)
+
+    def _fit_one(self, rows: Rows) -> Learned:
+        raise NotImplementedError
+
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+        return sets.each_subset(self._fit_one)
 
 
 class ClippedOutput(Calibrator):

@@ -5,6 +5,7 @@ import math
 import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,14 +13,14 @@ import numpy as np
 from .. import _operations as op
 from .._crossfit.contract import CalibratorTags, check_calibrator, is_built_in, tags_of
 from .._crossfit.fitting import fit_clone, model_of
-from .._crossfit.models import Model
+from .._crossfit.models import Model, in_blocks
 from .._crossfit.out_of_fold import CrossFit
 from .._crossfit.search import search_folds
 from .._crossfit.splitting import is_count
-from .._data.checks import check_unit_targets
 from .._data.folds import TooFewRowsError, moved
 from .._data.options import check_seed
 from .._data.rows import Rows
+from .._solvers.class_scores import described_normalised, normalised
 from .._solvers.mixture import mixture_weights
 from .._solvers.training_sets import TrainingSets
 from .._types import CV, AnyCalibrator, Array, ScoreKind, Seed
@@ -36,27 +37,18 @@ _PSEUDO_ROWS = 2.0
 """Shared among the members, so that none loses all its weight by chance."""
 _UNCALIBRATED_SHARE = 0.3
 """Of another member's pseudo-rows. Folds flatter it, as it alone loses no training rows."""
-_FLOOR_ROWS, _LEAST_FLOOR = 0.01, 1e-12
-_WEIGHING_ROWS, _WEIGHING_VALUES, _FEWEST_WEIGHING_ROWS = 100_000, 1 << 23, 200
+_FLOOR_ROWS = 0.01
+_LEAST_FLOOR = 1e-12
+_WEIGHING_ROWS = 100_000
+_WEIGHING_VALUES = 1 << 23
+_FEWEST_WEIGHING_ROWS = 200
 """A few weights need no more rows; and 64 MB of forecasts, with temporaries, bound the memory."""
-_BLOCK_VALUES = 1 << 21
-"""Scores that the members are given at once: 16 MB a temporary."""
-
-
-def _possible(backend: Backend, x: Array) -> Array:
-    """Return 0 for each class that is masked by a logit of -inf, and otherwise 1."""
-    return backend.widen(x > -math.inf)
 
 
 def _as_forecasts(backend: Backend, values: Array, x: Array) -> Array:
-    """Clip a member's values to [0, 1], and scale the rows of a matrix to sum to 1."""
-    xp, values = backend.xp, backend.clamp(values, 0.0, 1.0)
-    if x.ndim == 1:
-        return values
-    values = values + backend.widen(xp.sum(values * _possible(backend, x), axis=1) == 0)[:, None]
-    values *= _possible(backend, x)
-    values /= xp.sum(values, axis=1, keepdims=True)
-    return values
+    """Clip a member's values to [0, 1], and scale a matrix's unmasked classes to sum to 1."""
+    values = backend.clamp(values, 0.0, 1.0)
+    return values if x.ndim == 1 else normalised(backend, values, backend.widen(x > -math.inf))
 
 
 class Mixture(NamedTuple):
@@ -75,11 +67,8 @@ class Mixture(NamedTuple):
         possible = op.if_less(-math.inf, x, 1.0, 0.0)
 
         def as_forecasts(values: op.Node) -> op.Node:
-            if not self.matrix:
-                return op.clip(values, 0, 1)
-            values = op.clip(values, 0, 1) * possible
-            values = op.if_less(0.0, op.row_sum(values), values, possible)
-            return values / op.row_sum(values)
+            values = op.clip(values, 0, 1)
+            return described_normalised(values, possible) if self.matrix else values
 
         total = (as_forecasts(possible) if self.matrix else op.constant(0.5)) * self.floor
         for weight, model in zip(self.weights.tolist(), self.models, strict=True):
@@ -94,34 +83,30 @@ class Mixture(NamedTuple):
         return total
 
     def apply(self, backend: Backend, x: Array) -> Array:
-        n_rows, step = x.shape[0], max(1, _BLOCK_VALUES // math.prod(x.shape[1:]))
-        if n_rows <= step:
-            return self._block(backend, x)
-        blocks = [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
-        if not backend.writable:
-            return backend.xp.concat([self._block(backend, x[rows, ...]) for rows in blocks])
-        out = backend.xp.empty(x.shape, dtype=backend.xp.float64)
-        for rows in blocks:
-            out[rows] = self._block(backend, x[rows])
-        return out
+        return in_blocks(backend, partial(self._block, backend), x, backend.xp.float64)
 
 
 def _outcomes(held: Rows) -> tuple[Integers, Floats]:
     """Return the outcomes, as places in the flattened (rows, classes), and their counts."""
-    be, n_classes = held.backend, max(2, held.n_classes)
-    y, w = be.to_host(held.y), np.ones(len(held)) if held.w is None else be.to_host(held.w)
+    be = held.backend
+    n_classes = max(2, held.n_classes)
+    y = be.to_host(held.y)
+    w = np.ones(len(held)) if held.w is None else be.to_host(held.w)
     if held.has_classes:
-        places, counts = np.arange(len(held)) * n_classes + y, w
+        places = np.arange(len(held)) * n_classes + y
+        counts = w
     else:
         shares = y if held.has_soft_labels else np.column_stack([1 - y, y])
-        places, counts = np.arange(shares.size), (shares * w[:, None]).ravel()
+        places = np.arange(shares.size)
+        counts = (shares * w[:, None]).ravel()
     kept = counts > 0
     return places[kept], counts[kept] * (held.observations() / held.total_weight)
 
 
 def _chances(trial: CrossFit, member: Any, places: Integers) -> Floats:
     """Return the probability that a member gives each outcome, out of fold."""
-    be, xp = trial.rows.backend, trial.rows.backend.xp
+    be = trial.rows.backend
+    xp = trial.rows.backend.xp
     values = trial.predict(member)
     if not all(map(math.isfinite, be.extent(values))):
         raise ValueError(f"calibrators must give finite values, found others from {member!r}.")
@@ -226,11 +211,9 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
         members = self.calibrators and list(map(for_probabilities, self.calibrators))
         return super()._stand_in()._copy(calibrators=members)
 
-    def _check_targets(self, rows: Rows) -> None:
-        check_unit_targets(rows, "EnsembleCalibrator")
-
     def _check_learned(self) -> None:
-        weights, widths = self.weights_, [member.n_features_in_ for member in self.calibrators_]
+        weights = self.weights_
+        widths = [member.n_features_in_ for member in self.calibrators_]
         if widths != [self.n_features_in_] * weights.size:
             raise ValueError(
                 f"calibrators_ must hold one for each of {weights.size} weights, each for "

@@ -1,6 +1,6 @@
 """Calibrators that are a logistic function of the score."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
@@ -9,12 +9,10 @@ import numpy as np
 from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
-from .._data.checks import check_unit_targets
 from .._data.options import check_number
 from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor, reaches_the_clip
 from .._solvers.smoothing import choose_smoothing
-from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto, ScoreKind
 from .._utils.messages import warn
 from ..backends._api import EPS, HOST, LOG_ODDS, LOG_SIDES, Backend, Floats, Logistic, sigmoid
@@ -68,7 +66,8 @@ class Beta(NamedTuple):
         return backend.mapped(self.formula, x)
 
     def _describe(self, x: op.Node) -> op.Node:
-        p, e = op.clip(x, self.floor, 1 - EPS), self.smoothing
+        p = op.clip(x, self.floor, 1 - EPS)
+        e = self.smoothing
         return op.sigmoid(op.log(p + e) * self.a - op.log(1 - p + e) * self.b + self.c)
 
 
@@ -77,15 +76,6 @@ class _Logistic(Smoothed):
     # For a released subclass whose constructor does not call this one's.
     input: ScoreKind = "probability"
     smoothing: float | Auto = "auto"
-
-    def _check_targets(self, rows: Rows) -> None:
-        check_unit_targets(rows, type(self).__name__)
-
-    def _fit_one(self, rows: Rows) -> Learned:
-        raise NotImplementedError
-
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        return sets.each_subset(self._fit_one)
 
     def _smoothed_fit(
         self, rows: Rows, fit: Callable[[Rows, float], tuple[Floats, float]]
@@ -166,7 +156,8 @@ class PlattCalibrator(_Logistic, BaseCalibrator):
         floor = used_floor = None if self.input == "logit" else log_floor(rows)
         if floor is None and self.smoothing not in (0, "auto"):
             p = rows.source.map(lambda be, x: sigmoid(be.xp, be.widen(x)), rows.x)
-            rows, used_floor = replace(rows, x=p, x_range=(0.0, 1.0)), EPS
+            rows = replace(rows, x=p, x_range=(0.0, 1.0))
+            used_floor = EPS
         elif floor is None:  # an outlier that is held out or weightless must not set the scale
             rows = rows.tightened()
 
@@ -252,7 +243,8 @@ class BetaCalibrator(_Logistic, BaseCalibrator):
         self.enable_diagnostics = enable_diagnostics
 
     def _fit_one(self, rows: Rows) -> Learned:
-        floor, lower = log_floor(rows), np.array([-np.inf, 0.0, 0.0])
+        floor = log_floor(rows)
+        lower = np.array([-np.inf, 0.0, 0.0])
 
         def fit(part: Rows, smoothing: float) -> tuple[Floats, float]:
             return fit_logistic(part, features_for(LOG_SIDES, floor, smoothing), lower, platt=False)

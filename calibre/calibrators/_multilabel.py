@@ -1,16 +1,16 @@
 """Labels that do not exclude one another: each is a segment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.fitting import model_of
-from .._crossfit.models import Model
+from .._crossfit.models import BLOCK_VALUES, Model, in_blocks
 from .._data.rows import Rows
 from .._data.source import spread_positions
 from .._solvers.segments import fit_corrections, information_of
@@ -20,20 +20,6 @@ from ..backends._api import Backend, Floats, sigmoid
 from ._core import Learned
 from ._learned import read_calibrator, read_floats
 from ._pooled import Pooled, described_log_odds, shared_log_odds
-
-_SLAB_VALUES = 1 << 21
-"""The shared fit sees this many scores, and is applied to this many at a time."""
-
-
-def _in_slabs(be: Backend, function: Callable[[Array], Array], x: Array, dtype: Any) -> Array:
-    step = max(1, _SLAB_VALUES // x.shape[1])
-    slabs = [slice(at, min(at + step, x.shape[0])) for at in range(0, x.shape[0], step)]
-    if not be.writable and slabs:
-        return be.xp.concat([be.xp.astype(function(x[slab, :]), dtype) for slab in slabs])
-    out = be.xp.empty(x.shape, dtype=dtype, device=be.device)
-    for slab in slabs:
-        out[slab] = function(x[slab])
-    return out
 
 
 def _log_odds(be: Backend, shared: Model, x: Array) -> Array:
@@ -47,12 +33,13 @@ class ByLabel(NamedTuple):
     slopes: Floats
 
     def apply(self, backend: Backend, x: Array) -> Array:
-        offsets, factors = backend.from_host(self.offsets), backend.from_host(1 + self.slopes)
+        offsets = backend.from_host(self.offsets)
+        factors = backend.from_host(1 + self.slopes)
 
-        def slab(x: Array) -> Array:
+        def block(x: Array) -> Array:
             return sigmoid(backend.xp, _log_odds(backend, self.shared, x) * factors + offsets)
 
-        return _in_slabs(backend, slab, x, backend.xp.float64)
+        return in_blocks(backend, block, x, backend.xp.float64)
 
     def _describe(self, x: op.Node) -> op.Node:
         return op.sigmoid(described_log_odds(self.shared, x) * (1 + self.slopes) + self.offsets)
@@ -105,10 +92,11 @@ class MultiLabelCalibrator(Pooled):
             raise ValueError(f"offsets_ and slopes_ must have {self.n_features_in_} values each.")
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        rows, be = sets.rows, sets.rows.backend
+        rows = sets.rows
+        be = sets.rows.backend
         shared = self._fit_shared(_as_one_column(rows.weighted_only()))
         # Single precision halves the largest array, and is ample for log-odds that are only summed.
-        z = _in_slabs(be, partial(_log_odds, be, model_of(shared)), rows.x, be.xp.float32)
+        z = in_blocks(be, partial(_log_odds, be, model_of(shared)), rows.x, be.xp.float32)
         (found,) = fit_corrections(rows, z, [None], [rows.n_classes], information_of(rows, z))
         learned = {
             "offsets_": found.offsets,
@@ -123,8 +111,10 @@ class MultiLabelCalibrator(Pooled):
 
 def _as_one_column(rows: Rows) -> Rows:
     """Return a bounded, even sample of the rows, with each label's score as a row of its own."""
-    be, xp, width = rows.backend, rows.backend.xp, rows.n_classes
-    if len(rows) > (size := max(1, _SLAB_VALUES // width)):
+    be = rows.backend
+    xp = rows.backend.xp
+    width = rows.n_classes
+    if len(rows) > (size := max(1, BLOCK_VALUES // width)):
         rows = rows.take(be.from_host(spread_positions(len(rows), size, np.random.default_rng(0))))
     x, y = (be.compact(xp.reshape(matrix, (-1,))) for matrix in (rows.x, rows.y))
     w = be.take(rows.w, be.arange(x.shape[0]) // width)

@@ -1,6 +1,5 @@
 """Vector and matrix scaling."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -8,25 +7,24 @@ import numpy as np
 from .. import _operations as op
 from .._crossfit.models import Model
 from .._crossfit.out_of_fold import CrossFit
-from .._crossfit.search import search
 from .._data.columns import Range
-from .._data.folds import TooFewRowsError
 from .._data.options import check_number, is_auto
 from .._data.rows import Rows
 from .._data.source import RowSource
 from .._solvers.scaling import FLOOR, fit_scaling
 from .._solvers.scaling_start import tempered_start
-from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto, ScoreKind
 from .._utils.messages import warn
 from ..backends._api import NEVER, Backend, Floats, Scaling
 from ._base import BaseCalibrator
 from ._core import Learned, Scaler, Task
 from ._learned import read_floats, read_non_negative, read_positive
+from ._searching import best_or_most_regular
 
 _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
 MOST_MATRIX_CLASSES = 300
-_SEARCH_ROWS, _SEARCH_VALUES = 20000, 1 << 23
+_SEARCH_ROWS = 20000
+_SEARCH_VALUES = 1 << 23
 
 
 class Scaled(NamedTuple):
@@ -122,7 +120,8 @@ class _ByClassScaler(Scaler):
 
     def _tempered(self, rows: Rows) -> Scaling:
         """Return the plain temperature, as a scaling that the fit can start from."""
-        logits, matrix = self.input == "logit", "matrix_" in self._learned_rules
+        logits = self.input == "logit"
+        matrix = "matrix_" in self._learned_rules
         start, n_left_out = tempered_start(rows, logits, matrix, self.smoothing)
         if n_left_out:
             warn(
@@ -144,23 +143,17 @@ class _ByClassScaler(Scaler):
 
         budget = max(1000, min(_SEARCH_ROWS, _SEARCH_VALUES // rows.n_classes))
         candidates = [{"penalty": penalty} for penalty in _PENALTIES]
-        try:
-            return search(
-                predict,
-                candidates,
-                rows,
-                cv=5,
-                scoring="log_loss",
-                max_cv_samples=budget,
-                random_state=0,
-                movable=True,
-            )["penalty"]
-        except TooFewRowsError as error:
-            warn(
-                f"There are too few rows to select 'auto' parameters, so {type(self).__name__} "
-                f"takes its most regular candidate. {error}"
-            )
-            return _PENALTIES[0]
+        best = best_or_most_regular(
+            self,
+            predict,
+            candidates,
+            rows,
+            cv=5,
+            scoring="log_loss",
+            max_cv_samples=budget,
+            random_state=0,
+        )
+        return best["penalty"]
 
     def _fit_one(self, rows: Rows) -> Learned:
         penalty = self._selected_penalty(rows) if self.penalty == "auto" else float(self.penalty)
@@ -174,9 +167,6 @@ class _ByClassScaler(Scaler):
             "intercepts_": found.intercepts,
             "matrix_": found.cross,
         }
-
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        return sets.each_subset(self._fit_one)
 
     def _build_model(self) -> Model:
         first = self.input == "logit", self.smoothing_, 1 / self.temperature_, FLOOR

@@ -16,6 +16,24 @@ from .._utils.messages import warn
 from ._core import ClippedOutput, Learned
 
 
+def best_or_most_regular(
+    calibrator: object,
+    predict: Callable[[CrossFit, dict[str, Any]], Array],
+    candidates: list[dict[str, Any]],
+    rows: Rows,
+    **options: Any,
+) -> dict[str, Any]:
+    """Search, or take the first candidate if the rows are too few to split."""
+    try:
+        return search(predict, candidates, rows, movable=True, **options)
+    except TooFewRowsError as error:
+        warn(
+            f"There are too few rows to select 'auto' parameters, so {type(calibrator).__name__} "
+            f"takes its most regular candidate. {error}"
+        )
+        return candidates[0]
+
+
 class Searching(ClippedOutput):
     """A calibrator that can select parameters by cross-validation."""
 
@@ -40,20 +58,13 @@ class Searching(ClippedOutput):
             fitted = (self._fitted_copy(each, sets.rows) for each in solve(sets, **candidate))
             return trial.apply([each._fitted_model() for each in fitted])
 
-        try:
-            return search(
-                predict,
-                candidates,
-                rows,
-                cv=self.cv,
-                scoring=self.scoring,
-                max_cv_samples=self.max_cv_samples,
-                random_state=self.random_state,
-                movable=True,
-            )
-        except TooFewRowsError as error:
-            warn(
-                f"There are too few rows to select 'auto' parameters, so {type(self).__name__} "
-                f"takes its most regular candidate. {error}"
-            )
-            return candidates[0]
+        return best_or_most_regular(
+            self,
+            predict,
+            candidates,
+            rows,
+            cv=self.cv,
+            scoring=self.scoring,
+            max_cv_samples=self.max_cv_samples,
+            random_state=self.random_state,
+        )

@@ -1,7 +1,6 @@
 """Temperature scaling."""
 
 import math
-from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
 from .. import _operations as op
@@ -9,7 +8,6 @@ from .._crossfit.models import Model
 from .._data.options import check_number
 from .._data.rows import Rows
 from .._solvers.temperature import fit_smoothed_temperature
-from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto, ScoreKind
 from .._utils.messages import warn
 from ..backends._api import NEVER, Backend, Softmax
@@ -104,7 +102,8 @@ class TemperatureScaler(Scaler, BaseCalibrator):
         check_number("max_log_temperature", self.max_log_temperature, 0, 300, exclusive=True)
 
     def _fit_one(self, rows: Rows) -> Learned:
-        logits, bound = self.input == "logit", float(self.max_log_temperature)
+        logits = self.input == "logit"
+        bound = float(self.max_log_temperature)
         found, smoothing = fit_smoothed_temperature(rows, logits, bound, self.smoothing)
         if found.n_left_out and logits:
             warn(f"{found.n_left_out} row(s) have their true class masked, and were left out.")
@@ -120,9 +119,6 @@ class TemperatureScaler(Scaler, BaseCalibrator):
                 "max_log_temperature to let it go further."
             )
         return {"temperature_": found.temperature, "smoothing_": smoothing}
-
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        return sets.each_subset(self._fit_one)
 
     def _build_model(self) -> Model:
         return Temperature(self.temperature_, self.input == "logit", self.smoothing_)

@@ -124,19 +124,14 @@ class _Writer:
 
 
 def _segment_columns(description: Description, given: str | Sequence[str] | None) -> list[Any]:
-    names = (
-        description.segment_names
-        if given is None
-        else [given]
-        if isinstance(given, str)
-        else list(given)
-    )
+    chosen = description.segment_names if given is None else given
+    names = [chosen] if isinstance(chosen, str) else list(chosen)
     if len(names) != len(description.segments) or None in names:
         raise ValueError(
             f"segments must name the {len(description.segments)} column(s) of segments that this "
             f"{description.name} was fitted with, found {given!r}."
         )
-    return list(names)
+    return names
 
 
 def expression(

@@ -250,3 +250,14 @@ def test_what_is_no_logarithm_is_refused(name):
                 call(logs - 0.1)
     with pytest.raises(ValueError, match=r"input must be one of .*'log_probability'"):
         MAKERS[name](input="log").fit(logs_and_labels(name, zeros=False)[0], y)
+
+
+@pytest.mark.parametrize("name", ["temperature", "smoothed", "vector"])
+def test_logs_in_half_precision_and_with_extra_axes(name):
+    logs, y = logs_and_labels(name)
+    halves = logs.astype(np.float16)
+    model = MAKERS[name](input=LOG).fit(halves, y)
+    expected = fitted(name).transform(logs)
+    assert_allclose(model.transform(halves), expected, atol=2e-3)
+    found = model.transform(halves.reshape(4, 100, 3), class_axis=-1, dtype=np.float32)
+    assert_allclose(found.reshape(logs.shape), expected, atol=2e-3)
