@@ -252,8 +252,11 @@ def compare_calibrators(
     if segments is not None and given is not None and not any(map(takes_segments, given.values())):
         raise ValueError("segments need a SegmentedCalibrator among the calibrators, found none.")
     seed = fixed_seed(random_state)
+    are_logs = input == "log_probability"
     with opened(X) as source:
-        rows = check_rows(source, X, y, sample_weight, groups, matrix=None, segments=segments)
+        rows = check_rows(
+            source, X, y, sample_weight, groups, matrix=None, segments=segments, are_logs=are_logs
+        )
         loss = check_scoring(scoring, rows)
         (kind, notes) = _kind_of(rows, input)
         warn_if_undeclared(rows)
