@@ -7,19 +7,19 @@ demo: .venv-demo/ready
 	.venv-demo/bin/python -m calibre demo
 
 test: .venv/ready
-	.venv/bin/python -m pytest -q -n auto
+	.venv/bin/python -m pytest -q -n auto --dist worksteal
 
 test-quick: .venv/ready
-	.venv/bin/python -m pytest -q -n auto -m 'not slow'
+	.venv/bin/python -m pytest -q -n auto --dist worksteal -m 'not slow'
 
 # The same suite, which takes in torch, JAX and the other peers once they are installed.
 test-all: .venv/peers
-	.venv/bin/python -m pytest -q -n auto
+	.venv/bin/python -m pytest -q -n auto --dist worksteal
 
 # On the card if the machine has one. Otherwise, or with SIMULATE=1, on the simulator.
 test-cuda: .venv/ready
 	.venv/bin/python -c 'import cupy' 2>/dev/null || .venv/bin/python -m pip install -q -e '.[$(TEST_EXTRA)]'
-	$(if $(SIMULATED),HOSTGPU=1 ).venv/bin/python -m pytest -q -n 2 --cuda
+	$(if $(SIMULATED),HOSTGPU=1 ).venv/bin/python -m pytest -q -n 2 --dist worksteal --cuda
 
 # Counts from the kernels' machine code. It needs no card.
 kernel-budget: .venv/ready

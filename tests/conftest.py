@@ -1,6 +1,7 @@
 """One fixture, ``on``, runs a test on every backend."""
 
 import contextlib
+import gc
 import os
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
@@ -113,6 +114,11 @@ def pytest_collection_modifyitems(config, items):
         return "on" in getattr(item, "fixturenames", ()) or item.get_closest_marker("cuda")
 
     items[:] = filter(wanted, items)
+
+
+def pytest_collection_finish():
+    # Otherwise each full garbage collection walks every imported library and every test.
+    gc.freeze()
 
 
 class Library:

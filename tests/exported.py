@@ -43,6 +43,9 @@ MATRIX = {
     "steps by class, logits": OneVsRestCalibrator(calibre.VennAbersCalibrator(), input="logit"),
     "ensembles by class": OneVsRestCalibrator(calibre.EnsembleCalibrator()),
     "matrix ensemble": calibre.EnsembleCalibrator(),
+    "matrix ensemble of two": calibre.EnsembleCalibrator(
+        [calibre.MatrixScaler(smoothing=0.03), OneVsRestCalibrator(calibre.IsotonicCalibrator())]
+    ),
     "matrix ensemble, logits": calibre.EnsembleCalibrator(input="logit"),
     "uncalibrated matrix, logits": Uncalibrated(input="logit", matrix=True),
     "multi-label": calibre.MultiLabelCalibrator(calibre.CenteredIsotonicCalibrator()),

@@ -13,7 +13,6 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import calibre
 from calibre import EnsembleCalibrator, IsotonicCalibrator, PlattCalibrator, TemperatureScaler
-from calibre.backends._api import HOST
 from calibre.calibrators import _ensemble
 
 from ..oracles import close, overconfident
@@ -153,7 +152,7 @@ def test_an_absent_class_keeps_a_chance_and_a_masked_one_has_none():
     z, y = biased(100, 4)
     model = EnsembleCalibrator(input="logit").fit(z[y < 3], y[y < 3])
     assert model.transform([[0, 0, 0, 9]])[0, 3] > 0.01
-    found = model.fit(z, y)._fitted_model().apply(HOST, np.array([[0, -np.inf, 1, 2]]))
+    found = model.fit(z, y).transform([[0, -np.inf, 1, 2]])
     np.testing.assert_array_equal(found == 0, [[0, 1, 0, 0]])
     close(found.sum(), 1)
 

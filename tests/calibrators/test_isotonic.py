@@ -16,6 +16,7 @@ from calibre._solvers import points, pruning
 from calibre.backends._reference import pooling as _pooling
 
 from .. import oracles
+from ..marks import each_kernel
 from ..oracles import KINDS, X4, Y4, close, sample
 
 FITS = {
@@ -42,12 +43,14 @@ def check_fit(on, name, kind, n, seed=0, folds=True):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", ["isotonic", "centered"])
+@each_kernel
 def test_sorted_path(on, name, kind, small_batches):
     check_fit(on, name, kind, 200)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", FITS)
+@each_kernel
 def test_sort_free_path(on, name, kind, sort_free):
     for seed in range(12 if on.name == "numba" else 1):
         check_fit(on, name, kind, [900, 25, 200][seed % 3], seed)
@@ -55,6 +58,7 @@ def test_sort_free_path(on, name, kind, sort_free):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", ["isotonic", "centered"])
+@each_kernel
 def test_a_table_filled_in_two_rounds(on, name, kind, sort_free, monkeypatch):
     for seed in range(12 if on.name == "numba" else 1):
         monkeypatch.setattr(pruning, "_coarsening", lambda *_, bits=2 - seed % 2: bits)

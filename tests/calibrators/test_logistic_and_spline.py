@@ -13,6 +13,7 @@ import calibre
 from calibre import BetaCalibrator, PlattCalibrator, SplineCalibrator, TemperatureScaler
 from calibre._solvers import newton
 
+from ..marks import each_kernel
 from ..oracles import X4, Y4, close, overconfident, sample
 
 KINDS = ["logistic", "weights", "wild weights", "soft", "rare"]
@@ -48,6 +49,7 @@ def test_platt_is_logistic_regression_on_smoothed_targets(on, small_batches, kin
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "falling", "u-shaped"])
+@each_kernel
 def test_beta_reaches_the_bounded_minimum(on, kind):
     p, y, w = sample(kind, 300)
     p = p.clip(1e-4, 1 - 1e-4)
@@ -80,6 +82,7 @@ def test_large_fits_start_from_a_sample_and_reach_the_same_minimum():
         ("real", {"link": "identity", "clip_output": False}),
     ],
 )
+@each_kernel
 def test_the_spline_reaches_the_minimum_of_its_objective(on, small_batches, kind, options):
     x, y, w = sample(kind, 300)
     model = SplineCalibrator(**{"n_knots": 6, "alpha": 1e-3, **options}).fit(on(x), y, w)
@@ -101,6 +104,7 @@ def test_the_spline_reaches_the_minimum_of_its_objective(on, small_batches, kind
     )
 
 
+@each_kernel
 def test_the_splines_auto_parameters_are_those_of_select_by_cv(on):
     from calibre.calibrators._spline import _ALPHAS, _KNOT_COUNTS
 
@@ -131,6 +135,7 @@ AWKWARD = {
     "model",
     [PlattCalibrator(), BetaCalibrator(), FIXED_SPLINE, SplineCalibrator(n_knots=9, alpha=0)],
 )
+@each_kernel
 def test_awkward_data_converge_without_a_warning(on, model, case):
     x, y = AWKWARD[case]
     fitted = on.host(model.fit_transform(on(x), y))

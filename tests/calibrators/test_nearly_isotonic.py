@@ -10,6 +10,7 @@ from calibre._solvers import points
 from calibre.backends import _dispatch
 from calibre.backends._reference import taut_string as _tube
 
+from ..marks import each_kernel
 from ..oracles import KINDS, assert_nearly_optimal, close, overconfident, pooled, sample
 
 
@@ -21,12 +22,14 @@ def certify(on, x, y, w, lam):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@each_kernel
 def test_certificate(on, kind):
     for seed in range(6 if on.name in ("numpy", "numba") else 1):
         for lam in (0, 0.3, 2, 1e6):
             certify(on, *sample(kind, 150, seed), lam)
 
 
+@each_kernel
 def test_every_short_binary_vector(on):
     size = 7 if on.name in ("numpy", "numba") else 3
     for y, lam in itertools.product(itertools.product([0, 1], repeat=size), (0.25, 0.5, 1)):

@@ -1,5 +1,6 @@
 """Vector and matrix scaling."""
 
+import functools
 import json
 
 import numpy as np
@@ -10,9 +11,9 @@ from sklearn.base import clone
 
 import calibre
 from calibre import MatrixScaler, TemperatureScaler, VectorScaler
-from calibre.backends._api import HOST
 from calibre.backends._cpu.backend import Cpu
 
+from ..marks import each_kernel
 from ..oracles import close
 
 both_scalers = pytest.mark.parametrize("kind", [VectorScaler, MatrixScaler])
@@ -26,7 +27,7 @@ def biased(n, k, seed=0):
     return 1.8 * truth + 0.5 * np.roll(truth, 1, axis=1) + np.linspace(-1, 1, k), y
 
 
-def general_optimum(model, p, y, w):
+def general_optimum(model, p, y, w, flat=1e-10):
     """Minimise the documented objective with SciPy, and return the probabilities."""
     (n, k), count = p.shape, w.sum()
     x = log_softmax(np.log(p + model.smoothing_) / model.temperature_, axis=1)
@@ -45,11 +46,21 @@ def general_optimum(model, p, y, w):
         loss = -w @ log_p[np.arange(n), y] / count + ridge @ theta**2
         return loss, np.concatenate(gradient) + 2 * ridge * theta
 
-    options = {"ftol": 0, "gtol": 1e-10, "maxiter": 5000}
+    options = {"ftol": 0, "gtol": flat, "maxiter": 5000}
     found = minimize(
         objective, np.eye(1, ridge.size)[0], jac=True, method="L-BFGS-B", options=options
     )
     return softmax(logits(found.x), axis=1)
+
+
+@functools.cache
+def solved(kind, k, penalty):
+    """Return rows, their temperature and SciPy's optimum, which all the backends share."""
+    z, y = biased(150, k)
+    rows = softmax(z, axis=1), y, np.arange(150) % 4
+    temperature = TemperatureScaler(smoothing=1e-4).fit(*rows).temperature_
+    optimum = general_optimum(kind(penalty=penalty, smoothing=1e-4).fit(*rows), *rows)
+    return rows, temperature, optimum
 
 
 @pytest.mark.parametrize(
@@ -61,14 +72,12 @@ def general_optimum(model, p, y, w):
         (MatrixScaler, 34, 0.1),
     ],
 )
+@each_kernel
 def test_the_fit_is_a_general_optimisers(on, kind, k, penalty):
-    z, y = biased(150, k)
-    p, w = softmax(z, axis=1), np.arange(150) % 4
+    (p, y, w), temperature, optimum = solved(kind, k, penalty)
     model = kind(penalty=penalty, smoothing=1e-4).fit(on(p), y, w)
-    close(on.host(model.transform(on(p))), general_optimum(model, p, y, w), 1e-5)
-    assert model.temperature_ == pytest.approx(
-        TemperatureScaler(smoothing=1e-4).fit(p, y, w).temperature_
-    )
+    close(on.host(model.transform(on(p))), optimum, 1e-5)
+    assert model.temperature_ == pytest.approx(temperature)
 
 
 @both_scalers
@@ -78,7 +87,7 @@ def test_a_large_fit_from_a_pilot_takes_few_passes(kind, monkeypatch):
     monkeypatch.setattr(Cpu, "scaling_sums", lambda *a: sizes.append(len(a[2])) or fused_pass(*a))
     model = kind(smoothing=0.0).fit(p, y)
     assert 0 < sizes.count(60_000) <= 7
-    close(model.transform(p), general_optimum(model, p, y, np.ones(60_000)), 5e-4)
+    close(model.transform(p), general_optimum(model, p, y, np.ones(60_000), flat=1e-7), 5e-4)
 
 
 @both_scalers
@@ -145,8 +154,8 @@ def test_zeros_stay_zero_unless_they_are_smoothed(on, kind):
 @both_scalers
 @pytest.mark.parametrize("smoothing", [0.0, 0.01])
 def test_a_masked_class_gets_no_chance(kind, smoothing):
-    model = kind(input="logit", smoothing=smoothing).fit(*biased(100, 3))._fitted_model()
-    found = model.apply(HOST, np.array([[0, -np.inf, 1], [-np.inf, 3, -np.inf]]))
+    model = kind(input="logit", smoothing=smoothing).fit(*biased(100, 3))
+    found = model.transform([[0, -np.inf, 1], [-np.inf, 3, -np.inf]])
     np.testing.assert_array_equal(found == 0, [[0, 1, 0], [1, 0, 1]])
     close(found.sum(axis=1), [1, 1])
 

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 import calibre
 from calibre import TemperatureScaler
 
+from ..marks import each_kernel
 from ..oracles import classes, close
 
 
@@ -75,6 +76,7 @@ def test_temperature_at_the_edges(on):
     assert TemperatureScaler().fit(on([[0.5, 0.5]] * 2), [0, 1]).temperature_ == 1
 
 
+@each_kernel
 def test_temperature_on_cifar10(on, data):
     p, y = np.load(data / "cifar10_probs.npy"), np.load(data / "cifar10_labels.npy")
     calibrated = calibre.cross_val_calibrate(TemperatureScaler(), on(p), y)

@@ -5,11 +5,13 @@ import pytest
 
 from calibre import VennAbersCalibrator
 
+from ..marks import each_kernel
 from ..oracles import close, isotonic, sample
 
 
 @pytest.mark.parametrize("kind", ["logistic", "ties", "weights", "soft", "rare", "separable"])
 @pytest.mark.parametrize("n", [1, 7, 90])
+@each_kernel
 def test_venn_abers_is_a_refit_for_each_query_and_label(on, kind, n):
     x, y, w = sample(kind, n, seed=n + 1)
     w = np.ones(n) if w is None else w + (np.arange(n) == 0)

@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 import calibre
 
 from ..exported import run_onnx
+from ..marks import each_kernel
 from ..oracles import close
 from ..registered import CASES, fitted
 
@@ -135,6 +136,7 @@ def test_it_exports_to_sql_unless_it_takes_a_matrix(case):
     close(np.ravel(found), rows.transform(fitted(case)))
 
 
+@each_kernel
 def test_weights_act_as_repeats(on, case):
     rows = case.rows()
     repeats = np.arange(120).repeat(COUNTS)
@@ -143,6 +145,7 @@ def test_weights_act_as_repeats(on, case):
     close(rows.transform(weighted), rows.transform(repeated), 1e-7)
 
 
+@each_kernel
 def test_the_scale_of_the_weights_does_not_matter(on, case):
     rows = case.rows()
     # A fixed ``lam`` is in the units of the weights.

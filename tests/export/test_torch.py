@@ -60,7 +60,7 @@ def test_state_dict_and_devices():
 
 
 @pytest.mark.parametrize(
-    "name", ["venn-abers", "segmented platt", "temperature, logits", "matrix ensemble"]
+    "name", ["venn-abers", "segmented platt", "temperature, logits", "matrix ensemble of two"]
 )
 def test_under_the_compiler_and_the_exporters(name):
     model, x = fitted(name)

@@ -5,6 +5,7 @@ import pytest
 
 import calibre
 
+from ..marks import each_library
 from ..oracles import X4, Y4, classes, close, overconfident
 from ..processes import python
 
@@ -21,6 +22,7 @@ def legend(ax):
 
 
 @pytest.mark.parametrize("scale", ["linear", "logit"])
+@each_library
 def test_the_diagram_tells_its_bands_apart(on, scale):
     p, y = overconfident(200)
     p[:2] = 0, 1
@@ -35,6 +37,7 @@ def test_the_diagram_tells_its_bands_apart(on, scale):
     close(rate[1:-1], diagram(x)[1:-1], 2e-6)
 
 
+@each_library
 def test_plots_of_scores(on):
     p, y = overconfident(200)
     parts = {"raw": calibre.score_decomposition(y, on(p))}
@@ -46,6 +49,7 @@ def test_plots_of_scores(on):
     close(ax.lines[1].get_ydata()[1], calibre.debiased_calibration_error(y, p))
 
 
+@each_library
 def test_plots_of_calibrators(on):
     model = calibre.IsotonicCalibrator().fit(X4, Y4)
     ax = rendered(calibre.plot_calibrator_comparison({"iso": model}, on(X4), reference=X4))
@@ -57,6 +61,7 @@ def test_plots_of_calibrators(on):
     assert legend(rendered(ax)) == ["iso"]
 
 
+@each_library
 def test_plots_of_classes(on):
     p, y, _ = classes(100, 4)
     figure = calibre.plot_classwise_reliability(
@@ -90,6 +95,7 @@ def legend_of(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
+@each_library
 def test_a_diagram_straight_from_rows_with_a_second_curve(on):
     x, y = overconfident(300)
     ax = calibre.plot_reliability_diagram(y, on(x), bands=True)
@@ -105,6 +111,7 @@ def test_a_diagram_straight_from_rows_with_a_second_curve(on):
     ]
 
 
+@each_library
 def test_bars_from_a_matrix_or_a_meter(on):
     _, y, logits = classes(300, 3)
     meter = calibre.CalibrationMeter(input="logit")
