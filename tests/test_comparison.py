@@ -1,5 +1,6 @@
 """compare_calibrators."""
 
+import functools
 import json
 
 import numpy as np
@@ -171,13 +172,24 @@ def test_a_near_tie_goes_to_a_calibrator_that_is_never_certain(data):
     assert overruled
 
 
+def rows_led_by(score, weight):
+    x, y = overconfident(500)
+    x[0] = score
+    y[0] = 1
+    return x, y, np.append(weight, np.ones(499))
+
+
+@functools.cache
+def compared_without_a_stray(weight):
+    x, y, w = rows_led_by(1.0, weight)
+    return compare_calibrators(x, y, sample_weight=w)
+
+
 @pytest.mark.parametrize(("stray", "weight"), [(1.01, 1), (-7.0, 0)])
 def test_one_stray_score_does_not_make_logits(on, stray, weight):
-    x, y = overconfident(500)
-    x[0], y[0], w = 1.0, 1, np.append(weight, np.ones(499))
+    x, y, w = rows_led_by(stray, weight)
     entrants = {"platt": calibre.PlattCalibrator(input="clipped")}
-    expected = compare_calibrators(x, y, sample_weight=w)
-    x[0] = stray
+    expected = compared_without_a_stray(weight)
     found = compare_calibrators(
         on(x), y, sample_weight=w, calibrators=None if on.name == "numpy" else entrants
     )

@@ -10,6 +10,7 @@ import pytest
 import calibre
 from calibre import html_report
 
+from .marks import each_library
 from .oracles import classes, overconfident
 
 NAMES = ["<b>bold</b>", "$x_$", "<script>alert(1)</script>"]
@@ -29,6 +30,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@each_library
 def test_a_page_has_every_part_and_names_stay_text(on, tmp_path):
     x, y = overconfident(600)
     after = calibre.cross_val_calibrate(calibre.PlattCalibrator(), x, y)

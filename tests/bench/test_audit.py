@@ -2,11 +2,12 @@
 
 import json
 import math
+import warnings
 
 import pytest
 
 from bench.audit import coverage
-from calibre._utils.messages import warn
+from calibre import CalibrationWarning
 
 RUNS = 100
 
@@ -48,7 +49,7 @@ def test_flipped_signs_have_power():
 def test_the_audit_judges_the_worst_place_and_excuses_only_warnings(warns, monkeypatch, tmp_path):
     def trial(design, rng):
         if warns:
-            warn("The data are too few.")
+            warnings.warn("The data are too few.", CalibrationWarning, stacklevel=1)
         return [True, rng.random() < 0.5]
 
     procedure = coverage.Procedure(trial, 400, least=0.9, designs=("plain, 200",))

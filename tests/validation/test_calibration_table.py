@@ -9,7 +9,6 @@ from scipy.special import expit, logit
 
 import calibre
 from calibre import CalibrationWarning, calibration_table, frequency_weights, sampling_weights
-from calibre._statistics import ratio as _ratio
 from calibre._totals import segments as _segment_sums
 
 pd = pytest.importorskip("pandas")
@@ -57,8 +56,15 @@ def test_equal_forecasts_get_the_exact_binomial_answer(forecast, k, n):
 
 def test_the_adjustment_is_holms():
     multitest = pytest.importorskip("statsmodels.stats.multitest")
-    p_values = np.random.default_rng(0).random(30) ** 4
-    np.testing.assert_allclose(_ratio.holm(p_values), multitest.multipletests(p_values, 0, "h")[1])
+    by = np.arange(3000) % 30
+    y = np.random.default_rng(0).random(3000) < 0.3 + by / 100
+    p = np.full(3000, 0.3)
+    alone = [
+        calibration_table(y[by == s], p[by == s], by=by[by == s]).p_value[0] for s in range(30)
+    ]
+    adjusted = multitest.multipletests(alone, method="holm")[1]
+    assert 5 < (adjusted < 1).sum() < 30
+    np.testing.assert_allclose(calibration_table(y, p, by=by).p_value, adjusted)
 
 
 @pytest.mark.parametrize("grouped", [False, True])
