@@ -11,6 +11,7 @@ from .. import __version__
 from ..calibrators._registry import BY_METHOD
 
 METHODS = ("auto", *BY_METHOD)
+INPUTS = ("probability", "logit", "log_probability", "clipped")
 FORMATS = ("csv", "tsv", "parquet", "feather", "jsonl", "npy")
 DIALECTS = ("ansi", "sqlite", "duckdb", "postgres")
 
@@ -68,6 +69,10 @@ def _number_or(*words: str) -> Callable[[str], float | str]:
     return read
 
 
+def _snake_case(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
 def _encoding(name: str) -> str:
     try:
         "a".encode(name)
@@ -93,7 +98,7 @@ def _add_scores(command: argparse.ArgumentParser) -> None:
         metavar="COL",
         help="the scores; several columns, or a matrix, are one a class",
     )
-    add("--input", choices=("probability", "logit"), help="what the scores are (by their range)")
+    add("--input", type=_snake_case, choices=INPUTS, help="what the scores are (by their range)")
     add("--percent", action="store_true", help="scores run from 0 to 100, without a %% sign")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, if the file leaves doubt")
     add("--encoding", type=_encoding, metavar="NAME", help="of text, such as cp1251 or shift_jis")
@@ -238,7 +243,7 @@ def _parser() -> _Parser:
     fit.add_argument(
         "--method",
         default="auto",
-        type=lambda name: name.lower().replace("-", "_"),
+        type=_snake_case,
         choices=METHODS,
         help="auto, the default, takes the winner of compare; with --by or --multi-label, this "
         "is the shared fit, and auto is a spline",

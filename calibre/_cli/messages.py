@@ -14,7 +14,6 @@ _IN_OUR_WORDS = {
     r" For logits or other real scores, use .*": " If they are logits, fit with --input logit.",
     r"(calibre\.)?\b(frequency|sampling)_weights\b(\(\w*\))?": r"--weight-kind \2",
     r"""\b(input|smoothing)=['"]?([\w.]*\w)['"]?""": r"--\1 \2",
-    r"--input clipped": "--input probability",
     r"\bmax_log_temperature\b=?": "--max-log-temperature",
 }
 """The library's messages name its arguments, which here are flags."""

@@ -42,7 +42,7 @@ def exponentials(be: Backend, log_probabilities: Array) -> Array:
 
 def check_log_row_sums(source: RowSource, name: str, matrix: Array, bits: int = 53) -> None:
     """Refuse log-probabilities whose rows leave out some mass, or are not normalised."""
-    tolerance = _sum_tolerance(bits)
+    tolerance = sum_tolerance(bits)
 
     def totals(be: Backend, part: Array) -> Array:
         sums = each_piece(be, lambda be, piece: be.row_summary(exponentials(be, piece)).total, part)
@@ -56,7 +56,7 @@ def check_log_row_sums(source: RowSource, name: str, matrix: Array, bits: int = 
         refuse_values(source, name, rule, sums, lambda xp, s: xp.abs(s - 1) > tolerance, hint)
 
 
-def _sum_tolerance(bits: int) -> float:
+def sum_tolerance(bits: int) -> float:
     # Rounding to bfloat16 moves a sum by up to 2**-8, and stays in values that were widened since.
     return 2e-2 if bits <= 8 else 5e-3
 
@@ -85,7 +85,7 @@ def check_probability_range(name: str, extent: Range, hint: str = "") -> bool:
 def check_row_sums(
     source: RowSource, name: str, matrix: Array, bits: int = 53, hint: str = ""
 ) -> None:
-    tolerance = _sum_tolerance(bits)
+    tolerance = sum_tolerance(bits)
 
     limits = row_limits(source, matrix)
     if max(1 - limits.least_total, limits.greatest_total - 1) > tolerance:

@@ -21,6 +21,9 @@ from ..write.destination import check_outputs, format_named, in_words, results_s
 from ..write.rows import Addition, write_rows
 from .model import Inputs, read_model
 
+_ALIKE = {"clipped": "probability", "value": "logit"}
+"""Kinds of scores for which ``--input`` may name another."""
+
 
 def _column_order(reader: Reader, fitted: list[str], inputs: Inputs) -> list[int]:
     """Return the position among the score columns of each that the model takes."""
@@ -74,14 +77,15 @@ class _Scale:
         self._count = 0
         self._outside = 0
         self._trained = model.training_range_
-        if self._trained is None and (curve := getattr(model, "calibration_curve_", None)):
-            self._trained = float(curve.x[0]), float(curve.x[-1])
         self.kind: str | None = inputs.kind or model.calibrator_tags().score_kind
+        curve = getattr(model, "calibration_curve_", None)
+        if self._trained is None and curve and self.kind != "log_probability":  # an older model
+            self._trained = float(curve.x[0]), float(curve.x[-1])
         if self.kind is None and self._trained:
             self.kind = "value" if self._is_far_from_unit(*self._trained) else "probability"
         self.takes_probabilities = self.kind in ("probability", "clipped")
         said = arguments.input
-        if said and self.kind and (said == "probability") != self.takes_probabilities:
+        if said and self.kind and _ALIKE.get(said, said) != _ALIKE.get(self.kind, self.kind):
             raise ValueError(
                 f"{self._fitted_on()}, but --input says {said}. Fit it on these scores."
             )
@@ -163,13 +167,13 @@ def apply(arguments: Namespace, stack: ExitStack) -> None:
         raise ValueError(
             f"{arguments.model} was fitted without --multi-label. Leave it out, or fit again."
         )
-    reader = Reader(arguments, stack, by, default_scores=fitted)
+    scale = _Scale(arguments, model, inputs)
+    reader = Reader(arguments, stack, by, default_scores=fitted, kind=scale.kind)
     if model.n_features_in_ != len(reader.score_names):
         raise ValueError(
             f"{arguments.model} takes {model.n_features_in_} score column(s), but --score names "
             f"{len(reader.score_names)}."
         )
-    scale = _Scale(arguments, model, inputs)
     sums = RowSums()
     tell_scores(reader, scale.kind, None)
     order = _column_order(reader, fitted, inputs)

@@ -64,7 +64,7 @@ def _fitted_directly(arguments: Namespace, data: Dataset, scores: Any) -> Any:
     """Fit without importing scikit-learn, which takes longer than the fit; or return ``None``."""
     entry = BY_METHOD.get(arguments.method)
     needs_estimator = data.rows.n_classes or arguments.out_of_fold or settings(arguments)
-    if entry is None or entry.without_sklearn is None or needs_estimator:
+    if entry is None or entry.without_sklearn is None or needs_estimator or data.reader.are_logs:
         return None
     with opened(scores) as source:
         on_host = isinstance(scores, np.ndarray)

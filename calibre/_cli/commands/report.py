@@ -13,7 +13,8 @@ import numpy as np
 
 import calibre
 
-from ..._data.kind import check_row_sums, is_probability_range
+from ..._data.forecasts import check_forecasts
+from ..._data.kind import is_probability_range
 from ..._data.source import ON_HOST
 from ..._data.weights import kind_of
 from ..messages import note_once
@@ -31,6 +32,11 @@ class _Forecasts(NamedTuple):
     weights: Any
     groups: np.ndarray | None
     segments: dict[str, np.ndarray] | None
+    input: str
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"sample_weight": self.weights, "input": self.input}
 
 
 class _Part(NamedTuple):
@@ -52,47 +58,53 @@ def _plot(path: Path, forecasts: _Forecasts, seed: int) -> None:
     from ..._drawing.style import pyplot
 
     pyplot().switch_backend("agg")
-    labels, scores, weights, groups, _ = forecasts
+    labels, scores, weights, groups, *_ = forecasts
     bands = []
     if len(labels) <= _MOST_ROWS_WITH_BANDS:
-        options = {"sample_weight": weights, "random_state": seed, "progress": sys.stderr.isatty()}
+        options = forecasts.options
+        options.update(random_state=seed, progress=sys.stderr.isatty())
         # Consistency bands draw outcomes row by row, and cannot allow for groups or for sampling.
         if groups is None and kind_of(weights) != "sampling":
             bands.append(calibre.consistency_bands(scores, **options))
         bands.append(calibre.confidence_bands(labels, scores, groups=groups, **options))
-    ax: Any = calibre.corp_reliability(labels, scores, sample_weight=weights).plot(bands=bands)
+    ax: Any = calibre.corp_reliability(labels, scores, **forecasts.options).plot(bands=bands)
     with writing(path) as file:
         ax.figure.savefig(file, format=path.suffix[1:] or "png", dpi=150)
 
 
-def _probabilities(arguments: Namespace, data: Dataset) -> np.ndarray:
-    if arguments.input == "logit":
-        from scipy.special import expit, softmax
-
-        logits = data.scores.astype(np.float64)
-        each_alone = logits.ndim == 1 or arguments.multi_label
-        note_once(f"The report is on their {'sigmoid' if each_alone else 'softmax'}.")
-        return expit(logits) if each_alone else softmax(logits, axis=1)
+def _input(arguments: Namespace, data: Dataset) -> str:
+    """Return the scores' kind. A report's figures rest on it, so it is never a guess."""
     low, high = data.rows.x_range
-    if data.kind == "clipped" and arguments.input == "probability":
-        note_once("The scores were clipped to [0, 1].")
-        return data.scores.clip(0, 1)
-    if not is_probability_range((low, high)):
-        remedy = (
-            "--input probability to clip them"
-            if data.kind == "clipped"
-            else "--percent if they are percentages"
-        )
+    if not (arguments.input or is_probability_range((low, high))):
+        remedy = "--percent if they are percentages"
+        if data.kind == "clipped":
+            remedy = "--input clipped to clip them"
+        elif high <= 0:
+            remedy = "--input log_probability if they are logarithms of probabilities"
         raise ValueError(
             f"A report needs probabilities, but scores run from {low:g} to {high:g}. Pass "
             f"{remedy}, or --input logit if they are logits."
         )
-    return data.scores
+    if data.kind == "clipped":
+        note_once("The scores were clipped to [0, 1].")
+    elif data.kind == "logit":
+        each_alone = data.scores.ndim == 1 or arguments.multi_label
+        note_once(f"The report is on their {'sigmoid' if each_alone else 'softmax'}.")
+    return data.kind
+
+
+def _top_label(forecasts: _Forecasts) -> _Forecasts:
+    """Return each row's confidence in its most likely class, and whether that class is right."""
+    labels, scores, *_ = forecasts
+    rows = check_forecasts(ON_HOST, labels, scores, input=forecasts.input, matrix=True)
+    p = np.asarray(rows.as_probabilities().x)
+    right = p.argmax(axis=1) == labels
+    return forecasts._replace(labels=right, scores=p.max(axis=1), input="probability")
 
 
 def _with_ties_split(forecasts: _Forecasts, are_counts: bool) -> _Forecasts:
     """Turn each tie into a win and a loss that share its weight."""
-    labels, scores, declared, groups, segments = forecasts
+    labels, scores, declared, groups, segments, kind = forecasts
     tied = np.flatnonzero(labels == 0.5)
     weights = np.ones(len(labels)) if declared is None else np.array(declared, np.float64)
     # Counts stay whole: the odd ones go to each side in turn.
@@ -106,10 +118,11 @@ def _with_ties_split(forecasts: _Forecasts, are_counts: bool) -> _Forecasts:
         replace(declared, values=weights) if kind_of(declared) else weights,
         None if groups is None else groups[rows],
         segments and {name: column[rows] for name, column in segments.items()},
+        kind,
     )
 
 
-def _page(arguments: Namespace, data: Dataset, forecasts: _Forecasts, kind: Any) -> bytes:
+def _page(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         calibre.html_report(
             forecasts.labels,
@@ -117,25 +130,24 @@ def _page(arguments: Namespace, data: Dataset, forecasts: _Forecasts, kind: Any)
             draft := Path(folder, "page.html"),
             by=forecasts.segments,
             groups=forecasts.groups,
-            sample_weight=forecasts.weights,
-            input=kind,
             class_names=data.classes if data.rows.n_classes else None,
             random_state=arguments.seed,
+            **forecasts.options,
         )
         return draft.read_bytes()
 
 
-def _report_on(forecasts: _Forecasts, arguments: Namespace, **options: Any) -> Any:
+def _report_on(forecasts: _Forecasts, arguments: Namespace) -> Any:
     return calibre.calibration_report(
         forecasts.labels,
         calibre.to_device(forecasts.scores, arguments.device),
-        sample_weight=forecasts.weights,
+        multilabel=arguments.multi_label,
         groups=forecasts.groups,
         include_brier_interval=not arguments.multi_label
         and (arguments.interval or forecasts.groups is not None),
         random_state=arguments.seed,
         progress=sys.stderr.isatty(),
-        **options,
+        **forecasts.options,
     )
 
 
@@ -146,13 +158,13 @@ def _key_to(word: str, numbers: list[int], names: list[str]) -> str:
 
 
 def _multi_label(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> _Part:
-    found = _report_on(forecasts, arguments, multilabel=True)
+    found = _report_on(forecasts, arguments)
     text = f"{found}{_key_to('label', found.worst_labels, data.classes)}"
     return _Part(text, found.to_dict() | {"labels": data.classes})
 
 
-def _multiclass(arguments: Namespace, data: Dataset, forecasts: _Forecasts, kind: str) -> _Part:
-    found = _report_on(forecasts, arguments, input=kind)
+def _multiclass(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> _Part:
+    found = _report_on(forecasts, arguments)
     title, _, figures = str(found).partition("\n")
     key = _key_to("class", found.worst_classes, data.classes)
     return _Part(
@@ -170,13 +182,10 @@ def _one_column(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> _
     return _Part(str(found), found.to_dict())
 
 
-def _table(forecasts: _Forecasts, segments: dict[str, np.ndarray]) -> _Part:
+def _table(forecasts: _Forecasts) -> _Part:
+    labels, scores, _, groups, segments, _ = forecasts
     found = calibre.calibration_table(
-        forecasts.labels,
-        forecasts.scores,
-        by=segments,
-        groups=forecasts.groups,
-        sample_weight=forecasts.weights,
+        labels, scores, by=segments, groups=groups, **forecasts.options
     )
     return _Part(str(found).replace("to_frame() has", "--json has"), {"by": found.to_dict()})
 
@@ -194,35 +203,32 @@ def _check_report_flags(arguments: Namespace) -> None:
 def report(arguments: Namespace, stack: ExitStack) -> None:
     _check_report_flags(arguments)
     data = read_dataset(arguments, stack)
-    labels, scores = data.labels, _probabilities(arguments, data)
-    forecasts = _Forecasts(labels, scores, data.weights, data.groups, data.segments)
+    kind = _input(arguments, data)
+    forecasts = _Forecasts(data.labels, data.scores, data.weights, data.groups, data.segments, kind)
     if arguments.multi_label:
         return _print([_multi_label(arguments, data, forecasts)], arguments.json, sys.stdout)
-    if labels.dtype.kind == "f":
+    if data.labels.dtype.kind == "f":
         counts = arguments.weight_kind != "sampling" and data.rows.count_unit is not None
         forecasts = _with_ties_split(forecasts, counts and data.weights is not None)
         if arguments.by or arguments.html:
             note_once("The counts of a table or a page have each tie as a win and as a loss.")
-    whole, kind, parts = forecasts, "probability", []
-    if scores.ndim == 2:
+    whole = forecasts
+    parts = []
+    if data.scores.ndim == 2:
         with data.sums.explained():
-            check_row_sums(ON_HOST, "--score", scores)
+            forecasts = _top_label(whole)
         note_once(
             "With several score columns, the first report and any table or diagram are on each "
             "row's most likely class."
         )
-        if arguments.input == "logit":  # whose softmax may round to 0
-            whole, kind = whole._replace(scores=data.scores), "logit"
-        parts.append(_multiclass(arguments, data, whole, kind))
-        top = scores.argmax(axis=1)
-        forecasts = forecasts._replace(labels=top == labels, scores=scores.max(axis=1))
+        parts.append(_multiclass(arguments, data, whole))
     forecasts = forecasts._replace(scores=calibre.to_device(forecasts.scores, arguments.device))
     parts.insert(0, _one_column(arguments, data, forecasts))
     if forecasts.segments:
-        parts.append(_table(forecasts, forecasts.segments))
+        parts.append(_table(forecasts))
     with ExitStack() as drafts:  # the page takes its place only if the diagram does
         if arguments.html:
-            page = _page(arguments, data, whole, kind)
+            page = _page(arguments, data, whole)
             drafts.enter_context(writing(arguments.html)).write(page)
         if arguments.plot:
             _plot(arguments.plot, forecasts, arguments.seed)

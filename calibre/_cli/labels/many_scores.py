@@ -81,7 +81,8 @@ def many_classes(
         if not len(spelt) == len(set(classes)) == len(names):
             raise ValueError(f"--classes must name {len(names)} different labels, one a column.")
     else:
-        classes = _inferred_classes(tally, names, scores, key)
+        finite = np.exp(scores) if arguments.input == "log_probability" else scores
+        classes = _inferred_classes(tally, names, finite, key)
         spelt = list(map(tally.spelt, classes))
 
     known = {*classes, HALF} if arguments.ties and len(names) == 2 else set(classes)

@@ -196,14 +196,13 @@ def read_dataset(arguments: Namespace, stack: ExitStack) -> Dataset:
         found = {role: values[kept] for role, values in found.items()}
 
     sums = RowSums()
-    if arguments.input != "logit" and not arguments.multi_label:
+    if arguments.input not in ("logit", "log_probability") and not arguments.multi_label:
         scores = sums.mended(scores, lambda row: where(int(np.flatnonzero(kept)[row])))
     weights: Any = found.get("weight")
     if arguments.weight_kind:
         weights = DeclaredWeights(weights, arguments.weight_kind)
-    rows = check_rows(
-        ON_HOST, scores, labels, weights, matrix=None, multilabel=arguments.multi_label
-    )
+    options: dict[str, Any] = {"multilabel": arguments.multi_label, "are_logs": reader.are_logs}
+    rows = check_rows(ON_HOST, scores, labels, weights, matrix=None, **options)
     kind = decide_kind(arguments, rows)
 
     tell_scores(reader, kind, rows.x_range)

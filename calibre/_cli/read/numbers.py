@@ -47,14 +47,16 @@ class Numbers:
         )
 
     def _tidied(self, column: Column, text: pa.Array) -> pa.Array:
-        """Rewrite numbers as PyArrow reads them, and anything else as ``nan``."""
+        """Rewrite numbers, and minus infinity, as PyArrow reads them. The rest become ``nan``."""
         text = pc.replace_substring(pc.utf8_rtrim(text, PADDING + "%"), "\u2212", "-")
         if mark := self.mark_of(column.name) or self._mark_shown(column, text):
             self._marks[column.name] = mark
         mark = mark or "."
-        text = pc.if_else(_is_written_with(mark, text), text, "nan")
-        text = pc.replace_substring_regex(text, rf"^\+|[^-+\deEna{mark}]", "")
-        return pc.replace_substring(text, ",", ".")
+        digits = pc.replace_substring_regex(text, rf"^\+|[^-+\deE{mark}]", "")
+        others = pc.if_else(pc.match_substring_regex(text, "(?i)^-inf(inity)?$"), "-inf", "nan")
+        return pc.if_else(
+            _is_written_with(mark, text), pc.replace_substring(digits, ",", "."), others
+        )
 
     def read(self, column: Column, percent: bool = False) -> np.ndarray:
         cells = column.cells.combine_chunks()

@@ -29,9 +29,13 @@ class Reader:
         stack: ExitStack,
         others: Sequence[str] = (),
         default_scores: Sequence[str] = (),
+        kind: str | None = None,
     ) -> None:
         self.arguments = arguments
         self.stack = stack
+        self.are_logs = (kind or arguments.input) == "log_probability"
+        if self.are_logs and arguments.percent:
+            raise ValueError("Log-probabilities cannot be percentages. Leave out --percent.")
         named = arguments.score or default_scores
         self.table = table = open_table(
             arguments.file, stack, [*named, *others], arguments.encoding, arguments.sheet
@@ -107,12 +111,12 @@ class Reader:
         else:
             values = self.numbers.read(column, self.arguments.percent)
             expected = "a finite number"
-        usable = np.isfinite(values)
+        usable = values < np.inf if self.are_logs else np.isfinite(values)
         if usable.all():
             return values
         if len(self.scores) == len(self.table.schema):  # so a blank row is a missing score
             column = column._replace(blank=np.False_)
-        bad_rows = ~usable.reshape(len(values), -1).all(axis=1)
+        bad_rows = ~usable if usable.ndim == 1 else ~np.all(usable, axis=1)
         column.check(bad_rows, expected, self.arguments.drop_missing)
         return np.where(usable, values, np.nan)
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ..._data.kind import is_probability_range, score_kind
+from ..._data.kind import check_log_range, is_probability_range, score_kind, sum_tolerance
 from ..._data.rows import Rows
 from ..._utils.messages import warn
 from ..messages import note_once
@@ -17,18 +17,19 @@ KIND_IN_WORDS = {
     "probability": "probabilities",
     "clipped": "probabilities that stray outside [0, 1]",
     "logit": "logits",
+    "log_probability": "log-probabilities",
     "value": "real values",
 }
-_SUM_TOLERANCE = 5e-3
-"""What the library lets pass."""
 
 
 def decide_kind(arguments: Namespace, rows: Rows) -> str:
     """Return the library's reading of the scores, unless ``--input`` says otherwise."""
+    if arguments.input == "log_probability":
+        check_log_range("--score", rows.x_range)
+    if arguments.input not in (None, "probability"):
+        return arguments.input
     found = score_kind(rows)
     low, high = rows.x_range
-    if arguments.input == "logit":
-        return "logit"
     like_percent = low >= 0 and high <= 100 and not arguments.percent
     if found == "logit" and arguments.input == "probability":
         raise ValueError(
@@ -76,7 +77,7 @@ class RowSums:
         if matrix.ndim == 1 or not matrix.size:
             return matrix
         sums = matrix.sum(axis=1, dtype=np.float64)
-        off = np.abs(sums - 1) > _SUM_TOLERANCE
+        off = np.abs(sums - 1) > sum_tolerance(bits=53)
         if not off.any() or not is_probability_range((matrix.min(), matrix.max())):
             return matrix
         places = _decimals(matrix)

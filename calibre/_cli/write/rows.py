@@ -184,9 +184,8 @@ def _decoded(field: pa.Field) -> pa.Field:
 def write_rows(addition: Addition, path: Path, file: BinaryIO) -> None:
     """Stream the rows into ``file``: in the format given, or that ``path`` names, or as read."""
     table = addition.table
-    kind = format_named(path, addition.reader.arguments.format) or (
-        "text" if is_stream(path) else table.format
-    )
+    named = format_named(path, addition.reader.arguments.format)
+    kind = named or ("text" if is_stream(path) else table.format)
     if kind == "text" and table.format == "jsonl":
         kind = "jsonl"
     delimiter = {
