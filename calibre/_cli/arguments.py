@@ -4,6 +4,7 @@ import argparse
 import math
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -193,6 +194,7 @@ def _add_export(command: argparse.ArgumentParser) -> None:
     add("--logits", action="store_true", default=None, help="give logits, not probabilities")
 
 
+@cache
 def _parser() -> _Parser:
     parser = _Parser(prog="calibre-xp", description="Calibrate a file of predictions.")
     parser.add_argument("--version", action="version", version=f"calibre-xp {__version__}")

@@ -28,7 +28,7 @@ from .running import CLEAN, COLUMNS, FIT, FRAME, P, applied, put, refused, run, 
 @pytest.mark.parametrize("method", ["auto", "platt", "spline", "Venn-Abers"])
 def test_fit_then_apply_keeps_the_text_as_it_was(method):
     put(text := spelt(note='"a", b\nc'))
-    assert "Fitted" in run(f"fit in.csv {COLUMNS} --method {method} -o model.json").out
+    assert "Fitted" in run(f"fit in.csv {COLUMNS} --method {method} --cv 2 -o model.json").out
     run("apply model.json in.csv --score score -o out.csv")
     expected, written = calibre.load("model.json").transform(P), Path("out.csv").read_text()
     frame = pd.read_csv("out.csv", dtype=str)

@@ -65,13 +65,14 @@ def test_a_multi_label_report_pairs_the_columns_by_name(kind):
 @pytest.mark.parametrize("scores", [Z, expit(Z), expit(Z).round(1)])
 def test_multi_label_fit_and_apply_never_rescale_rows(scores):
     write(scores)
-    assert "warning" not in run(f"fit {MULTI} -o model.json --out-of-fold held.csv").err
+    assert "warning" not in run(f"fit {MULTI} -o model.json --cv 2 --out-of-fold held.csv").err
     model = calibre.MultiLabelCalibrator()
-    held = calibre.cross_val_calibrate(model, scores, FLAGS)
+    held = calibre.cross_val_calibrate(model, scores, FLAGS, cv=2)
     close(pd.read_csv("held.csv")[ADDED].to_numpy(), held, 1e-6)
+    expected = model.fit_transform(scores, FLAGS)
     for flags in ("", "--multi-label --score p_eel p_cat p_dog"):
         frame, said = applied(f"in.csv {flags}")
-        close(frame[ADDED].to_numpy(), model.fit_transform(scores, FLAGS), 1e-6)
+        close(frame[ADDED].to_numpy(), expected, 1e-6)
         assert "warning" not in said
 
 

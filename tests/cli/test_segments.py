@@ -32,6 +32,11 @@ def write(labels=("de", "NA", "uk"), name="in.csv"):
     return frame
 
 
+@pytest.fixture(scope="module")
+def by_code():
+    return calibre.SegmentedCalibrator().fit_transform(P, Y, segments=CODE)
+
+
 def test_report_adds_the_librarys_table_and_keeps_its_keys():
     frame = write()
     plain = json.loads(run(f"report in.csv {COLUMNS} --json").out)
@@ -58,13 +63,12 @@ def test_report_adds_the_librarys_table_and_keeps_its_keys():
         (DAYS + pd.Timedelta("9h"), (DAYS + pd.Timedelta("9h")).tz_localize("UTC"), "new.parquet"),
     ],
 )
-def test_a_segment_is_found_however_a_format_spells_it(fitted, given, name):
+def test_a_segment_is_found_however_a_format_spells_it(fitted, given, name, by_code):
     write(fitted)
     write(given, name)
     assert "Segments: 'shop' (3)" in run(FIT).err
     frame, said = applied(name)
-    expected = calibre.SegmentedCalibrator().fit_transform(P, Y, segments=CODE)
-    close(frame.calibrated, expected, 1e-6)
+    close(frame.calibrated, by_code, 1e-6)
     assert "warning" not in said
 
 
@@ -91,13 +95,16 @@ def test_unseen_segments_are_counted_over_all_parts_and_get_the_shared_fit():
 def test_an_empty_segment_is_refused_or_dropped(name):
     write([1, 2, 3])
     write([1, 2, None], name)
-    run(FIT)
+    run(f"{FIT} --method platt")
     refused(f"apply model.json {name} -o out.csv", "column 'shop'", "--drop-missing")
     refused(f"fit {name} {COLUMNS} --by shop -o other.json", "column 'shop'", "--drop-missing")
     frame, said = applied(f"{name} --drop-missing")
     assert frame.calibrated.isna().tolist() == (CODE == 2).tolist()
     assert "Dropped 300 of 900" in said
-    assert "on 600 rows" in run(f"fit {name} {COLUMNS} --by shop --drop-missing -o other.json").out
+    assert (
+        "on 600 rows"
+        in run(f"fit {name} {COLUMNS} --by shop --method platt --drop-missing -o other.json").out
+    )
 
 
 def test_apply_holds_the_file_to_the_columns_of_the_fit():
@@ -124,8 +131,8 @@ def test_a_model_saved_by_the_library_needs_its_columns_named():
 
 def test_out_of_fold_values_use_the_segments():
     write()
-    run(f"{FIT} --out-of-fold held.csv")
-    expected = calibre.cross_val_calibrate(calibre.SegmentedCalibrator(), P, Y, segments=CODE)
+    run(f"{FIT} --cv 2 --out-of-fold held.csv")
+    expected = calibre.cross_val_calibrate(calibre.SegmentedCalibrator(), P, Y, cv=2, segments=CODE)
     close(pd.read_csv("held.csv").calibrated, expected, 1e-6)
 
 
@@ -140,7 +147,7 @@ def test_other_flags_reach_the_shared_fit(flags):
 def test_compare_tries_the_segments():
     write()
     assert (
-        json.loads(run(f"compare in.csv {COLUMNS} --by shop --json").out)["best_name"]
+        json.loads(run(f"compare in.csv {COLUMNS} --by shop --cv 2 --json").out)["best_name"]
         == "segmented"
     )
 

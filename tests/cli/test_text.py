@@ -85,17 +85,22 @@ VARIANTS = {
 }
 
 
+@pytest.fixture(scope="module")
+def held_out():
+    return calibre.cross_val_calibrate(calibre.IsotonicCalibrator(), P, Y, cv=2)
+
+
 @pytest.mark.parametrize("block", [1 << 22, 700])
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_every_spelling_gives_the_clean_rows(variant, block, monkeypatch):
+def test_every_spelling_gives_the_clean_rows(variant, block, held_out, monkeypatch):
     monkeypatch.setattr(source, "_BLOCK", block)
     put(VARIANTS[variant])
     data = dataset(f"in.csv {COLUMNS} --time day --group id")
     found = [data.scores, data.labels, data.times, data.groups]
     np.testing.assert_array_equal(found, [P, Y, np.arange(60), np.arange(60) % 9])
-    run(f"{FIT} --out-of-fold out.csv")
+    run(f"{FIT} --cv 2 --out-of-fold out.csv")
     again = dataset("out.csv --score calibrated --label label")
-    close(again.scores, calibre.cross_val_calibrate(calibre.IsotonicCalibrator(), P, Y), 0)
+    close(again.scores, held_out, 0)
 
 
 @pytest.mark.parametrize(

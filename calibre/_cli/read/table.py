@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ class Batch(NamedTuple):
     """The rows with nothing in any cell, which spreadsheets leave as spacing."""
 
 
+@lru_cache(maxsize=4096)
 def simplified(name: str) -> str:
     """Return a name without the letter case and spacing that people vary."""
     text = unicodedata.normalize("NFKC", name).casefold().replace("\ufeff", "").strip().strip('"')
