@@ -184,8 +184,9 @@ def test_a_bad_cell_is_named_or_dropped(column, cell, words):
         ("score,label\n12,5,0\n75,5,1\n", ["line 2", "3 cell"]),
         ("score label\n0.2 0\n0.3\n0.4 1\n", ["line 3", "1 cell"]),
         ("score,label\n0.2,0\n#N/A,1\n", ["line 3", "#N/A"]),
+        ('score,label\n0.2,0\n0.3,"1\n', ["line 3", "never closed"]),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_broken_files(content, words):
     put(content)

@@ -6,10 +6,10 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..._utils.messages import warn
 from ..messages import listed
@@ -92,7 +92,9 @@ class ParquetTable(Table):
                 raise ValueError(f"The parts of {title} differ in type: {error}") from None
 
     @contextmanager
-    def _opened(self, path: Path, unit: str | None = None) -> Iterator[pq.ParquetFile]:
+    def _opened(self, path: Path, unit: str | None = None) -> Iterator[Any]:
+        import pyarrow.parquet as pq  # slow to import, and other formats do without it
+
         whole = len(self._parts) == 1 and not Path(self.title).is_dir()
         with (
             _reading(self.title if whole else f"{path}, a part of {self.title},", "Parquet"),

@@ -23,6 +23,12 @@ from .text import Text, joined
 _NUMBER = re.compile(r'["\s]*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?["\s%]*')
 
 
+def _single_spaced(lines: pa.Array) -> pa.Array:
+    """Make each run of spaces and tabs one delimiter, except inside quotes."""
+    lines = pc.utf8_trim(pc.replace_substring(lines, "\t", " "), " ")
+    return pc.replace_substring_regex(lines, r'("[^"]*")|( ) +', r"\1\2")
+
+
 class DelimitedTable(Table):
     format = "text"
     place = "line"
@@ -71,12 +77,12 @@ class DelimitedTable(Table):
         if filled.false_count and self._width > 1:
             records = records.filter(filled)
             places = first + np.flatnonzero(filled)
-        irregular = r"#|\t|  |^ | $|^\W*$" if mark == " " else rf"^([{BLANK}{mark}]*$|[ \t]*#)"
-        if pc.match_substring_regex(records, irregular).true_count:
+        before_comment = ".*" if mark == " " else r"[ \t]*"
+        if pc.match_substring_regex(records, f"^({before_comment}#|[{BLANK}{mark}]*$)").true_count:
             return None
-        # A quote that is left open would swallow this extra row, and so show in the count.
-        extra = pa.array([mark.join("x" * self._width)])
-        content = joined(pa.concat_arrays([records, extra]), "\n")
+        if not len(records) or not list(records_in([records[-1].as_py()], mark)):
+            return None  # a quote left open on the last line would not show in the count below
+        content = joined(_single_spaced(records) if mark == " " else records, "\n")
         names = list(map(str, range(self._width)))
         chosen = {names[at]: pa.string() for at in columns}
         try:
@@ -90,9 +96,9 @@ class DelimitedTable(Table):
             )
         except pa.ArrowInvalid:
             return None
-        if len(table) != len(records) + 1:
+        if len(table) != len(records):
             return None
-        return Batch([table[names[at]].combine_chunks()[:-1] for at in columns], places, records)
+        return Batch([table[names[at]].combine_chunks() for at in columns], places, records)
 
     def _row_by_row(
         self, lines: list[str], first: int, columns: Sequence[int]

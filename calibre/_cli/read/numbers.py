@@ -59,7 +59,8 @@ class Numbers:
         )
 
     def read(self, column: Column, percent: bool = False) -> np.ndarray:
-        cells = column.cells.combine_chunks()
+        cells = column.cells
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
         if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
             return as_numpy(cells) / 100 if percent else as_numpy(cells)
         text = column.text_of(cells)

@@ -22,10 +22,12 @@ def _encoding_of(source: Source) -> str:
 
     A bad byte further on is then an error at its line, and not a reason to garble the rest.
     """
-    import chardet
-
     blocks = dropwhile(lambda block: block.isascii() and b"\0" not in block, source.blocks())
     sample = b"".join(islice(blocks, 2))
+    if not sample:
+        return "utf-8"
+    import chardet
+
     plain = len(sample) - len(sample.lstrip(_PLAIN_ASCII))
     found = chardet.detect(sample, max_bytes=plain + 1024, include_encodings=_ENCODINGS)
     return found["encoding"] or "utf-8"

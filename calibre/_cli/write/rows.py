@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet as pq
 
 from ..read.delimited import DelimitedTable
 from ..read.json_lines import JsonLinesTable
@@ -159,6 +158,8 @@ def _convert(addition: Addition, kind: str, delimiter: str | None, file: BinaryI
     if kind == "jsonl":
         return _write_objects(batches, file)
     if kind == "parquet":
+        import pyarrow.parquet as pq
+
         floats = {field.name for field in schema if pa.types.is_floating(field.type)}
         writer = pq.ParquetWriter(file, schema, use_dictionary=sorted(set(schema.names) - floats))
     elif kind == "feather":
