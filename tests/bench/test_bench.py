@@ -121,7 +121,7 @@ def test_the_torch_peers_compute_the_same_thing(name):
     torch = pytest.importorskip("torch")
     call = BY_NAME[name]
     arguments = runners.Runner().arguments(call, Inputs(5000, call.classes))
-    found = gpu_peers.TORCH[name](*map(torch.from_numpy, arguments))
+    found = answer(gpu_peers.TORCH[name](*map(torch.from_numpy, arguments)))
     assert difference(found, answer(call.function(*arguments))) <= runners.Torch().tolerance(call)
 
 
