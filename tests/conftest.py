@@ -42,6 +42,8 @@ SLOW = [
     "tests/test_comparison.py::*",
     "tests/calibrators/test_ensemble.py::*",
     "tests/export/*",
+    "tests/properties/*",
+    "*::test_the_same_calls_*",
     "tests/batches/test_meter.py::*",
     "tests/test_pages.py::*",
     "tests/calibrators/test_scaling.py::*",

@@ -44,7 +44,8 @@ def table(found):
 
 
 def of_one_column(found):
-    y, p = found.y, found.x
+    y = found.y
+    p = found.x
     parts = calibre.score_decomposition(y, p, **weights(found))
     return np.hstack(
         [
