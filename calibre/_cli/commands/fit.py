@@ -17,7 +17,6 @@ from ..read.dataset import Dataset, read_dataset
 from ..read.reader import complete
 from ..read.table import Batch
 from ..write.destination import check_outputs, format_named, in_words, results_stream, writing
-from ..write.rows import Addition, write_rows
 from .methods import check_segmented, chosen, comparison, fold_options, pooled, settings
 from .model import Inputs, write_model
 
@@ -26,6 +25,8 @@ class _OutOfFold:
     """Writes the file's rows again, each with its held-out value."""
 
     def __init__(self, data: Dataset) -> None:
+        from ..write.rows import Addition
+
         self._data = data
         self._n_written = 0
         self._addition = Addition(data.reader, self._next_values)
@@ -41,6 +42,8 @@ class _OutOfFold:
         return ValueError(f"{self._data.reader.table.title} changed while it was being read.")
 
     def write(self, held: np.ndarray, file: BinaryIO) -> None:
+        from ..write.rows import write_rows
+
         if untested := np.count_nonzero(~complete(held)):
             note_once(f"The earliest {untested:,} rows are only trained on, and get no value.")
         kept = self._data.kept

@@ -11,11 +11,8 @@ from pathlib import Path
 from ..messages import listed
 from .arrays import read_npy, read_npz
 from .columnar import FeatherTable, ParquetTable, find_parts
-from .delimited import DelimitedTable
-from .json_lines import JsonLinesTable
 from .source import DAMAGE, Source, blocks_of, check_growth, spooled
 from .table import Table, not_read
-from .text import Text
 
 _NOT_READ = {
     rb"\xd0\xcf\x11\xe0": "an old (.xls) or encrypted Excel workbook",
@@ -89,6 +86,10 @@ def _only_member(source: Source, path: Path, names: list[str]) -> Source:
 
 
 def _text_table(source: Source, wanted: Sequence[str], encoding: str | None) -> Table:
+    from .delimited import DelimitedTable
+    from .json_lines import JsonLinesTable
+    from .text import Text
+
     for mark, kind in _NOT_READ.items():
         if re.match(mark, source.head, re.DOTALL):
             raise not_read(source.title, kind)
