@@ -15,6 +15,8 @@ from .._statistics.verdict import (
     evidence_of,
     forecast_verdict,
 )
+from .._totals.bins import Bins
+from .._totals.ordered import Ordered
 from .._totals.outcomes import Outcomes
 from .._utils.tables import significant
 from ..backends._api import Tally
@@ -199,18 +201,23 @@ def _worst_classes(found: Tally, mass: float) -> list[ClassRow]:
     ]
 
 
-def figures_of(found: Outcomes) -> dict[str, float]:
-    """Return what any tally shows, by the fields of :class:`BinnedReport`."""
-    bins = found.bins.occupied()
+def figures_of(
+    bins: Bins, ordered: Ordered, n_bins: int, losses: dict[str, float]
+) -> dict[str, float]:
+    """Return the fields of :class:`BinnedReport`, given occupied bins and each score by name."""
     mass = bins.weight.sum()
     return {
         "base_rate": float(bins.events.sum() / mass),
         "mean_prediction": float(bins.forecast.sum() / mass),
-        "log_loss": found.mean_losses[LOG_LOSS.name],
-        "brier_score": found.mean_losses[BRIER.name],
+        "log_loss": losses[LOG_LOSS.name],
+        "brier_score": losses[BRIER.name],
         "expected_calibration_error": gap(bins, 1),
-        "debiased_calibration_error": debiased(found.ordered, found.n_bins),
+        "debiased_calibration_error": debiased(ordered, n_bins),
     }
+
+
+def tallied_figures(found: Outcomes) -> dict[str, float]:
+    return figures_of(found.bins.occupied(), found.ordered, found.n_bins, found.mean_losses)
 
 
 def _bin_rows(found: Outcomes) -> list[BinRow]:
@@ -226,7 +233,7 @@ def _bin_rows(found: Outcomes) -> list[BinRow]:
 def report_of(
     found: Outcomes, n_observations: int, is_grouped: bool = False
 ) -> BinnedReport | MulticlassReport:
-    shared: dict[str, Any] = figures_of(found)
+    shared: dict[str, Any] = tallied_figures(found)
     shared |= {"n_observations": n_observations, "n_bins": found.n_bins, "bins": _bin_rows(found)}
     if found.width == 1:
         evidence = evidence_of(found.ordered.equal_mass(VERDICT_BINS), is_grouped)

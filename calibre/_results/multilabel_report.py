@@ -1,17 +1,22 @@
 """The report for labels that do not exclude one another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._data.forecasts import Forecasts
+from .._scores.brier import BRIER
+from .._scores.log_loss import LOG_LOSS
+from .._statistics.mean_score import mean_score
 from .._statistics.verdict import labels_verdict
-from .._totals.columns import label_rows
-from .._totals.outcomes import tallied
+from .._totals.bins import Bins
+from .._totals.columns import label_rows, pooled_labels
+from .._totals.ordered import OrderedRows
+from .._totals.outcomes import share_unit, tallied
 from .._utils.tables import pandas, significant
 from .base import Line, Report
-from .binned_reports import figures_of
+from .binned_reports import figures_of, tallied_figures
 from .figures import FIGURES
 
 if TYPE_CHECKING:
@@ -88,16 +93,19 @@ class MultiLabelReport(Report):
 
 
 def multilabel_report(rows: Forecasts, n_bins: int) -> MultiLabelReport:
-    figures = []
-    bins = []
-    pooled = None
-    for label in label_rows(rows):
-        found = tallied(label, n_bins)
-        figures.append(figures_of(found))
-        bins.append(found.bins.occupied())
-        pooled = found if pooled is None else pooled + found
-    assert pooled is not None
-    micro = figures_of(pooled)
+    be = rows.backend
+
+    def of_label(number: int) -> tuple[Bins, dict[str, float]]:
+        label = label_rows(rows, number)
+        ordered = OrderedRows(label.as_probabilities())
+        bins = ordered.between(ordered.even_starts(n_bins, rows.bits))
+        losses = {score.name: mean_score(score, label) for score in (LOG_LOSS, BRIER)}
+        return bins, figures_of(bins, ordered, n_bins, losses)
+
+    bins, figures = zip(*be.each(of_label, list(range(rows.n_classes))), strict=True)
+    slabs = (tallied(slab, n_bins) for slab in pooled_labels(rows))
+    pooled = replace(sum(slabs, next(slabs)), count_unit=share_unit(rows))
+    micro = tallied_figures(pooled)
     by_label = {field: [each[field] for each in figures] for field in micro}
     errors = np.array(by_label["debiased_calibration_error"])
     worst = np.argsort(-errors, kind="stable")[:_WORST_SHOWN]

@@ -1,5 +1,7 @@
 """The mean of a score, by the quickest road that the forecasts allow."""
 
+import math
+
 from .._data.forecasts import Forecasts
 from .._scores.base import Score
 from .._scores.brier import BRIER
@@ -7,13 +9,15 @@ from .._scores.log_loss import LOG_LOSS
 from .._scores.means import mean_loss
 from .._totals.outcomes import tallied
 from .._types import Array
-from ..backends._api import Backend
+from ..backends._api import Backend, tuning
 
 
 def mean_score(score: Score, rows: Forecasts) -> float:
     if not rows.logits:
         return mean_loss(score, rows, rows.x) + 0.0
-    if rows.has_classes and score.name in (LOG_LOSS.name, BRIER.name):
+    # Only a compiled tally is quicker than the score's own formula.
+    is_large = math.prod(rows.x.shape) >= tuning.COMPILED_SIZE
+    if is_large and rows.has_classes and score.name in (LOG_LOSS.name, BRIER.name):
         return tallied(rows, eps=score.eps).mean_losses[score.name] + 0.0
     if not score.is_proper:  # the caller's own takes probabilities
         return mean_score(score, rows.as_probabilities())

@@ -6,6 +6,7 @@ less.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -128,7 +129,7 @@ def confidence_verdict(evidence: Evidence) -> str:
     return "No miscalibration of the top label shows beyond noise."
 
 
-def labels_verdict(labels: list[Bins], is_grouped: bool) -> str:
+def labels_verdict(labels: Sequence[Bins], is_grouped: bool) -> str:
     """Test each of several labels for a mean that is too high or too low."""
     from scipy.special import ndtri
 

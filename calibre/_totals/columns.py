@@ -9,6 +9,8 @@ from .._data.forecasts import Forecasts
 from .._types import Array
 from ..backends._api import Backend, each_piece
 
+_SLAB_VALUES = 1 << 22
+
 
 def _softmax_masses(rows: Forecasts) -> tuple[Array, Array]:
     """Return each row's greatest logit, and the sum of ``exp(logit - greatest)``."""
@@ -41,12 +43,23 @@ def class_rows(rows: Forecasts) -> Iterator[Forecasts]:
         yield _with_chances(column, chances)
 
 
-def label_rows(rows: Forecasts) -> Iterator[Forecasts]:
-    """Yield each of several labels a row, with its own forecasts."""
+def label_rows(rows: Forecasts, number: int) -> Forecasts:
+    """Return one of several labels a row, with its own forecasts."""
     be = rows.backend
-    for number in range(rows.n_classes):
-        x = be.compact(rows.x[:, number])
-        yield replace(rows, x=x, y=be.compact(rows.y[:, number]), names=None)
+    return replace(
+        rows, x=be.compact(rows.x[:, number]), y=be.compact(rows.y[:, number]), names=None
+    )
+
+
+def pooled_labels(rows: Forecasts) -> Iterator[Forecasts]:
+    """Yield all the labels of some rows at a time, as one column."""
+    be = rows.backend
+    step = max(1, _SLAB_VALUES // rows.n_classes)
+    for start in range(0, len(rows), step):
+        part = slice(start, min(start + step, len(rows)))
+        x, y = (be.xp.reshape(matrix[part, :], (-1,)) for matrix in (rows.x, rows.y))
+        w = None if rows.w is None else be.xp.repeat(rows.w[part], rows.n_classes)
+        yield replace(rows, x=x, y=y, w=w, names=None)
 
 
 def binary_rows(rows: Forecasts) -> Forecasts:

@@ -7,13 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.forecasts import Forecasts
+from .._data.rows import Rows
 from .._types import Array, ScoreKind
 from .._utils.cached import cached_property
 from ..backends._api import (
+    CELL_EDGES,
     EPS,
     HOST,
     Backend,
     Floats,
+    Integers,
     Tally,
     TallyRules,
     add_all,
@@ -30,7 +33,7 @@ _SUM_SLACK = 2e-2
 
 
 def tally_rules(
-    kind: ScoreKind, width: int, eps: float = EPS, ignored: int | None = None, cells: bool = True
+    kind: ScoreKind, width: int, eps: float = EPS, ignored: int | None = None
 ) -> TallyRules:
     """Return the rules. Finite logits need no clip, so they get none at the default ``eps``."""
     logits = kind in ("logit", "log_probability")
@@ -38,7 +41,9 @@ def tally_rules(
     most = math.inf if logits and eps <= EPS else clip
     slack = _SUM_SLACK if width > 1 else 1.001e-4
     skipped = math.nan if ignored is None else float(ignored)
-    return TallyRules(logits, skipped, math.inf if kind == "logit" else slack, most, clip, cells)
+    return TallyRules(
+        logits, skipped, math.inf if kind == "logit" else slack, most, clip, has_cells=True
+    )
 
 
 def tally_edges(n_bins: int, bits: int) -> Floats:
@@ -47,27 +52,44 @@ def tally_edges(n_bins: int, bits: int) -> Floats:
 
 
 class Kept(NamedTuple):
-    """Elements as they are. Confidences are negated for a miss, and NaN where they do not count."""
+    """Elements as they are. Confidences are negated for a miss."""
 
     confidence: Floats
     weight: Floats
 
-    def counting(self) -> "Kept":
-        counts = ~np.isnan(self.confidence)
-        return Kept(self.confidence[counts], self.weight[counts])
+    @classmethod
+    def of(cls, signed: Floats, weight: Floats | None = None) -> "Kept":
+        """Leave out the elements that do not count, whose confidence is NaN."""
+        counts = ~np.isnan(signed)
+        weight = np.ones(signed.size) if weight is None else weight
+        return cls(signed[counts], weight[counts])
 
-    def by_confidence(self) -> Floats:
-        """Return the sums at each distinct confidence, laid out as a tally's bins."""
-        distinct, point = np.unique(np.abs(self.confidence), return_inverse=True)
+    def in_order(self) -> "Kept":
+        if np.ptp(self.weight) > 0:
+            order = np.argsort(np.abs(self.confidence))
+            return Kept(self.confidence[order], self.weight[order])
+        # Sorting values is several times as quick as ordering them, so the sign rides along.
+        bits = self.confidence.view(np.uint64)
+        keys = np.sort(bits << 1 | bits >> 63)
+        return Kept((keys >> 1 | keys << 63).view(np.float64), self.weight)
+
+    def sums_by(self, index: Integers, size: int) -> Floats:
+        """Total the elements, laid out as a tally's bins."""
         hits = self.weight * ~np.signbit(self.confidence)
-        columns = np.stack([self.weight, hits, self.weight**2])
-        weight, events, squares = HOST.bin_sum(point, columns, distinct.size)
-        return np.column_stack([weight, events, weight * distinct, squares])
+        columns = self.weight, hits, self.weight * np.abs(self.confidence), self.weight**2
+        return HOST.bin_sum(index, np.stack(columns), size).T
+
+
+def cells_of(confidence: Floats) -> Integers:
+    return np.searchsorted(CELL_EDGES, confidence, side="right")
 
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """A tally on the host, with its elements while they are few. These add with ``+``."""
+    """A tally on the host. These add with ``+``.
+
+    While the elements are few they are ``kept``, and the table has no cells.
+    """
 
     table: Floats
     n_bins: int
@@ -77,10 +99,16 @@ class Outcomes:
     """How many observations a weight of 1 stands for, or ``None`` if weights are not counts."""
 
     def __add__(self, other: "Outcomes") -> "Outcomes":
-        kept = None
         if self.kept and other.kept and self.kept.weight.size + other.kept.weight.size <= MOST_KEPT:
             kept = Kept(*map(np.concatenate, zip(self.kept, other.kept, strict=True)))
-        return replace(self, table=self.table + other.table, kept=kept)
+            return replace(self, table=self.table + other.table, kept=kept)
+        return replace(self, table=self._with_cells() + other._with_cells(), kept=None)
+
+    def _with_cells(self) -> Floats:
+        if self.kept is None:
+            return self.table
+        cell = cells_of(np.abs(self.kept.confidence))
+        return np.append(self.table, self.kept.sums_by(cell, CELL_EDGES.size + 1))
 
     @cached_property
     def tally(self) -> Tally:
@@ -101,11 +129,13 @@ class Outcomes:
     @cached_property
     def ordered(self) -> Ordered:
         """The distinct confidences if the elements were kept, and otherwise the cells."""
-        points = self._as_bins(self.kept.by_confidence() if self.kept else self.tally.cells)
-        if self.kept and self.count_unit is None:
-            _, n_rows = np.unique(np.abs(self.kept.confidence), return_counts=True)
-            points = points._replace(observations=n_rows.astype(np.float64))
-        points = points.occupied()
+        if self.kept is None:
+            points = self._as_bins(self.tally.cells).occupied()
+        else:
+            kept = self.kept.in_order()
+            point = np.cumsum(np.diff(np.abs(kept.confidence), prepend=-1) > 0) - 1
+            points = self._as_bins(kept.sums_by(point, point[-1] + 1))
+            points = points._replace(observations=np.bincount(point).astype(np.float64))
         if self.count_unit is None:
             return Ordered(HOST, points, None)
         # As whole counts, so that the rounding of a share cannot move a bin's edge.
@@ -119,27 +149,32 @@ class Outcomes:
         return {"log_loss": float(log_loss), "brier": max(0.0, float(brier))}
 
 
+def share_unit(rows: Rows) -> float | None:
+    """Return how many observations the heaviest weight stands for, if weights are counts."""
+    return None if rows.count_unit is None else rows.count_unit * rows.weight_range[1]
+
+
 def tallied(rows: Forecasts, n_bins: int | None = None, eps: float = EPS) -> Outcomes:
     """Total checked rows, with their weights as shares of the heaviest.
 
     Without ``n_bins`` only the mean losses are wanted.
     """
     width = max(1, rows.n_classes)
-    rules = tally_rules("logit" if rows.logits else "probability", width, eps, cells=bool(n_bins))
+    rules = tally_rules("logit" if rows.logits else "probability", width, eps)
     edges = tally_edges(n_bins or 1, rows.bits)
     heaviest = rows.weight_range[1]
-    unit = None if rows.count_unit is None else rows.count_unit * heaviest
+    unit = share_unit(rows)
 
     def part(be: Backend, x: Array, y: Array, w: Array | None) -> Outcomes:
-        empty = be.full(tally_size(edges.size, width, rules.has_cells), 0.0)
+        keep = n_bins is not None and y.shape[0] <= MOST_KEPT
+        own_rules = rules._replace(has_cells=n_bins is not None and not keep)
+        empty = be.full(tally_size(edges.size, width, own_rules.has_cells), 0.0)
         shares = None if w is None else w / heaviest
-        keep = rules.has_cells and y.shape[0] <= MOST_KEPT
         scores = with_three_axes(be.xp, x)
-        table, signed = be.tally(empty, rules, be.from_host(edges), scores, y, shares, keep)
+        table, signed = be.tally(empty, own_rules, be.from_host(edges), scores, y, shares, keep)
         kept = None
         if signed is not None:
-            weight = np.ones(y.shape[0]) if shares is None else be.to_host(shares)
-            kept = Kept(be.to_host(signed), weight).counting()
+            kept = Kept.of(be.to_host(signed), None if shares is None else be.to_host(shares))
         return Outcomes(be.to_host(table), edges.size, width, kept, unit)
 
     return rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)

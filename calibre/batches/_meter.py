@@ -1,6 +1,7 @@
 """Running totals for a training loop."""
 
 import copy
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -12,10 +13,9 @@ from .._data.kind import check_input
 from .._data.options import check_integer
 from .._data.source import opened
 from .._results.binned_reports import BinnedReport, MulticlassReport, report_of
-from .._totals.outcomes import MOST_KEPT, Kept, Outcomes, tally_edges, tally_rules
+from .._totals.outcomes import MOST_KEPT, Kept, Outcomes, cells_of, tally_edges, tally_rules
 from .._types import Array, ArrayLike, ScoreKind
 from ..backends._api import (
-    CELL_EDGES,
     Backend,
     Floats,
     Tally,
@@ -37,17 +37,14 @@ class _Running:
     edges: Array
     table: Array
     kept: list[Array] | None
-    """The signed confidences of each update, until they are too many."""
-    n_elements: int = 0
+    """The signed confidences of each update, or ``None`` if the table has cells."""
 
     def add(self, rules: TallyRules, x: Array, y: Array) -> None:
-        self.n_elements += y.shape[0]
-        keep = self.n_elements <= MOST_KEPT
+        keep = self.kept is not None
+        rules = rules._replace(has_cells=not keep)
         self.table, signed = self.backend.tally(self.table, rules, self.edges, x, y, None, keep)
         if self.kept is not None and signed is not None:
             self.kept.append(signed)
-        else:
-            self.kept = None
 
     def on_host(self, width: int) -> Outcomes:
         be = self.backend
@@ -55,12 +52,8 @@ class _Running:
             be.wait()
             kept = None
             if self.kept is not None:
-                kept = _unweighted(be.to_host(joined(self.kept)) if self.kept else np.empty(0))
+                kept = Kept.of(be.to_host(joined(self.kept)) if self.kept else np.empty(0))
             return Outcomes(np.array(be.to_host(self.table)), self.edges.shape[0], width, kept)
-
-
-def _unweighted(signed: Floats) -> Kept:
-    return Kept(signed, np.ones(signed.size)).counting()
 
 
 def _with_cells(table: Floats, n_bins: int, width: int) -> Floats:
@@ -69,7 +62,7 @@ def _with_cells(table: Floats, n_bins: int, width: int) -> Floats:
     tally = Tally.of(table, n_bins, width)
     occupied = tally.bins[tally.bins[:, 0] > 0]
     weight, _, confidence, _ = occupied.T
-    np.add.at(tally.cells, np.searchsorted(CELL_EDGES, confidence / weight, side="right"), occupied)
+    np.add.at(tally.cells, cells_of(confidence / weight), occupied)
     return table
 
 
@@ -122,6 +115,7 @@ class CalibrationMeter:
     def reset(self) -> None:
         """Forget all that was added."""
         self._width: int | None = None
+        self._n_elements = 0
         self._merged: Outcomes | None = None
         self._running: dict[Hashable, _Running] = {}
 
@@ -174,11 +168,13 @@ class CalibrationMeter:
                 kind = "probability"
                 with np.errstate(over="ignore", under="ignore"):
                     scores = be.xp.exp(be.widen(be.decoded(scores)))
-            key = be.queue(), bits
+            self._n_elements += math.prod(labels.shape)
+            keep = self._n_elements <= MOST_KEPT
+            key = be.queue(), bits, keep
             if key not in self._running:
                 edges = be.from_host(tally_edges(self.n_bins, bits))
-                table = be.full(tally_size(self.n_bins, width, True), 0.0)
-                self._running[key] = _Running(be, edges, table, kept=[])
+                table = be.full(tally_size(self.n_bins, width, not keep), 0.0)
+                self._running[key] = _Running(be, edges, table, kept=[] if keep else None)
             rules = tally_rules(kind, width, ignored=self.ignore_index)
             for x, y in tally_blocks(be, scores, labels, axis):
                 self._running[key].add(rules, x, y)
@@ -265,6 +261,7 @@ class CalibrationMeter:
     def __getstate__(self) -> dict[str, Any]:
         """Give plain arrays, of one size however many elements are kept."""
         state: dict[str, Any] = {**vars(self), "_merged": None, "_running": {}}
+        del state["_n_elements"]
         if (found := self._outcomes()) is not None:
             state["_merged"] = found.table
             if found.kept is not None:
@@ -273,14 +270,14 @@ class CalibrationMeter:
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _n_elements=0)
         kept = vars(self).pop("_kept", None)
         table = state["_merged"]
         if table is not None:
             width = state["_width"]
-            if table.size < tally_size(self.n_bins, width, True):
+            if kept is None and table.size < tally_size(self.n_bins, width, True):
                 table = _with_cells(table, self.n_bins, width)
-            kept = None if kept is None else _unweighted(kept)
+            kept = None if kept is None else Kept.of(kept)
             self._merged = Outcomes(table, self.n_bins, width, kept)
 
     def __repr__(self) -> str:

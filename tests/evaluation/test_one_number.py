@@ -84,7 +84,8 @@ def test_beyond_the_kept_elements_the_meter_is_well_within_noise(design):
     assert "too extreme" in found.verdict
 
 
-def test_every_backend_puts_a_confidence_in_the_same_cell(on):
+def test_every_backend_puts_a_confidence_in_the_same_cell(on, monkeypatch):
+    monkeypatch.setattr("calibre.batches._meter.MOST_KEPT", 0)
     edges = _api.CELL_EDGES[::7]
     beside = np.nextafter(edges, 0), np.nextafter(edges, 1)
     x = np.concatenate([[0, 5e-324, 0.5, 1 - 2**-53, 1], edges, *beside])

@@ -156,20 +156,15 @@ def _finish(rules: TallyRules, width: int, labels: Array, found: Array) -> None:
 
 
 @compiled
-def _cell_of(confidence: float) -> int:
-    is_lower = confidence < 0.5
-    bits: Any = np.float64(abs(confidence) if is_lower else 1 - confidence).view(np.int64)
-    depth = HALF_BITS - bits - is_lower
-    steps = min(depth >> (52 - FINE_BITS), FINE_CELLS + max((depth >> 52) - FINE_HALVINGS, 0))
-    return LOWER_CELLS - 1 - steps if is_lower else min(LOWER_CELLS + steps, N_CELLS - 1)
-
-
-@compiled
-def _add_to_cell(table: Array, at: int, weight: float, hit: float, confidence: float) -> None:
-    table[np.uint64(at)] += weight
-    table[np.uint64(at + 1)] += weight * hit
-    table[np.uint64(at + 2)] += weight * confidence
-    table[np.uint64(at + 3)] += weight * weight
+def _find_cells(confidences: Array, cells: Array) -> None:
+    """Number each confidence's cell, in a loop of its own that has no branches."""
+    for i in range(cells.size):
+        is_lower = np.int64(confidences[i] < 0.5)
+        nearer: Any = np.float64(min(abs(confidences[i]), 1 - confidences[i]))
+        depth = HALF_BITS - nearer.view(np.int64) - is_lower
+        coarse = FINE_CELLS + max((depth >> 52) - FINE_HALVINGS, 0)
+        steps = min(depth >> (52 - FINE_BITS), coarse)
+        cells[i] = min(LOWER_CELLS + steps - is_lower * (2 * steps + 1), N_CELLS - 1)
 
 
 @compiled
@@ -186,6 +181,8 @@ def _add(
     n_bins, loss, brier = edges.size, 0.0, 0.0
     first_class = N_TOTALS + 4 * n_bins
     first_cell = first_class + 3 * width
+    cells = np.empty(y.size if rules.has_cells else 0, np.int64)
+    _find_cells(found[0], cells)
     for i in range(y.size):
         label, weight = y[i], w[i] if w.size else 1.0
         if label == rules.ignored or not weight > 0:
@@ -207,14 +204,17 @@ def _add(
             at -= 1
         while confidence >= edges[at]:
             at += 1
-        _add_to_cell(table, N_TOTALS + 4 * at, weight, hit, confidence)
+        sums = weight, weight * hit, weight * confidence, weight * weight
+        for k in range(4):
+            table[np.uint64(N_TOTALS + 4 * at + k)] += sums[k]
         if rules.has_cells:
-            _add_to_cell(table, first_cell + 4 * _cell_of(confidence), weight, hit, confidence)
+            cell = first_cell + 4 * cells[i]
+            for k in range(4):
+                table[np.uint64(cell + k)] += sums[k]
         if width > 1:
             own_class = first_class + 3 * int(best)
-            table[np.uint64(own_class)] += weight
-            table[np.uint64(own_class + 1)] += weight * hit
-            table[np.uint64(own_class + 2)] += weight * confidence
+            for k in range(3):
+                table[np.uint64(own_class + k)] += sums[k]
         if kept.size:
             kept[i] = math.copysign(confidence, hit - 0.5)
     table[LOSS] += loss

@@ -27,6 +27,7 @@ def lanes(monkeypatch):
     from calibre.backends._cuda import precision
 
     monkeypatch.setattr(_tuning, "FLOAT64_VALUES", 0)
+    monkeypatch.setattr(_tuning, "COMPILED_SIZE", 1)  # so that the scores of logits are tallied
     summed = precision.summed
     used = []
 
@@ -174,7 +175,9 @@ def test_float64_input_keeps_float64(on, lanes):
 @pytest.mark.usefixtures("lanes")
 @pytest.mark.parametrize(("n", "k"), SHAPES)
 @pytest.mark.parametrize("n_bins", [15, 100], ids=["shared bins", "global bins"])
-def test_the_meter(on, n, k, n_bins):
+def test_the_meter(on, n, k, n_bins, monkeypatch):
+    if n_bins == 100:  # and the cells, in place of kept elements
+        monkeypatch.setattr("calibre.batches._meter.MOST_KEPT", 0)
     p, y, logits = classes(n, k)
     y[::7] = -100
     for kind, x in [("logit", logits.astype(np.float16)), ("probability", p.astype(np.float32))]:
@@ -184,6 +187,7 @@ def test_the_meter(on, n, k, n_bins):
         ours.update(on(y), on(x))
         expected.update(y, x)
         close(figures(ours.compute()), figures(expected.compute()), 1e-6)
+        close(*(meter.compute().debiased_calibration_error for meter in (ours, expected)), 1e-6)
         np.testing.assert_array_equal(
             ours.compute().worst_classes, expected.compute().worst_classes
         )
