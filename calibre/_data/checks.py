@@ -105,7 +105,11 @@ def _check_label_matrix(
         raise ValueError(f"{name} must hold only 0 and 1 for several labels a row, found others.")
     soft = given if given.dtype == xp.float32 else widened(source, given)
     soft = as_probabilities(source, name, soft, finite_range(source, name, soft))
-    check_row_sums(source, name, soft, bits, " For several labels a row, see MultiLabelCalibrator.")
+    if source.in_memory:
+        hint = " For several labels a row, see MultiLabelCalibrator."
+    else:
+        hint = " Several labels a row must be in memory: call .compute() on them first."
+    check_row_sums(source, name, soft, bits, hint)
     return soft, (0.0, 1.0)
 
 

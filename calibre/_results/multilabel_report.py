@@ -29,8 +29,9 @@ _WORST_SHOWN = 5
 class MultiLabelReport(Report):
     """What :func:`calibration_report` found for a matrix of 0/1 labels.
 
-    The figures are ``base_rate``, ``mean_prediction``, ``log_loss``, ``brier_score``, and over bins
-    of equal width the L1 ``expected_calibration_error`` and the L2 ``debiased_calibration_error``.
+    The figures are ``base_rate``, ``mean_prediction``, ``log_loss``, ``brier_score``, the L1
+    ``expected_calibration_error`` over bins of equal width, and the L2
+    ``debiased_calibration_error`` over bins of equal mass.
 
     Parameters
     ----------

@@ -38,7 +38,7 @@ def as_rows(
     Raises
     ------
     ValueError
-        If the shapes do not pair.
+        If the shapes do not pair, or the scores are a stream's.
 
     Examples
     --------
@@ -49,6 +49,11 @@ def as_rows(
     ((3, 50), array([7, 9, 4]))
     """
     check_layout_options(class_axis, ignore_index)
+    if isinstance(scores, StreamColumn):
+        raise ValueError(
+            "scores must be an array, found a stream's column, which already holds rows. "
+            "Give class_axis and ignore_index to stream() instead."
+        )
     return rows_of(scores, labels, class_axis, ignore_index)
 
 

@@ -217,3 +217,9 @@ def test_a_report_can_be_the_first_to_read_a_stream():
     p, y, _ = classes(60, 3)
     scores, labels = stream([(p[:25], y[:25]), (p[25:], y[25:])])
     close(calibre.calibration_report(labels, scores).log_loss, calibre.log_loss(y, p))
+
+
+def test_as_rows_sends_a_stream_back_to_its_own_options():
+    scores, labels = calibre.stream([(np.zeros((2, 3, 4)), np.zeros((2, 4), int))])
+    with pytest.raises(ValueError, match=r"class_axis and ignore_index to stream\(\)"):
+        calibre.as_rows(scores, labels, class_axis=1)

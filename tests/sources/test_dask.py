@@ -400,3 +400,9 @@ def test_xarray(lazy):
     x, y = overconfident(N)
     columns = (xarray.DataArray(chunked(c, 1000) if lazy else c) for c in (y, x))
     close(calibre.brier_score(*columns), calibre.brier_score(y, x))
+
+
+def test_several_labels_a_row_are_asked_for_in_memory():
+    labels = da.ones((10, 3), chunks=(5, 3), dtype=int)
+    with pytest.raises(ValueError, match="Several labels a row must be in memory"):
+        calibre.brier_score(labels, labels / 2)
