@@ -15,7 +15,16 @@ from .source import RowSource
 
 SCORE_KINDS: tuple[ScoreKind, ...] = get_args(ScoreKind)
 """The one vocabulary of ``input``."""
+KIND_IN_WORDS = {
+    "probability": "probabilities",
+    "clipped": "probabilities, clipped to [0, 1]",
+    "logit": "logits",
+    "log_probability": "log-probabilities",
+    "value": "forecasts of real values",
+}
 _PROBABILITY_SLACK = 1e-4
+PROBABILITY_MARGIN = _PROBABILITY_SLACK * 1.001
+"""The slack, with an allowance for float32, which cannot hold 1 + 1e-4 itself."""
 _FARTHEST_STRAY = 0.25
 _MOST_STRAYS = 1 / 3
 """Small logits lie near [0, 1] too, but about half of them are negative."""
@@ -62,8 +71,7 @@ def sum_tolerance(bits: int) -> float:
 
 
 def is_probability_range(extent: Range) -> bool:
-    # The allowance is for float32, which cannot hold 1 + 1e-4 itself.
-    return max(-extent[0], extent[1] - 1) <= _PROBABILITY_SLACK * 1.001
+    return max(-extent[0], extent[1] - 1) <= PROBABILITY_MARGIN
 
 
 def check_probability_range(name: str, extent: Range, hint: str = "") -> bool:

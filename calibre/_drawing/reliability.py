@@ -26,8 +26,6 @@ _BAND_STYLES: dict[str | None, dict[str, Any]] = {
 
 
 _MOST_VERTICES = 4000
-
-
 _FARTHEST_LOGIT = 1e-6
 
 

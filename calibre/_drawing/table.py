@@ -13,14 +13,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LONGEST_NAME = 36
-
-
 _MOST_TICKS = 12
-
-
 _MOST_BARS = 150
-
-
 _MOST_VECTOR_MARKS = 2000
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from .._data.kind import KIND_IN_WORDS
 from .._scores.base import Score
 from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
@@ -16,15 +17,6 @@ if TYPE_CHECKING:
     from ..calibrators import BaseCalibrator
 
 BASELINE = "uncalibrated"
-
-
-_KINDS = {
-    "probability": "probabilities",
-    "clipped": "probabilities, clipped to [0, 1]",
-    "logit": "logits",
-    "log_probability": "log-probabilities",
-    "value": "forecasts of real values",
-}
 
 
 def compared_scores(chosen: Score) -> list[Score]:
@@ -122,7 +114,7 @@ class CalibratorComparison(Result):
         title = f"Out of fold; changes are in {loss}, with 95% intervals."
         if self.score_kind is None:
             return title
-        return f"{title} {self.n_folds} folds; the scores are {_KINDS[self.score_kind]}."
+        return f"{title} {self.n_folds} folds; the scores are {KIND_IN_WORDS[self.score_kind]}."
 
     def _lines(self) -> list[list[str]]:
         def change(row: dict[str, Any], suffix: str) -> str:

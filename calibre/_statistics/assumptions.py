@@ -1,15 +1,17 @@
 """What resampling assumes of the data, and the warnings for where that fails."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from .._data.rows import Rows
 from .._scores.log_loss import LOG_LOSS
 from .._scores.means import each_loss
+from .._solvers.ranks import mid_ranks
 from .._types import Array
 from .._utils.messages import warn
-from ..backends._api import Floats
+from ..backends._api import HOST, Floats
 from .resampling import Resampler
 
 FEWEST_UNITS = 10
@@ -33,19 +35,16 @@ def can_draw_outcomes(rows: Rows) -> bool:
     return rows.groups is None and not weights_may_follow_outcomes(rows)
 
 
-def _midranks(values: Floats) -> Floats:
-    _, number, count = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(count) - count / 2)[number]
-
-
 def _dependence(p: Floats, y: Floats, w: Floats) -> float:
     """Return a z-score for the weights' ranks going with the outcomes, at like forecasts.
 
     It is Mantel's (1963) statistic, over strata of neighbouring forecasts that keep ties whole.
     """
-    stratum = np.unique(_midranks(p) // _STRATUM_ROWS, return_inverse=True)[1]
+    forecast_ranks: Any = mid_ranks(HOST, p, None)
+    weight_ranks: Any = mid_ranks(HOST, w, None)
+    stratum = np.unique(forecast_ranks // _STRATUM_ROWS, return_inverse=True)[1]
     size = np.bincount(stratum)
-    rank, outcome = (v - (np.bincount(stratum, v) / size)[stratum] for v in (_midranks(w), y))
+    rank, outcome = (v - (np.bincount(stratum, v) / size)[stratum] for v in (weight_ranks, y))
     spreads = np.bincount(stratum, rank**2) * np.bincount(stratum, outcome**2)
     variance = (spreads / np.maximum(size - 1, 1)).sum()
     return float(rank @ outcome / np.sqrt(variance)) if variance > 0 else 0.0

@@ -8,15 +8,11 @@ import math
 import numpy as np
 
 from .._data.forecasts import Forecasts
-from .._totals.bins import between_edges
+from .._totals.bins import at_precision, between_edges
 from ..backends._api import Floats
 
 _PERCENTS = np.arange(1, 100) / 100
-
-
 _RARE = 0.02
-
-
 _MOST_DECADES = 8
 
 
@@ -29,15 +25,11 @@ def default_thresholds(base_rate: float) -> Floats:
     return np.concatenate([finer.ravel(), _PERCENTS])
 
 
-def _at_precision(values: Floats, bits: int) -> Floats:
-    """Round as the forecasts were rounded, so that a float32 0.7 reaches a threshold of 0.7."""
-    mantissa, exponent = np.frexp(values)
-    return np.ldexp(np.round(np.ldexp(mantissa, bits)), exponent - bits)
-
-
 def net_benefits(rows: Forecasts, thresholds: Floats) -> tuple[Floats, Floats]:
     """Return that of acting on the forecasts, and that of always acting."""
-    edges, place = np.unique(_at_precision(thresholds, rows.bits), return_inverse=True)
+    # A threshold too small for the forecasts' precision must not round to 0, which all reach.
+    rounded = at_precision(thresholds, rows.bits)
+    edges, place = np.unique(np.where(rounded > 0, rounded, thresholds), return_inverse=True)
     bins = between_edges(rows, edges)
     # Of all the rows, and then of those at or above each edge.
     weight = np.cumsum(bins.weight[::-1])[::-1]

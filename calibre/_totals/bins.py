@@ -11,11 +11,7 @@ from .._types import Array
 from ..backends._api import HOST, Backend, Floats, add_all
 
 _LEAST_EXPONENT = {8: -125, 11: -13, 24: -125}
-
-
 _MOST_TABLED_BINS = 1 << 12
-
-
 _MOST_WALKED_EDGES = 256
 """The fused pass walks from an even grid's guess, which is slow among many uneven edges."""
 
@@ -56,13 +52,17 @@ class Bins(NamedTuple):
         return Bins(weight, events, forecast, observations, squares, self.heaviest)
 
 
-def bin_edges(n_bins: int, bits: int) -> Floats:
-    """Return the inner edges, rounded to a precision, so that a forecast of 0.3 meets 3 / 10."""
-    edges = np.arange(1, n_bins) / n_bins
+def at_precision(edges: Floats, bits: int) -> Floats:
+    """Round as the forecasts were rounded, so that a float32 0.7 reaches an edge of 0.7."""
     if bits not in _LEAST_EXPONENT:
         return edges
     step = np.ldexp(1.0, np.maximum(np.frexp(edges)[1], _LEAST_EXPONENT[bits]) - bits)
     return np.round(edges / step) * step
+
+
+def bin_edges(n_bins: int, bits: int) -> Floats:
+    """Return the inner edges of bins of equal width."""
+    return at_precision(np.arange(1, n_bins) / n_bins, bits)
 
 
 def _piece_sums(edges: Floats, be: Backend, x: Array, y: Array, w: Array | None) -> Floats:

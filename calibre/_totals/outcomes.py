@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.forecasts import Forecasts
+from .._data.kind import PROBABILITY_MARGIN, sum_tolerance
 from .._data.rows import Rows
 from .._types import Array, ScoreKind
 from .._utils.cached import cached_property
@@ -28,8 +29,8 @@ from .ordered import Ordered
 
 MOST_KEPT = 1 << 16
 """Up to this many elements are kept as they are, so that bins of equal mass are exact."""
-_SUM_SLACK = 2e-2
-"""Rounding to bfloat16 moves a row's sum by up to 2**-8."""
+_SUM_SLACK = sum_tolerance(bits=8)
+"""That of bfloat16, since a training loop's batches were often widened from it."""
 
 
 def tally_rules(
@@ -39,7 +40,7 @@ def tally_rules(
     logits = kind in ("logit", "log_probability")
     clip = -math.log(eps) if eps else math.inf
     most = math.inf if logits and eps <= EPS else clip
-    slack = _SUM_SLACK if width > 1 else 1.001e-4
+    slack = _SUM_SLACK if width > 1 else PROBABILITY_MARGIN
     skipped = math.nan if ignored is None else float(ignored)
     return TallyRules(
         logits, skipped, math.inf if kind == "logit" else slack, most, clip, has_cells=True

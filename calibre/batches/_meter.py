@@ -79,7 +79,7 @@ class CalibrationMeter:
     class_axis, ignore_index : int, optional
         As in :func:`as_rows`.
     n_bins : int
-        The number of bins of equal width.
+        The number of bins: of equal width, and for the debiased error of equal mass.
 
     Raises
     ------
@@ -163,7 +163,9 @@ class CalibrationMeter:
             kind = self.input
             bits = significand_bits(y_pred) if kind in ("probability", "clipped") else 53
             if kind == "clipped":
-                scores = be.clamp(be.decoded(scores), 0.0, 1.0)
+                scores = be.decoded(scores)
+                # Infinity is left as it is, so that the pass counts it as a bad score.
+                scores = be.xp.where(be.xp.isinf(scores), scores, be.clamp(scores, 0.0, 1.0))
             elif kind == "log_probability" and width == 1:
                 kind = "probability"
                 with np.errstate(over="ignore", under="ignore"):

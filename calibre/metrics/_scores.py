@@ -110,7 +110,8 @@ def log_loss(
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.
     eps : float, default=2**-52
         Probabilities are clipped to ``[eps, 1 - eps]``, whatever their dtype. With 0 the result
-        is exact, and may be infinite. Finite logits are not clipped at the default.
+        is exact, and may be infinite. At the default, finite logits are not clipped, and neither
+        are the log-probabilities of a matrix of classes, which are logits too.
     input : {"probability", "logit", "log_probability", "clipped"}, default="probability"
         What ``y_pred`` holds. No matrix of probabilities is built, and ``-inf`` masks a class.
     average : {"micro", "macro"}, optional

@@ -239,3 +239,11 @@ def test_scores_in_the_place_of_labels_are_told_the_order(shape, class_axis):
     labels = scores.argmax(axis=class_axis or 1)
     with pytest.raises(ValueError, match="Pass the labels first"):
         calibre.CalibrationMeter(input="logit", class_axis=class_axis).update(scores, labels)
+
+
+@pytest.mark.parametrize("bad", [np.inf, -np.inf, np.nan])
+def test_clipping_hides_no_infinity(on, bad):
+    meter = CalibrationMeter(input="clipped")
+    meter.update([0, 1], on(np.array([bad, 1.2])))
+    with pytest.raises(ValueError, match="found 1 other element"):
+        meter.compute()

@@ -60,3 +60,9 @@ def test_the_tabular_forms():
 def test_bad_thresholds_are_refused(thresholds):
     with pytest.raises(ValueError, match="thresholds must"):
         decision_curve(Y, P, thresholds=thresholds)
+
+
+def test_a_tiny_threshold_is_rounded_as_the_forecasts_were():
+    p = np.float16([3e-6, 0])
+    found = decision_curve([1, 0], p, thresholds=[1e-9, 3e-6])
+    assert list(found.net_benefit) == [0.5, 0.5]

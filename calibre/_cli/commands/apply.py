@@ -9,12 +9,13 @@ import numpy as np
 
 import calibre
 
+from ..._data.kind import KIND_IN_WORDS
 from ..._data.names import CrossedNamesError, order_by_name
 from ..._utils.messages import once_each, warn
 from ...backends._api import HOST
 from ..messages import listed, note_once
 from ..read.reader import Reader, complete
-from ..read.scores import KIND_IN_WORDS, RowSums, tell_scores
+from ..read.scores import RowSums, tell_scores
 from ..read.segments import FittedSegments
 from ..read.table import Batch
 from ..write.destination import check_outputs, format_named, in_words, results_stream, writing

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ... import _operations as op
+from ..._data.kind import KIND_IN_WORDS
 from ..._utils.messages import warn
 from ...export._description import Description, described
 from ...export._sql import expression
 from ..messages import listed, note_once
-from ..read.scores import KIND_IN_WORDS
 from ..write.destination import check_outputs, descriptor, in_words, writing
 from .model import Inputs, read_model
 

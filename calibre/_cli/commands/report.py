@@ -17,6 +17,7 @@ from ..._data.forecasts import check_forecasts
 from ..._data.kind import is_probability_range
 from ..._data.source import ON_HOST
 from ..._data.weights import kind_of
+from ..._totals.columns import binary_rows
 from ..messages import note_once
 from ..read.dataset import Dataset, read_dataset
 from ..write import with_nulls
@@ -97,9 +98,8 @@ def _top_label(forecasts: _Forecasts) -> _Forecasts:
     """Return each row's confidence in its most likely class, and whether that class is right."""
     labels, scores, *_ = forecasts
     rows = check_forecasts(ON_HOST, labels, scores, input=forecasts.input, matrix=True)
-    p = np.asarray(rows.as_probabilities().x)
-    right = p.argmax(axis=1) == labels
-    return forecasts._replace(labels=right, scores=p.max(axis=1), input="probability")
+    top = binary_rows(rows)
+    return forecasts._replace(labels=np.asarray(top.y), scores=top.x, input="probability")
 
 
 def _with_ties_split(forecasts: _Forecasts, are_counts: bool) -> _Forecasts:

@@ -6,20 +6,18 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ..._data.kind import check_log_range, is_probability_range, score_kind, sum_tolerance
+from ..._data.kind import (
+    KIND_IN_WORDS,
+    check_log_range,
+    is_probability_range,
+    score_kind,
+    sum_tolerance,
+)
 from ..._data.rows import Rows
 from ..._utils.messages import warn
 from ..messages import note_once
 from .columns import Where
 from .reader import Reader
-
-KIND_IN_WORDS = {
-    "probability": "probabilities",
-    "clipped": "probabilities that stray outside [0, 1]",
-    "logit": "logits",
-    "log_probability": "log-probabilities",
-    "value": "real values",
-}
 
 
 def decide_kind(arguments: Namespace, rows: Rows) -> str:

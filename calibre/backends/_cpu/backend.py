@@ -27,8 +27,6 @@ from .._types import Array, Blocks, Floats, Knots, Totals, add_all
 from . import scaling_passes
 
 T = TypeVar("T")
-
-
 _NO_WEIGHTS = np.empty(0)
 _NO_CODES = np.empty(0, np.int32)
 _NO_FOLDS = np.empty(0, np.int8)
