@@ -71,8 +71,10 @@ def test_pickles_open_whole(path, tmp_path):
     if freeze.can_be_saved(path.stem, thing):
         calibre.save(thing, tmp_path / "model.json")
         copies.append(calibre.load(tmp_path / "model.json"))
+    # A meter works its figures out anew, but a report holds its own, and none may change.
+    where = path.stem if isinstance(thing, calibre.CalibrationMeter) else f"stored {path.stem}"
     for copy in copies:
-        assert_holds(freeze.values(copy, scores), expected["values"], path.stem)
+        assert_holds(freeze.values(copy, scores), expected["values"], where)
         assert repr(copy)
         assert str(copy)
     if hasattr(thing, "to_frame"):
