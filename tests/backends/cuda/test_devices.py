@@ -14,13 +14,6 @@ pytestmark = pytest.mark.cuda
 
 
 @pytest.fixture
-def cupy():
-    import cupy
-
-    return cupy
-
-
-@pytest.fixture
 def unprobed(monkeypatch):
     if not gpu.simulated():
         pytest.skip("needs the simulator's two devices")

@@ -12,7 +12,6 @@ from bench.gpu import disassembly
 from calibre import IsotonicCalibrator, assign_folds, cross_val_calibrate, to_device
 from calibre.backends import _tuning
 
-from ... import gpu, hostgpu
 from ...oracles import X4, Y4, classes, close, isotonic, overconfident
 from ...processes import python
 from .. import test_fused_sums as fused
@@ -20,20 +19,6 @@ from .. import test_primitives as primitives
 from .. import test_scaling_sums as scaling
 
 pytestmark = pytest.mark.cuda
-
-
-@pytest.fixture
-def cupy():
-    import cupy
-
-    return cupy
-
-
-@pytest.fixture
-def counters():
-    if not gpu.simulated():
-        pytest.skip("only the simulator counts launches and transfers")
-    return hostgpu.counters
 
 
 @pytest.mark.parametrize(("turn", "arch"), list(enumerate([75, 80, 90])))

@@ -11,24 +11,10 @@ from calibre import IsotonicCalibrator
 from calibre._data.source import opened
 from calibre.backends import _adapters, _layout
 
-from ... import gpu, hostgpu
+from ... import gpu
 from ...oracles import X4, Y4, classes, close, isotonic, overconfident
 
 pytestmark = pytest.mark.cuda
-
-
-@pytest.fixture
-def cupy():
-    import cupy
-
-    return cupy
-
-
-@pytest.fixture
-def counters():
-    if not gpu.simulated():
-        pytest.skip("only the simulator counts launches")
-    return hostgpu.counters
 
 
 def tensor_stand_in(cupy, stream):
