@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from .validation import *  # noqa: F403
     from .weights import *  # noqa: F403
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _EXPORTS = {
     "backends": "available_devices to_device",
