@@ -16,6 +16,7 @@ from calibre import CenteredIsotonicCalibrator, IsotonicCalibrator, cross_val_ca
 from calibre._solvers import refining
 
 from ..oracles import KINDS, classes, close, overconfident, sample
+from ..registered import CASES
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -241,16 +242,23 @@ def test_the_folds_of_a_newton_fit_share_their_passes():
     assert scores.passes <= 10
 
 
-def test_every_transform_is_lazy_and_keeps_its_fit():
-    from ..persistence.test_persistence import EVERY
+@pytest.mark.parametrize("case", [c for c in CASES if c.rows().segments is None], ids=str)
+def test_every_transform_is_lazy_and_keeps_its_fit(case):
+    x, y, _ = case.rows(600)
+    model = case.fixed().fit(x[:300], y[:300])
+    scores = Counted(x)
+    lazy = model.transform(scores.array)
+    expected = model.transform(x)
+    model.fit(x[300:], y[300:])
+    assert (scores.passes, lazy.shape, lazy.dtype) == (0, x.shape, float)
+    close(lazy.compute(), expected, 0)
 
-    for model in EVERY:
-        x, y, _ = rows_for(model)
-        model, scores = clone(model).fit(x[:300], y[:300]), Counted(x)
-        lazy, expected = model.transform(scores.array), model.transform(x)
-        model.fit(x[300:600], y[300:600])
-        assert (scores.passes, lazy.shape, lazy.dtype) == (0, x.shape, float)
-        close(lazy.compute(), expected, 0)
+
+def test_lazy_intervals_read_the_scores_as_their_kind():
+    x, y = overconfident(600)
+    model = calibre.VennAbersCalibrator(input="log_probability").fit(np.log(x), y)
+    lazy = model.predict_interval(da.from_array(np.log(x), 250))
+    close(np.array(dask.compute(*lazy)), np.array(model.predict_interval(np.log(x))), 0)
 
 
 @pytest.mark.parametrize(
