@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -247,15 +248,15 @@ class BaseCalibrator(Calibrator, BaseEstimator):
 
     def _calibrated(self, X: Any) -> Any:
         model = self._fitted_model()
-        matrix = self.n_features_in_ > 1
-        if matrix:
+        if self.n_features_in_ > 1:
             check_column_order(X, vars(self).get("feature_names_in_"))
-        if parts := source_in_parts(X):
-            # The copy keeps a later fit from changing the lazy result.
-            return parts.transform(copy.copy(self)._calibrated, X, matrix)
         return self._applied(model, X)
 
     def _applied(self, model: Model, X: Any) -> Any:
+        if parts := source_in_parts(X):
+            # The copy keeps a later fit from changing the lazy result.
+            each_part = partial(copy.copy(self)._applied, model)
+            return parts.transform(each_part, X, self.n_features_in_ > 1)
         with opened(X) as source:
             be = source.backend
             scores = unwidened(be, "X", X) if self._keeps_halves else X

@@ -1,15 +1,12 @@
 """Venn-Abers predictors."""
 
-import copy
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, ClassVar, overload
+from typing import ClassVar, overload
 
 from .._curve import Curve
 from .._data.checks import check_unit_targets
 from .._data.kind import SCORE_KINDS
 from .._data.rows import Rows
-from .._data.source import source_in_parts
 from .._solvers.training_sets import TrainingSets
 from .._solvers.venn_abers import venn_abers
 from .._types import Array, ArrayLike, ScoreKind
@@ -88,13 +85,9 @@ class VennAbersCalibrator(BaseCalibrator):
             If the scores are not finite.
         """
         self._fitted_model()
-        return self._bound(self.lower_curve_, X), self._bound(self.upper_curve_, X)
-
-    def _bound(self, curve: Curve, X: Any) -> Any:
-        if parts := source_in_parts(X):
-            # The copy keeps a later fit from changing the lazy result.
-            return parts.transform(partial(copy.copy(self)._bound, curve), X, False)
-        return self._applied(self._for_given_scores(curve), X)
+        lower = self._applied(self._for_given_scores(self.lower_curve_), X)
+        upper = self._applied(self._for_given_scores(self.upper_curve_), X)
+        return lower, upper
 
     def _check_targets(self, rows: Rows) -> None:
         check_unit_targets(rows, "VennAbersCalibrator")
