@@ -3,7 +3,6 @@
 Each case is measured in a process of its own, which runs this module.
 """
 
-import ctypes
 import functools
 import json
 import subprocess
@@ -16,25 +15,13 @@ import numpy as np
 import calibre
 
 from .harness import duration, verdict
-from .worker import resident, timed
+from .worker import timed, with_peak
 
 ROUNDS = 5
 VOCABULARY = 50_257
 _POOL_ROWS, _BATCH_ROWS, _PART_ROWS = 1024, 256, 2048
 _BATCH_SCORES = 1 << 20
 _MOST_BYTES = 1e9
-
-
-def _with_peak(work):
-    """Return the seconds, the most resident bytes that it added (on Linux), and the result."""
-    try:
-        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed memory would be reused unseen
-        Path("/proc/self/clear_refs").write_text("5")  # forget the peak of the set-up
-        before = resident("VmRSS")
-    except OSError:
-        before = None
-    seconds, result = timed(work)
-    return seconds, None if before is None else resident("VmHWM") - before, result
 
 
 def _meter(shape):
@@ -57,7 +44,7 @@ def _meter(shape):
         return float(metric.compute())
 
     difference = abs(ours() - theirs())
-    peak, peer_peak = (_with_peak(work)[1] for work in (ours, theirs))
+    peak, peer_peak = (with_peak(work)[1] for work in (ours, theirs))
     best = np.min([[timed(work)[0] for work in (ours, theirs)] for _ in range(ROUNDS)], axis=0)
     found = {"seconds": best[0], "peak": peak, "difference": difference}
     return found | {"peer": "torchmetrics", "peer_seconds": best[1], "peer_peak": peer_peak}
@@ -107,7 +94,7 @@ def _streamed(model, batches, n):
         return batches(n)
 
     start = time.process_time()
-    seconds, peak, _ = _with_peak(lambda: model.fit(*calibre.stream(source, cache_bytes=0)))
+    seconds, peak, _ = with_peak(lambda: model.fit(*calibre.stream(source, cache_bytes=0)))
     found = {"seconds": seconds, "cpu_seconds": time.process_time() - start, "peak": peak}
     in_source = len(runs) * timed(lambda: sum(1 for _ in batches(n)))[0]
     return found | {"passes": len(runs), "source_seconds": in_source}

@@ -26,6 +26,18 @@ def timed(call):
     return time.perf_counter() - start, result
 
 
+def with_peak(work):
+    """Return the seconds, the most resident bytes that it added (on Linux), and the result."""
+    try:
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed memory would be reused unseen
+        Path("/proc/self/clear_refs").write_text("5")  # forget the peak of the set-up
+        before = resident("VmRSS")
+    except OSError:
+        before = None
+    seconds, result = timed(work)
+    return seconds, None if before is None else resident("VmHWM") - before, result
+
+
 def best_time(call, first, budget=2.0):
     """Return the least time of repeated calls; a call that outlasts the budget is not repeated."""
     times = [first]
@@ -38,14 +50,7 @@ def run(name, n, options, warm):
     calls = runpy.run_path(str(Path(__file__).with_name("calls.py")))
     first_call = timed(calls[name](min(n, _WARM_ROWS if warm else 1000), **options))[0]
     call = calls[name](n, **options)
-    try:
-        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed memory would be reused unseen
-        Path("/proc/self/clear_refs").write_text("5")  # forget the peak of the set-up
-        before = resident("VmRSS")
-    except OSError:
-        before = None
-    seconds, result = timed(call)
-    peak = None if before is None else resident("VmHWM") - before
+    seconds, peak, result = with_peak(call)
     answer = calls["answer"](result).tolist()
     del result
     seconds = best_time(call, seconds)

@@ -178,6 +178,15 @@ class Rows:
             y = be.xp.astype(self.y == number, be.xp.uint8)
         return replace(self, x=be.compact(self.x[:, number]), y=y, y_range=(0.0, 1.0), names=None)
 
+    def flattened(self) -> Self:
+        """Return several labels a row as one column, in which each label is a row of its own."""
+        be = self.backend
+        width = self.n_classes
+        x, y = (be.compact(be.xp.reshape(matrix, (-1,))) for matrix in (self.x, self.y))
+        w = None if self.w is None else be.xp.repeat(self.w, width)
+        groups = None if self.groups is None else np.repeat(self.groups, width)
+        return replace(self, x=x, y=y, w=w, groups=groups, names=None)
+
     def take(self, index: Array) -> Self:
         """Return the rows at positions given on the device."""
         be = self.backend

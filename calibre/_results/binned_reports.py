@@ -19,7 +19,7 @@ from .._totals.bins import Bins
 from .._totals.ordered import Ordered
 from .._totals.outcomes import Outcomes
 from .._utils.tables import significant
-from ..backends._api import Tally
+from ..backends._api import Floats, Tally
 from .base import Line, Report
 
 _WORST_SHOWN = 5
@@ -185,19 +185,23 @@ class MulticlassReport(Report):
         ]
 
 
+def worst_first(faults: Floats) -> list[int]:
+    """Return the positions of the few largest values, of those above zero."""
+    return [int(at) for at in np.argsort(-faults, kind="stable")[:_WORST_SHOWN] if faults[at] > 0]
+
+
 def _worst_classes(found: Tally, mass: float) -> list[ClassRow]:
     weight, hits, confidence = found.classes.T
     # The gap over its standard error, but for a factor that all classes share.
     evidence = np.abs(confidence - hits) / np.sqrt(np.maximum(weight, 1e-300))
-    worst = [k for k in np.argsort(-evidence, kind="stable")[:_WORST_SHOWN] if evidence[k] > 0]
     return [
         ClassRow(
-            label=int(k),
+            label=k,
             share=float(weight[k] / mass),
             accuracy=float(hits[k] / weight[k]),
             mean_confidence=float(confidence[k] / weight[k]),
         )
-        for k in worst
+        for k in worst_first(evidence)
     ]
 
 

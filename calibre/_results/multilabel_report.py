@@ -16,13 +16,11 @@ from .._totals.ordered import OrderedRows
 from .._totals.outcomes import share_unit, tallied
 from .._utils.tables import pandas, significant
 from .base import Line, Report
-from .binned_reports import figures_of, tallied_figures
+from .binned_reports import figures_of, tallied_figures, worst_first
 from .figures import FIGURES
 
 if TYPE_CHECKING:
     from pandas import DataFrame  # type: ignore[import-untyped]
-
-_WORST_SHOWN = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,8 +106,6 @@ def multilabel_report(rows: Forecasts, n_bins: int) -> MultiLabelReport:
     pooled = replace(sum(slabs, next(slabs)), count_unit=share_unit(rows))
     micro = tallied_figures(pooled)
     by_label = {field: [each[field] for each in figures] for field in micro}
-    errors = np.array(by_label["debiased_calibration_error"])
-    worst = np.argsort(-errors, kind="stable")[:_WORST_SHOWN]
     return MultiLabelReport(
         n_observations=rows.observations(),
         n_labels=rows.n_classes,
@@ -119,6 +115,6 @@ def multilabel_report(rows: Forecasts, n_bins: int) -> MultiLabelReport:
         micro=micro,
         macro={field: float(np.mean(values)) for field, values in by_label.items()},
         by_label=by_label,
-        worst_labels=[int(label) for label in worst if errors[label] > 0],
+        worst_labels=worst_first(np.array(by_label["debiased_calibration_error"])),
         verdict=labels_verdict(bins, rows.groups is not None),
     )

@@ -21,6 +21,7 @@ from .._utils.messages import warn
 from .._utils.tables import label_text, pandas, significant
 from ..backends._api import Floats, Integers
 from .base import Result
+from .figures import FIGURES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -171,8 +172,9 @@ class CalibrationTable(Result):
                 direction if self.flagged[at] else "",
             ]
 
-        ratio = "observed/expected", f"{100 * self.level:g}% interval"
-        head = [self._heading(), "count", "events", "forecast", "bias", *ratio, "log loss", "flag"]
+        ratio = FIGURES["observed_expected"].title, f"{100 * self.level:g}% interval"
+        figures = "count", "events", "forecast", "bias", *ratio, LOG_LOSS.title
+        head = [self._heading(), *figures, "flag"]
         return [head, *map(line, self._most_notable(_MOST_PRINTED).tolist())]
 
     def _closing(self) -> list[str]:

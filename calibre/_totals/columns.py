@@ -53,13 +53,11 @@ def label_rows(rows: Forecasts, number: int) -> Forecasts:
 
 def pooled_labels(rows: Forecasts) -> Iterator[Forecasts]:
     """Yield all the labels of some rows at a time, as one column."""
-    be = rows.backend
     step = max(1, _SLAB_VALUES // rows.n_classes)
     for start in range(0, len(rows), step):
         part = slice(start, min(start + step, len(rows)))
-        x, y = (be.xp.reshape(matrix[part, :], (-1,)) for matrix in (rows.x, rows.y))
-        w = None if rows.w is None else be.xp.repeat(rows.w[part], rows.n_classes)
-        yield replace(rows, x=x, y=y, w=w, names=None)
+        w = None if rows.w is None else rows.w[part]
+        yield replace(rows, x=rows.x[part, :], y=rows.y[part, :], w=w, groups=None).flattened()
 
 
 def binary_rows(rows: Forecasts) -> Forecasts:

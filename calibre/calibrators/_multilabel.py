@@ -1,7 +1,6 @@
 """Labels that do not exclude one another: each is a segment."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -111,12 +110,8 @@ class MultiLabelCalibrator(Pooled):
 
 def _as_one_column(rows: Rows) -> Rows:
     """Return a bounded, even sample of the rows, with each label's score as a row of its own."""
-    be = rows.backend
-    xp = rows.backend.xp
-    width = rows.n_classes
-    if len(rows) > (size := max(1, BLOCK_VALUES // width)):
-        rows = rows.take(be.from_host(spread_positions(len(rows), size, np.random.default_rng(0))))
-    x, y = (be.compact(xp.reshape(matrix, (-1,))) for matrix in (rows.x, rows.y))
-    w = be.take(rows.w, be.arange(x.shape[0]) // width)
-    groups = None if rows.groups is None else np.repeat(rows.groups, width)
-    return replace(rows, x=x, y=y, w=w, groups=groups, names=None)
+    size = max(1, BLOCK_VALUES // rows.n_classes)
+    if len(rows) > size:
+        positions = spread_positions(len(rows), size, np.random.default_rng(0))
+        rows = rows.take(rows.backend.from_host(positions))
+    return rows.flattened()
