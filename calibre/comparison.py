@@ -258,7 +258,7 @@ def compare_calibrators(
             source, X, y, sample_weight, groups, matrix=None, segments=segments, are_logs=are_logs
         )
         loss = check_scoring(scoring, rows)
-        (kind, notes) = _kind_of(rows, input)
+        kind, notes = _kind_of(rows, input)
         warn_if_undeclared(rows)
         trial = CrossFit(*divided(rows, cv, seed if random_state is None else random_state))
         trial.check_held_weight()

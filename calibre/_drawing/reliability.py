@@ -23,8 +23,6 @@ _BAND_STYLES: dict[str | None, dict[str, Any]] = {
     "confidence": {"facecolor": (SKY, 0.45)},
     None: {"facecolor": (GREY, 0.3)},
 }
-
-
 _MOST_VERTICES = 4000
 _FARTHEST_LOGIT = 1e-6
 
@@ -110,7 +108,7 @@ def _reach(diagram: Any) -> float:
 
 def _draw_curve(ax: Any, diagram: Any, look: Look, span: tuple[float, float], **line: Any) -> None:
     curve = diagram._curve
-    x = diagram._curve.x
+    x = curve.x
     if x.size > _MOST_VERTICES or (look.scale == "logit" and look.style == "line"):
         between = np.clip(_evenly(span, look.scale, _MOST_VERTICES // 2), x[0], x[-1])
         x = np.union1d(x[:: 1 + 2 * x.size // _MOST_VERTICES], between)

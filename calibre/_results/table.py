@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 
 _COLUMNS = """count events base_rate mean_prediction bias observed_expected lower upper log_loss
     p_value flagged"""
-
-
 _MOST_PRINTED = 40
 
 

@@ -32,8 +32,6 @@ _IDEAL = {
     "spiegelhalter_z": "0",
 }
 """Each statistic, with its value for calibrated forecasts."""
-
-
 _FEWEST_UNITS = 15
 """Of each label. The statistical audit holds the intervals to their level from here."""
 

@@ -18,18 +18,10 @@ from .mean_score import mean_score
 from .resampling import Resampler
 
 Method: TypeAlias = Literal["bca", "basic", "percentile"]
-
-
 Metric: TypeAlias = Callable[..., SupportsFloat]
-
-
 METHODS: tuple[Method, ...] = get_args(Method)
-
-
 _FEWEST_OUTCOMES = {"bca": 5, "percentile": 10, "basic": 20}
 """Of each kind, for a 95% interval to cover 90%; from ``python -m bench coverage``."""
-
-
 Statistic = Callable[[Array], Floats]
 """From (resamples, units) counts to a value for each resample."""
 
@@ -90,7 +82,7 @@ def _call(metric: Metric, rows: Rows, index: Array, w: Array | None) -> float:
 def _any_metric(metric: Metric, resampler: Resampler) -> Statistic:
     rows = resampler.rows
     be = resampler.backend
-    xp = resampler.backend.xp
+    xp = be.xp
 
     def one(counts: Array) -> float:
         if resampler.repeats is not None:

@@ -45,7 +45,7 @@ class _Miscalibration:
 
     def __call__(self, weight: Array, total: Array) -> list[float]:
         refits = self.refits
-        be = self.refits.backend
+        be = refits.backend
         # The squared outcomes cancel from the difference of the two Brier scores.
         explained = [(steps.total * steps.value).sum() for steps in refits.fit(weight, total)]
         products = be.to_host(be.row_totals(total * refits.x))
@@ -75,9 +75,9 @@ def _flipped_residuals(measure: _Miscalibration, n_resamples: int, progress: boo
     the Brier score says too little of the variance that a few heavy rows add.
     """
     refits = measure.refits
-    resampler = measure.refits.resampler
+    resampler = refits.resampler
     be = refits.backend
-    xp = refits.backend.xp
+    xp = be.xp
     residual = refits.y - refits.p
     weight = refits.observed[0]
     even = be.full(resampler.size, 0.5)

@@ -131,7 +131,7 @@ def _centile_shares(sample: Sample, level: float) -> Floats:
 def _centiles(sample: Sample, sizes: Array, shares: Floats) -> Floats:
     """Return the weighted quantiles; for counts, NumPy's of the repeated values."""
     be = sample.backend
-    xp = sample.backend.xp
+    xp = be.xp
     order = be.order(sizes)
     running = xp.cumulative_sum(xp.take(sample.w, order))
     total = float(running[-1])

@@ -21,7 +21,7 @@ class LogOdds:
 
     def __init__(self, sample: Sample) -> None:
         be = sample.backend
-        xp = sample.backend.xp
+        xp = be.xp
         p = sample.p
         self.sample = sample
         inside = (p > 0) & (p < 1)

@@ -31,7 +31,8 @@ def _shared(be: Backend, position: Array, values: Array, n_cells: int) -> Floats
 
 
 def _masses(n_cells: int, be: Backend, p: Array, y: Array, w: Array | None) -> Floats:
-    p, weight = be.widen(p), be.full(p.shape[0], 1.0) if w is None else w
+    p = be.widen(p)
+    weight = be.full(p.shape[0], 1.0) if w is None else w
     return _shared(be, p * n_cells, be.xp.stack([weight * (be.widen(y) - p), weight]), n_cells)
 
 

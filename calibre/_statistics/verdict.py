@@ -93,7 +93,7 @@ def _means(evidence: Evidence) -> tuple[str, str]:
 
 def forecast_verdict(evidence: Evidence) -> str:
     found = _findings(evidence)
-    (mean, rate) = _means(evidence)
+    mean, rate = _means(evidence)
     faults = []
     if found.too_high:
         side = "high" if found.too_high > 0 else "low"
@@ -117,7 +117,7 @@ def forecast_verdict(evidence: Evidence) -> str:
 
 def confidence_verdict(evidence: Evidence) -> str:
     found = _findings(evidence)
-    (confidence, accuracy) = _means(evidence)
+    confidence, accuracy = _means(evidence)
     if found.too_high:
         side = "overconfident" if found.too_high > 0 else "underconfident"
         figures = f"{side}: its confidence averages {confidence}, and its accuracy is {accuracy}."

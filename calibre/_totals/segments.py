@@ -52,7 +52,7 @@ class GroupSums(NamedTuple):
 def label_sums(rows: Rows, codes: Array, size: int) -> tuple[LabelSums, Floats]:
     """Total rows of positive weight into ``size`` segments; return their total log loss too."""
     be = rows.backend
-    xp = rows.backend.xp
+    xp = be.xp
     weights = scaled_weights(rows)
     are_counts = rows.count_unit is not None
     # A piece is long enough for the compiled loop, and outweighs its own table.
@@ -102,7 +102,7 @@ def group_sums(rows: Rows, codes: Array, sums: LabelSums) -> GroupSums:
     """Total the rows by group within segment, and then those totals by segment."""
     assert rows.groups is not None
     be = rows.backend
-    xp = rows.backend.xp
+    xp = be.xp
     size = sums.w.shape[1]
     group = be.from_host(rows.groups.astype(np.int64))
     pairs, cell = number_integers(be, group * size + xp.astype(codes, xp.int64))

@@ -45,8 +45,9 @@ class Units:
         w = be.full(len(rows), 1.0) if w is None else w
         are_counts = rows.count_unit is not None
         index = None
-        count = rows.observations()
-        if groups is not None:
+        if groups is None:
+            count = rows.observations()
+        else:
             has_weight = be.to_host(w > 0) if rows.has_weightless else None
             occurs = np.bincount(groups, has_weight) > 0
             count = int(np.count_nonzero(occurs))

@@ -106,7 +106,7 @@ def _outcomes(held: Rows) -> tuple[Integers, Floats]:
 def _chances(trial: CrossFit, member: Any, places: Integers) -> Floats:
     """Return the probability that a member gives each outcome, out of fold."""
     be = trial.rows.backend
-    xp = trial.rows.backend.xp
+    xp = be.xp
     values = trial.predict(member)
     if not all(map(math.isfinite, be.extent(values))):
         raise ValueError(f"calibrators must give finite values, found others from {member!r}.")

@@ -92,7 +92,7 @@ class MultiLabelCalibrator(Pooled):
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         rows = sets.rows
-        be = sets.rows.backend
+        be = rows.backend
         shared = self._fit_shared(_as_one_column(rows.weighted_only()))
         # Single precision halves the largest array, and is ample for log-odds that are only summed.
         z = in_blocks(be, partial(_log_odds, be, model_of(shared)), rows.x, be.xp.float32)
