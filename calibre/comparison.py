@@ -1,7 +1,8 @@
 """Which calibrator, or none?"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,9 +27,12 @@ from ._scores.means import certain_errors, each_loss, mean_loss
 from ._scores.registry import check_scoring
 from ._statistics.paired import Difference, PairedInterval
 from ._statistics.ties import count_distinct
+from ._summary.door import Data, rows_to_fit
+from ._summary.pooling import is_large, pooled_by_fold
+from ._summary.summary import Summary
 from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, ScoreKind, Scoring, Seed
-from ._utils.messages import tracked, warn
-from .calibrators._core import Task
+from ._utils.messages import once_each, tracked, warn
+from .calibrators._core import Task, pools_well
 from .calibrators._lineup import lineup
 from .calibrators._uncalibrated import Uncalibrated
 
@@ -184,9 +188,33 @@ def _inner_cv(cv: Any, trial: CrossFit) -> Any:
     return cv if is_splitter(cv) and trial.rows.groups is None else 5
 
 
+@contextmanager
+def _opened_rows(data: Data, input: str, given: dict[str, Any] | None) -> Iterator[Rows]:
+    by_segment = given is None or any(map(takes_segments, given.values()))
+    if data.segments is not None and not by_segment:
+        raise ValueError("segments need a SegmentedCalibrator among the calibrators, found none.")
+    X, y, sample_weight, groups, segments, *_ = data
+    with once_each():
+        if rows := rows_to_fit(data, None if input == "auto" else input, "This call", by_segment):
+            yield rows
+            return
+        with opened(X) as source:
+            options: dict[str, Any] = {"segments": segments, "are_logs": input == "log_probability"}
+            yield check_rows(source, X, y, sample_weight, groups, matrix=None, **options)
+
+
+def _pooled(trial: CrossFit, entrants: dict[str, Any]) -> CrossFit:
+    """Return a summary of each fold, where the rows are many and it can stand in for them."""
+    rows = trial.rows
+    if not (is_large(rows) and all(map(pools_well, entrants.values()))):
+        return trial
+    found = pooled_by_fold(rows, trial.folds) if isinstance(trial.folds, Partition) else None
+    return trial if found is None else CrossFit(*found)
+
+
 def compare_calibrators(
-    X: ArrayLike,
-    y: ArrayLike,
+    X: ArrayLike | Summary,
+    y: ArrayLike | None = None,
     *,
     calibrators: Mapping[str, AnyCalibrator] | None = None,
     sample_weight: ArrayLike | None = None,
@@ -207,7 +235,8 @@ def compare_calibrators(
     Parameters
     ----------
     X, y : array-like
-        Scores, shaped (n,) or (n, k), and targets.
+        Scores, shaped (n,) or (n, k), and targets; or a :class:`Summary` alone. Over 100,000 rows
+        of one column are scored through a summary of each fold.
     calibrators : dict, optional
         By name. By default, the built-in ones that suit the data. One that fails is skipped with
         a warning.
@@ -249,14 +278,11 @@ def compare_calibrators(
     """
     given = None if calibrators is None else _check_calibrators(calibrators)
     check_option("input", input, ("auto", *SCORE_KINDS))
-    if segments is not None and given is not None and not any(map(takes_segments, given.values())):
-        raise ValueError("segments need a SegmentedCalibrator among the calibrators, found none.")
     seed = fixed_seed(random_state)
-    are_logs = input == "log_probability"
-    with opened(X) as source:
-        rows = check_rows(
-            source, X, y, sample_weight, groups, matrix=None, segments=segments, are_logs=are_logs
-        )
+    data = Data(X, y, sample_weight, groups, segments, names=("X", "y"))
+    if isinstance(X, Summary) and input == "auto":
+        input = X.input
+    with _opened_rows(data, input, given) as rows:
         loss = check_scoring(scoring, rows)
         kind, notes = _kind_of(rows, input)
         warn_if_undeclared(rows)
@@ -267,7 +293,10 @@ def compare_calibrators(
             notes.append("All rows have one outcome, which can show no gain, so none was tried.")
         else:
             task = Task(kind, rows.n_classes, _inner_cv(cv, trial), seed, in_each_fold=True)
-            entrants |= given or lineup(task, by_segment=segments is not None)
+            entrants |= given or lineup(task, by_segment=rows.segments is not None)
+        trial = _pooled(trial, entrants)
+        if trial.rows.pooled is not None and not trial.rows.pooled.is_exact:
+            notes.append("The rows were pooled into a summary, whose cells limit 'distinct'.")
         interval = PairedInterval(trial)
         results = _try_each(trial, entrants, loss, interval, progress)
         best, reasons = _winner(results, interval)

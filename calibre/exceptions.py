@@ -29,5 +29,6 @@ class NotDistributedError(NotImplementedError, ValueError):
     def __str__(self) -> str:
         return (
             f"{self.args[0]} has no distributed form, and will not gather the rows of a Dask "
-            "array or a stream. If they fit in memory, call .compute() on them first."
+            "array or a stream. If they fit in memory, call .compute() on them first, or raise the "
+            "stream's cache_bytes."
         )

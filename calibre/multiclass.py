@@ -10,13 +10,14 @@ from ._data.forecasts import Forecasts, opened_forecasts
 from ._data.options import check_option
 from ._data.settings import check_bins, check_norm, is_uniform
 from ._data.source import opened
+from ._data.top_label import binary_rows
 from ._results.diagram import ReliabilityDiagram, diagram_of
 from ._scores.registry import check_score
 from ._statistics.decomposition import decompose
 from ._statistics.errors import debiased, for_debiasing, gap
 from ._statistics.sweep import sweep
 from ._totals.bins import equal_width
-from ._totals.columns import binary_rows, class_rows
+from ._totals.columns import class_rows
 from ._totals.ordered import OrderedRows
 from ._types import Array, ArrayLike, BinStrategy, Decomposition, ScoreKind, ScoreOption
 from .backends._api import EPS

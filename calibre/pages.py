@@ -6,12 +6,13 @@ import io
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ._data.columns import check_indexes
-from ._data.forecasts import Forecasts, opened_forecasts
+from ._data.forecasts import Forecasts
 from ._data.segments import check_segments
 from ._data.source import opened
+from ._data.top_label import binary_rows
 from ._drawing.decisions import draw_decisions
 from ._drawing.reliability import Look, draw
 from ._drawing.style import names_of_classes, pyplot
@@ -19,13 +20,13 @@ from ._results.binned_reports import MulticlassReport
 from ._results.decision import curve_of
 from ._results.diagram import diagram_of
 from ._results.report import report_on
-from ._results.table import table_of
+from ._results.table import CalibrationTable, table_of
 from ._results.validation import validation_of
 from ._statistics.quick_band import band_for
-from ._totals.columns import binary_rows
+from ._summary.door import Data, forecasts_of, needs_summary, opened_or_summarised, summary_for
+from ._summary.summary import Summary
 from ._types import ArrayLike, Labels, ScoreKind, Seed
 from ._utils.files import replacing
-from ._utils.messages import once_each
 from ._utils.tables import html_table, significant
 
 __all__ = ["html_report"]
@@ -58,10 +59,11 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 class _Forecast(NamedTuple):
     name: str
     report: Any
-    given: Forecasts
-    """As one column: for a matrix, the top label's probabilities."""
     rows: Forecasts
-    """The same, with no logits."""
+    """As one column of probabilities: for a matrix, those of the top label."""
+    table: CalibrationTable | None
+    shape: tuple[int, ...]
+    """Of the scores."""
 
 
 def _paragraph(text: str, kind: str = "") -> str:
@@ -136,9 +138,7 @@ def _decisions(forecasts: list[_Forecast]) -> str:
     return f"<h2>Does it matter?</h2>{_paragraph(words)}{picture}"
 
 
-def _segments(forecast: _Forecast, by: Any, heading: str) -> str:
-    rows = forecast.given
-    table = table_of(rows, check_segments(rows.backend, "by", by, "y_pred", len(rows)), _LEVEL)
+def _segments(table: CalibrationTable, heading: str) -> str:
     height = 4.2 if table.ordered else 1.6 + 0.22 * min(len(table), 40)
     picture = _picture(
         lambda ax: table.plot(ax=ax), "Observed over expected, by segment", True, height
@@ -153,12 +153,36 @@ def _change(before: Any, after: Any) -> str:
     return f"Log loss goes from {' to '.join(loss)}, and the Brier score from {' to '.join(brier)}."
 
 
+def _of_summary(name: str, summary: Summary) -> _Forecast:
+    summary._warn_if_coarse()
+    rows = forecasts_of(summary)
+    by_segment = forecasts_of(summary, by_segment=True)
+    table = table_of(by_segment, by_segment.segments, _LEVEL) if by_segment.segments else None
+    report = report_on(rows, _BINS, {})
+    return _Forecast(name, report, rows.as_probabilities(), table, (summary.n_observations,))
+
+
+def _of_rows(name: str, data: Data, input: ScoreKind) -> _Forecast:
+    with opened_or_summarised(data, input, matrix=None, keep_logits=True) as rows:
+        column = binary_rows(rows)
+        table = None
+        if data.segments is not None:
+            segments = check_segments(rows.backend, "by", data.segments, "y_pred", len(rows))
+            table = table_of(column if rows.n_classes else rows, segments, _LEVEL)
+        return _Forecast(name, report_on(rows, _BINS, {}), column, table, tuple(rows.x.shape))
+
+
+def _forecast(name: str, data: Data, input: ScoreKind) -> _Forecast:
+    summary = summary_for(data, input)
+    return _of_rows(name, data, input) if summary is None else _of_summary(name, summary)
+
+
 def html_report(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    path: str | os.PathLike[str],
+    y_true: ArrayLike | Summary,
+    y_pred: ArrayLike | str | os.PathLike[str] | None = None,
+    path: str | os.PathLike[str] | None = None,
     *,
-    calibrated: ArrayLike | None = None,
+    calibrated: ArrayLike | Summary | None = None,
     by: Labels | Mapping[Any, Labels] | None = None,
     groups: Labels | None = None,
     sample_weight: ArrayLike | None = None,
@@ -176,11 +200,13 @@ def html_report(
     Parameters
     ----------
     y_true, y_pred : array-like
-        0/1 labels and one score a row, or class numbers and a matrix.
+        0/1 labels and one score a row, or class numbers and a matrix. Or a :class:`Summary`,
+        with any segments that it has, as in ``html_report(summary, path)``.
     path : str or path
         The file to write or replace.
-    calibrated : array-like, optional
-        Probabilities after calibration, to show beside ``y_pred``. They should be out of fold.
+    calibrated : array-like or Summary, optional
+        Probabilities after calibration, to show beside ``y_pred``; beside a summary, their summary.
+        They should be out of fold.
     by : array-like, frame or dict of columns, optional
         Segments or periods, as in :func:`calibration_table`.
     groups : array-like, optional
@@ -209,26 +235,26 @@ def html_report(
     ...     "too high" in pathlib.Path(folder, "report.html").read_text()
     True
     """
-    given = {"Forecasts" if calibrated is None else "Before": (y_pred, input)}
-    if calibrated is not None:
-        given["After"] = calibrated, "probability"
-    with opened(y_pred), once_each():
+    if isinstance(y_true, Summary) and path is None:
+        y_pred, path = None, cast(Any, y_pred)
+    if path is None:
+        raise TypeError("html_report needs the path to write, found none.")
+    data = Data(y_pred, y_true, sample_weight, groups, by)
+    given = {"Forecasts" if calibrated is None else "Before": (data, input)}
+    if isinstance(calibrated, Summary) != (calibrated is not None and isinstance(y_true, Summary)):
+        raise ValueError("calibrated must be a Summary if y_true is one, and only then.")
+    if isinstance(calibrated, Summary):
+        given["After"] = Data(None, calibrated), "probability"
+    elif calibrated is not None:
+        given["After"] = data._replace(scores=calibrated), "probability"
+    with opened(None if needs_summary(y_pred) else y_pred):
         check_indexes({"y_true": y_true, "y_pred": y_pred, "calibrated": calibrated, "by": by})
-        forecasts = []
-        shapes = set()
-        for name, (scores, kind) in given.items():
-            with opened_forecasts(
-                y_true, scores, sample_weight, groups, input=kind, matrix=None, keep_logits=True
-            ) as rows:
-                column = binary_rows(rows)
-                report = report_on(rows, _BINS, {})
-                forecasts.append(
-                    _Forecast(name, report, column if rows.n_classes else rows, column)
-                )
-                shapes.add(tuple(rows.x.shape))
+        forecasts = [_forecast(name, *arguments) for name, arguments in given.items()]
+        shapes = {each.shape for each in forecasts}
+        n_classes = sum(forecasts[0].shape[1:])
         if len(shapes) > 1:
             raise ValueError(f"calibrated must have the shape of y_pred, found {sorted(shapes)}.")
-        names = None if class_names is None else names_of_classes(class_names, rows.n_classes)
+        names = None if class_names is None else names_of_classes(class_names, n_classes)
         parts = [f"<h1>{html.escape(title)}</h1>"]
         for each in forecasts:
             parts.append(
@@ -240,15 +266,15 @@ def html_report(
             _section("Reliability", forecasts, partial(_diagram, random_state=random_state))
         )
         parts.append(_section("Scores", forecasts, partial(_figures, class_names=names)))
-        if not rows.n_classes:
+        if not n_classes:
             parts += [
                 _section("Validation statistics", forecasts, _statistics),
                 _decisions(forecasts),
             ]
-        for each in forecasts if by is not None else ():
-            parts.append(
-                _segments(each, by, "Segments" + f", {each.name.lower()}" * (len(forecasts) > 1))
-            )
+        for each in forecasts:
+            if each.table is not None:
+                heading = "Segments" + f", {each.name.lower()}" * (len(forecasts) > 1)
+                parts.append(_segments(each.table, heading))
     page = (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'

@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ._crossfit.by_parts import folds_by_part
+from ._crossfit.by_parts import folds_by_part, splits_parts
 from ._crossfit.contract import (
     check_calibrator,
     check_passes_only,
+    is_built_in,
     multilabel_rule,
     tags_of,
     takes_logs,
@@ -22,10 +23,10 @@ from ._data.checks import check_rows
 from ._data.folds import Folds, Partition
 from ._data.options import check_number, check_option, is_auto
 from ._data.rows import Rows
-from ._data.source import opened
+from ._data.source import opened, source_in_parts
 from ._scores.registry import check_scoring_name
 from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, Scoring, Seed
-from .backends._api import Integers, is_lazy
+from .backends._api import Integers, is_held
 
 __all__ = ["assign_folds", "cross_val_calibrate", "make_folds", "resolve_auto", "select_by_cv"]
 
@@ -213,9 +214,12 @@ def cross_val_calibrate(
         raise ValueError(
             f"segments need a SegmentedCalibrator, found {calibrator!r}. Wrap it in one."
         )
-    if is_lazy(X):
+    parts = source_in_parts(X)
+    is_simple = is_built_in(calibrator) and tags_of(calibrator).passes_only and splits_parts(cv)
+    in_parts = parts is not None and (is_simple or not is_held(X))
+    if in_parts:
         check_passes_only(calibrator)
-    with opened(X, in_parts=True) as source:
+    with opened(X, in_parts=in_parts) as source:
         be = source.backend
         rule = multilabel_rule(calibrator)
         rows = check_rows(
@@ -231,11 +235,14 @@ def cross_val_calibrate(
         )
         trial = CrossFit(rows, _folds(rows, cv, random_state))
         positions = trial.held_positions
-        if positions is None:
-            return source.export(trial.predict(calibrator, progress))
-        _check_coverage(positions, len(rows), uncovered)
+        if positions is not None:
+            _check_coverage(positions, len(rows), uncovered)
         values = trial.predict(calibrator, progress)
-        return be.export(be.scatter(be.from_host(positions), values, len(rows)))
+        if positions is not None:
+            values = be.scatter(be.from_host(positions), values, len(rows))
+        if parts is None or in_parts:
+            return source.export(values)
+        return parts.like(X, source.export(values))
 
 
 def _combinations(param_grid: Any) -> list[dict[str, Any]]:
@@ -344,7 +351,7 @@ def select_by_cv(
     multilabel = any(map(multilabel_rule, usable)) or None
     if segments is not None and usable and not any(map(takes_segments, usable)):
         raise ValueError("segments need a SegmentedCalibrator among the candidates, found none.")
-    with opened(X, in_parts=True) as source:
+    with opened(X, in_parts=not is_held(X)) as source:
         rows = check_rows(
             source,
             X,

@@ -15,10 +15,12 @@ def answer(result):
     """Reduce any call's result to a vector on the host."""
     if isinstance(result, calibre.CalibratorComparison):
         return answer(result.scores)
+    if isinstance(result, calibre.Summary):
+        return answer(calibre.calibration_report(result))
     if isinstance(result, calibre.CalibrationReport):
         return answer(result.to_dict())
     if isinstance(result, dict):
-        parts = [answer(value) for value in result.values() if not isinstance(value, str)]
+        parts = [answer(value) for value in result.values() if not isinstance(value, str | None)]
         return np.concatenate([np.empty(0), *parts])
     if isinstance(result, calibre.TemperatureScaler):
         return answer(result.temperature_)

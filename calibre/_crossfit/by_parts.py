@@ -1,6 +1,5 @@
 """Folds and subsamples for rows that come in parts, made part by part."""
 
-import hashlib
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -9,7 +8,7 @@ import numpy as np
 
 from .._data.columns import check_column
 from .._data.folds import Partition, TooFewRowsError
-from .._data.groups import check_groups, group_labels
+from .._data.groups import check_groups, group_hashes, group_labels
 from .._data.options import fixed_seed
 from .._data.rows import Rows
 from .._data.source import ON_HOST
@@ -17,13 +16,10 @@ from .._sources.parts import Parts
 from .._types import Array, Seed
 from ..backends._api import (
     Backend,
-    Floats,
     Integers,
     add_all,
     is_lazy,
     join_columns,
-    stream_key,
-    uniform,
 )
 from ..exceptions import NotDistributedError
 from .splitting import build_folds, capped_by_classes, is_count, shuffled_numbers
@@ -31,35 +27,6 @@ from .subsample import class_quotas, reweighted
 
 _MOST_FOLDS = 127
 _HASH_BINS = 1 << 16
-_EXACT = 2**53
-
-
-def _group_hashes(seed: int, groups: Any) -> Floats:
-    """Return a number in [0, 1) that depends on each row's label and the seed alone."""
-    labels = group_labels(groups)
-    if not labels.size:
-        return np.empty(0)
-    codes = check_groups(labels, "X", labels.size)
-    assert codes is not None
-    distinct = np.empty(codes.max() + 1, labels.dtype)
-    distinct[codes] = labels
-
-    def bits(label: Any) -> int:
-        if isinstance(label, float | np.floating) and _EXACT <= abs(float(label)) < 2**64:
-            label = int(label)
-        if isinstance(label, int | np.integer) and abs(int(label)) >= _EXACT:
-            return int(label) % 2**64  # as floats, neighbouring ids would be one
-        if isinstance(label, int | float | np.number):  # 1 and 1.0 are one label
-            return int(np.float64(label + 0.0).view(np.uint64))
-        return int.from_bytes(hashlib.blake2b(str(label).encode(), digest_size=8).digest())
-
-    if labels.dtype.kind in "biuf":
-        counters = (distinct.astype(np.float64) + 0.0).view(np.uint64)
-        large = np.flatnonzero(np.abs(distinct.astype(np.float64)) >= _EXACT)
-        counters[large] = list(map(bits, distinct[large].tolist()))
-    else:
-        counters = np.array(list(map(bits, distinct.tolist())), np.uint64)
-    return uniform(np, stream_key(seed), counters ^ (counters >> 32))[codes]
 
 
 def _strata(stratified: bool, be: Backend, y: Array, w: Array | None) -> tuple[Integers, Integers]:
@@ -101,9 +68,14 @@ def _shuffled_part(
     return be.from_host(numbers)
 
 
+def splits_parts(cv: Any) -> bool:
+    """Say whether this is a number of folds or an array of fold numbers."""
+    return is_count(cv) or is_lazy(cv) or len(getattr(cv, "shape", ())) == 1
+
+
 def _given_numbers(rows: Rows, cv: Any) -> Partition:
     source = cast(Parts, rows.source)
-    if not (is_lazy(cv) or len(getattr(cv, "shape", ())) == 1):
+    if not splits_parts(cv):
         raise NotDistributedError("A cv that is not an integer or an array of fold numbers")
     given = check_column(source, "cv", source.beside(rows.x, "cv", cv), "X", len(rows))
     low, high = source.extent(given)
@@ -154,7 +126,7 @@ def folds_by_part(rows: Rows, cv: Any, random_state: Seed) -> Partition:
     if rows.groups is not None:
 
         def by_hash(be: Backend, _: Array, groups: Any) -> Array:
-            return be.from_host((_group_hashes(seed, groups) * count).astype(np.int8))
+            return be.from_host((group_hashes(seed, groups) * count).astype(np.int8))
 
         return Partition(source.map(by_hash, rows.x, rows.groups, dtype=np.int8, ndim=1), count)
     sizes = _class_sizes(rows)
@@ -176,7 +148,7 @@ def _hash_limit(rows: Rows, budget: int, seed: int) -> float:
 
     def count(_: Backend, x: Array, groups: Any) -> Integers:
         return np.bincount(
-            (_group_hashes(seed, groups) * _HASH_BINS).astype(int), minlength=_HASH_BINS
+            (group_hashes(seed, groups) * _HASH_BINS).astype(int), minlength=_HASH_BINS
         )
 
     sizes = source.reduce(add_all, count, rows.x, rows.groups, whole=True)
@@ -214,7 +186,7 @@ def gathered_sample(
         if groups is None:
             chosen = np.random.default_rng([seed, int(at[0])]).random(strata.size) < rates[strata]
         else:
-            chosen = _group_hashes(seed, groups)[positions] < limit
+            chosen = group_hashes(seed, groups)[positions] < limit
         index = be.from_host(positions[chosen])
         columns = [None if c is None else be.to_host(be.take(c, index)) for c in (x, y, w, fold)]
         return [*columns, None if groups is None else group_labels(groups)[positions[chosen]]]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._types import Array
-from ..backends._api import flat_rows, own_array, without_label
+from ..backends._api import flat_rows, library_of, own_array, without_label
 from .columns import check_indexes
 from .options import check_integer
 
@@ -59,3 +59,18 @@ def rows_of(
     axis = class_axis_of(scores, labels, class_axis)
     rows = flat_rows(scores, axis), flat_rows(labels, None)
     return rows if ignore_index is None else without_label(*rows, ignore_index)
+
+
+def like_labels(name: str, values: Array, labels: Array) -> Array:
+    """Return one value for each label, given that or one for each along the leading axes."""
+    shape = tuple(labels.shape)
+    own = tuple(values.shape)
+    xp = library_of(values)
+    if _squeezed(own) == _squeezed(shape):
+        return xp.reshape(values, shape)
+    if not own or own != shape[: len(own)]:
+        raise ValueError(
+            f"{name} must have the shape of the labels, {shape}, or of their leading axes; found "
+            f"{own}."
+        )
+    return xp.broadcast_to(xp.reshape(values, own + (1,) * (len(shape) - len(own))), shape)

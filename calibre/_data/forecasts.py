@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._types import Array
+from .._types import Array, ScoreKind
 from ..backends._api import Backend, Softmax, sigmoid, significand_bits
 from .checks import check_rows
 from .columns import check_scores
@@ -24,7 +24,7 @@ from .rows import Rows
 from .slips import warn_if_swapped
 from .source import RowSource, opened
 
-_NAMES = "y_pred", "y_true"
+NAMES = "y_pred", "y_true"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,8 @@ class Forecasts(Rows):
     logits: bool = False
     bits: int = 53
     """The precision in which probabilities were given, and in which they meet a bin's edge."""
+    error_bound: float | None = None
+    """That of the summary from which they come, unless it is exact."""
 
     def as_probabilities(self) -> "Forecasts":
         """Return the rows with any logits turned into float64 probabilities."""
@@ -47,12 +49,13 @@ class Forecasts(Rows):
         return replace(self, x=self.source.map(part, self.x), x_range=(0.0, 1.0), logits=False)
 
 
-def _check_outcomes(rows: Rows, soft: bool) -> None:
+def check_outcomes(rows: Rows, soft: bool, name: str = "y_true") -> None:
     if not (rows.n_classes or rows.binary or (soft and rows.unit_targets)):
         low, high = rows.y_range
         raise ValueError(
-            f"y_true must hold 0/1 labels, found other values from {low:g} to {high:g}. Labels "
-            "come first; convert a coding such as -1/1 or 1/2 with y_true == positive_label."
+            f"{name} must hold 0/1 labels, found other values from {low:g} to {high:g}. Labels "
+            f"come {'first' if name == 'y_true' else 'second'}; convert a coding such as -1/1 or "
+            f"1/2 with {name} == positive_label."
         )
     if rows.has_soft_labels and not soft:
         raise ValueError(
@@ -77,7 +80,7 @@ def _from_logarithms(rows: Forecasts) -> Forecasts:
 
 def _from_probabilities(rows: Forecasts, may_stray: bool) -> Forecasts:
     if not rows.n_classes:
-        warn_if_swapped(rows, _NAMES)
+        warn_if_swapped(rows, NAMES)
     if may_stray and not rows.is_masked:
         x = clipped_to_unit(rows.source, rows.x)
     else:
@@ -107,14 +110,21 @@ def check_forecasts(
     kind = check_input(input)
     are_logs = kind == "log_probability"
     checked = check_rows(
-        source, y_pred, y_true, sample_weight, groups, names=_NAMES, are_logs=are_logs, **options
+        source, y_pred, y_true, sample_weight, groups, names=NAMES, are_logs=are_logs, **options
     )
-    _check_outcomes(checked, soft)
+    check_outcomes(checked, soft)
+    return as_forecasts(checked, kind, significand_bits(y_pred))
+
+
+def as_forecasts(checked: Rows, kind: ScoreKind, bits: int) -> Forecasts:
+    """Check the scores for their kind, and convert any but logits to probabilities."""
     shared = {each.name: getattr(checked, each.name) for each in fields(checked)}
-    rows = Forecasts(**shared, bits=significand_bits(y_pred))
+    rows = Forecasts(**shared, bits=bits)
     if kind == "logit":
         return _from_logits(rows)
-    return _from_logarithms(rows) if are_logs else _from_probabilities(rows, kind == "clipped")
+    if kind == "log_probability":
+        return _from_logarithms(rows)
+    return _from_probabilities(rows, kind == "clipped")
 
 
 @contextmanager

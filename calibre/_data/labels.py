@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._types import Array
-from ..backends._api import HOST, Backend, frames, is_device_array, native
+from ..backends._api import HOST, Backend, frames, gathered, is_device_array, native
 
 _LEAST_TABLE = 1 << 16
 """Integers that span no more than this, or than their rows, are numbered through a table."""
@@ -51,6 +51,7 @@ class Numbered(NamedTuple):
 
 def number_labels(name: str, column: Any) -> Numbered:
     """Number one column of any library. Integers on a device are numbered there."""
+    column = gathered(column)
     if is_device_array(column):
         home, array = native(name, column)
         with home.scope():

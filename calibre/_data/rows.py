@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,26 @@ def is_whole(source: RowSource, values: Array) -> bool:
     return source.reduce(
         all, lambda be, part: not be.count_nonzero(be.xp.floor(part) != part), values
     )
+
+
+class Pooled(NamedTuple):
+    """What the rows of a summary stand for. Such rows are on the host."""
+
+    counts: Floats
+    """How many true rows each one pools."""
+    sizes: Floats
+    """How many equal and independent observations it is worth."""
+    count_unit: float | None
+    is_exact: bool
+    """Whether no two different scores were pooled."""
+
+    def take(self, index: Integers) -> "Pooled":
+        return self._replace(counts=self.counts[index], sizes=self.sizes[index])
+
+    @property
+    def repeats(self) -> Integers:
+        """The sizes as whole numbers, to be dealt or drawn."""
+        return np.maximum(self.sizes.round(), 1).astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +71,8 @@ class Rows:
     names: tuple[str, ...] | None = None
     """Of the score columns, if they came in a frame."""
     segments: tuple[Segments, ...] | None = None
+    pooled: Pooled | None = None
+    """For the rows of a summary. Their ``weight_range`` is that of the true rows."""
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -105,6 +127,8 @@ class Rows:
         Undeclared whole numbers count observations too. A fraction of one cannot be resampled,
         so under any other weights each row is one observation, of more or less importance.
         """
+        if self.pooled is not None:
+            return self.pooled.count_unit
         if self.weight_kind == "sampling":
             return 1.0 if self.w is None else None
         unit = self.weight_unit
@@ -116,6 +140,8 @@ class Rows:
     def observations(self, flags: Array | None = None) -> int:
         """Count the observations, or those in the flagged rows."""
         be, w, unit = self.backend, self.w, self.count_unit
+        if self.pooled is not None and unit is None:
+            return round(be.weighted_sum(self.pooled.counts, flags))
         if flags is not None:
             counts = be.widen(w > 0) if w is not None and unit is None else w
             return round(be.weighted_sum(be.widen(flags), counts) * (unit or 1.0))
@@ -137,7 +163,17 @@ class Rows:
             return be.binned_sums(np.array([0.5]), be.widen(y), y, w)
 
         weight, _, _, count = self.source.reduce(add_all, by_label, self.y, self.w)
+        if self.pooled is not None:
+            count = np.bincount(self.y, self.pooled.counts, 2)
         return float((weight[count > 0] / count[count > 0]).min())
+
+    def per_observation(self, values: Array) -> Array:
+        """Divide each row's value by the observations that it pools, where weights are no counts.
+
+        For the weights, that gives the weight of one observation; for their squares, the sum of
+        the observations' squares.
+        """
+        return values if self.pooled is None else values / self.pooled.sizes
 
     def label_weights(self, n_classes: int) -> Floats:
         """Return, on the host, the total weight that the labels give each class."""
@@ -198,10 +234,13 @@ class Rows:
             segments=self.segments
             and tuple(replace(s, codes=be.take(s.codes, index)) for s in self.segments),
             groups=None if self.groups is None else self.groups[be.to_host(index)],
+            pooled=self.pooled and self.pooled.take(be.to_host(index)),
         )
 
     def sample(self, size: int) -> "Rows":
-        """Return about ``size`` rows, evenly spread, in memory."""
+        """Return about ``size`` rows, evenly spread, in memory. A summary's are all kept."""
+        if self.pooled is not None:
+            return self
         x, y, w = self.source.sample(size, self.x, self.y, self.w)
         source = InMemory(self.backend)
         weightless = self.has_weightless and w is not None

@@ -41,7 +41,7 @@ def check_segments(
     Several columns come as a frame, a 2-D array, or a dict or list of columns. ``paired`` holds the
     call's other arguments by name, whose indexes must agree with those of the labels.
     """
-    columns = _split(labels)
+    columns = named_columns(labels)
     if not columns:
         raise ValueError(f"{name} must have at least one column of labels, found none.")
     found = []
@@ -74,7 +74,7 @@ def combined(be: Backend, columns: Sequence[Segments]) -> Segments:
     return Segments(tuple(zip(*parts, strict=True)), ordered, codes, names)
 
 
-def _split(labels: Any) -> list[tuple[Hashable, Any]]:
+def named_columns(labels: Any) -> list[tuple[Hashable, Any]]:
     """Return each column with its name."""
     if isinstance(labels, Mapping):
         return list(labels.items())
@@ -92,7 +92,7 @@ def _split(labels: Any) -> list[tuple[Hashable, Any]]:
 
 
 def _name_of(column: Any) -> Hashable:
-    name = getattr(column, "name", None)
+    name = None if hasattr(column, "numblocks") else getattr(column, "name", None)  # a graph's key
     return name if isinstance(name, str) and name else None
 
 

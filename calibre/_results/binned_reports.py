@@ -49,6 +49,8 @@ class ClassRow(TypedDict):
 class BinnedReport(Report):
     """What a :class:`~calibre.CalibrationMeter` of one score an element found.
 
+    A meter's own also has all the fields of a :class:`CalibrationReport`.
+
     Parameters
     ----------
     n_observations : int
@@ -60,8 +62,8 @@ class BinnedReport(Report):
     expected_calibration_error : float
         The L1 gap between event rate and forecast over bins of equal width.
     debiased_calibration_error : float
-        The L2 gap over bins of equal mass, less sampling noise. Beyond 65,536 elements, their edges
-        fall between narrow cells, which moves the figure by a small share of its noise.
+        The L2 gap over bins of equal mass, less sampling noise. Their edges fall between the cells
+        of the meter's summary, which moves the figure by a small share of its noise.
     n_bins : int
         How many bins there are.
     bins : list of dict
@@ -224,7 +226,7 @@ def tallied_figures(found: Outcomes) -> dict[str, float]:
     return figures_of(found.bins.occupied(), found.ordered, found.n_bins, found.mean_losses)
 
 
-def _bin_rows(found: Outcomes) -> list[BinRow]:
+def bin_rows(found: Outcomes) -> list[BinRow]:
     (numbers,) = np.nonzero(found.bins.weight > 0)
     bins = found.bins.occupied()
     columns = numbers / found.n_bins, (numbers + 1) / found.n_bins, bins.size, bins.mean, bins.rate
@@ -238,7 +240,7 @@ def report_of(
     found: Outcomes, n_observations: int, is_grouped: bool = False
 ) -> BinnedReport | MulticlassReport:
     shared: dict[str, Any] = tallied_figures(found)
-    shared |= {"n_observations": n_observations, "n_bins": found.n_bins, "bins": _bin_rows(found)}
+    shared |= {"n_observations": n_observations, "n_bins": found.n_bins, "bins": bin_rows(found)}
     if found.width == 1:
         evidence = evidence_of(found.ordered.equal_mass(VERDICT_BINS), is_grouped)
         return BinnedReport(verdict=forecast_verdict(evidence), **shared)

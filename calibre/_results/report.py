@@ -1,7 +1,7 @@
 """The report on one score a row, from at most one ordering of the rows."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
@@ -16,12 +16,16 @@ from .._statistics.errors import debiased, gap
 from .._statistics.mean_score import mean_score
 from .._statistics.smooth import smooth_error
 from .._statistics.sweep import sweep
+from .._statistics.ties import count_distinct
 from .._statistics.verdict import evidence_in, forecast_verdict
+from .._summary.pooling import pooled_if_large
+from .._totals.bins import equal_width
 from .._totals.ordered import OrderedRows
-from .._totals.outcomes import tallied
+from .._totals.outcomes import Outcomes, tallied
 from .._utils.tables import significant
+from ..backends._api import tuning
 from .base import Line, Report
-from .binned_reports import MulticlassReport, report_of
+from .binned_reports import BinnedReport, MulticlassReport, bin_rows, report_of
 from .multilabel_report import multilabel_report
 
 
@@ -57,6 +61,9 @@ class CalibrationReport(Report):
         In words: whether the forecasts are off beyond noise, and in which direction.
     expected_calibration_error : float
         In L1, over ``n_bins`` bins of equal width. NaN in a report that was pickled without it.
+    error_bound : float or None
+        That of the :class:`Summary` from which the report was made, unless it was exact. The
+        distinct forecasts are then only its cells.
 
     Examples
     --------
@@ -87,27 +94,47 @@ class CalibrationReport(Report):
     n_certain_errors: int
     verdict: str = ""
     expected_calibration_error: float = math.nan
+    error_bound: float | None = None
 
     def _figures(self) -> list[Line]:
         others = """miscalibration discrimination uncertainty mean_calibration_error
             smooth_calibration_error expected_calibration_error debiased_calibration_error
-            plugin_calibration_error sweep_calibration_error n_unique_predictions
-            n_certain_errors"""
+            plugin_calibration_error sweep_calibration_error"""
+        is_pooled = self.error_bound is not None
         return [
             self._figure("n_observations"),
             self._figure("base_rate", f"mean forecast {significant(self.mean_prediction)}"),
             *self._scores(),
             *map(self._figure, others.split()),
+            self._figure("n_unique_predictions", "at least; these are cells" * is_pooled),
+            self._figure("n_certain_errors"),
+            *([self._figure("error_bound")] if is_pooled else []),
         ]
+
+
+@dataclass(frozen=True, repr=False)
+class MeterReport(CalibrationReport, BinnedReport):
+    """What a meter of one score an element found: the report's figures, with the meter's bins."""
+
+    verdict: str = field(kw_only=True)
+    expected_calibration_error: float = field(kw_only=True)
 
 
 def _binary_report(given: Forecasts, n_bins: int, intervals: dict[str, Any]) -> CalibrationReport:
     rows = given.as_probabilities()
-    ordered = OrderedRows(rows)
     be = rows.backend
+    # Of many rows, only the figures that need their order come from a summary.
+    ordered = OrderedRows(pooled_if_large(rows, tuning.POOLED_ORDER_ROWS))
+    if ordered.rows.pooled is None or rows.pooled is not None:
+        totals = (be.xp.reshape(sums, (1, -1)) for sums in (ordered.weight, ordered.events))
+        parts = decompose(rows, BRIER, pooled_steps(be, ordered.points.x, *totals)[0])
+        even_bins = ordered.between(ordered.even_starts(n_bins, rows.bits))
+        n_unique = len(ordered)
+    else:
+        parts = decompose(rows, BRIER)
+        even_bins = equal_width(rows, n_bins)
+        n_unique = count_distinct(be, rows.weighted_only().x)
     n_observations = rows.observations()
-    totals = (be.xp.reshape(sums, (1, -1)) for sums in (ordered.weight, ordered.events))
-    parts = decompose(rows, BRIER, pooled_steps(be, ordered.points.x, *totals)[0])
     bins = ordered.equal_mass(n_bins)
     base_rate = float(np.average(bins.rate, weights=bins.weight))
     mean = float(np.average(bins.mean, weights=bins.weight))
@@ -124,19 +151,35 @@ def _binary_report(given: Forecasts, n_bins: int, intervals: dict[str, Any]) -> 
         uncertainty=parts["uncertainty"],
         smooth_calibration_error=smooth,
         smooth_calibration_bandwidth=bandwidth,
-        expected_calibration_error=gap(ordered.between(ordered.even_starts(n_bins, rows.bits)), 1),
+        expected_calibration_error=gap(even_bins, 1),
         debiased_calibration_error=debiased(ordered, n_bins),
         plugin_calibration_error=gap(bins, 2),
         sweep_calibration_error=gap(swept, 2),
         sweep_n_bins=sweep_n_bins,
         n_bins=n_bins,
-        n_unique_predictions=len(ordered),
-        unique_prediction_ratio=len(ordered) / n_observations,
+        n_unique_predictions=n_unique,
+        unique_prediction_ratio=n_unique / n_observations,
         intervals=intervals,
         log_loss=mean_score(LOG_LOSS, given),
-        n_certain_errors=0 if given.logits else certain_errors(rows, rows.x),
+        n_certain_errors=0 if given.logits else certain_errors(ordered.rows, ordered.rows.x),
         verdict=forecast_verdict(evidence_in(ordered)),
+        error_bound=given.error_bound,
     )
+
+
+def meter_report(pooled: Forecasts, found: Outcomes, of_logits: bool) -> MeterReport:
+    """Return the report of a summary's rows, with the figures that the tally has exactly."""
+    report = _binary_report(pooled, found.n_bins, {})
+    losses = found.mean_losses
+    brier = losses[BRIER.name]
+    exact: dict[str, Any] = {
+        "log_loss": losses[LOG_LOSS.name],
+        "brier_score": brier,
+        "miscalibration": max(report.miscalibration + (brier - report.brier_score), 0.0),
+        "expected_calibration_error": gap(found.bins.occupied(), 1),
+        "n_certain_errors": 0 if of_logits else report.n_certain_errors,
+    }
+    return MeterReport(**vars(report) | exact, bins=bin_rows(found))
 
 
 def report_on(rows: Forecasts, n_bins: int, intervals: dict[str, Any]) -> Any:

@@ -12,9 +12,11 @@ from .._statistics.distances import distances
 from .._statistics.estimators import LogOdds, auc, spiegelhalter
 from .._statistics.ratio import ratios
 from .._statistics.sample import Interval, Sample
+from .._summary.pooling import pooled_if_large
 from .._totals.segments import group_sums, label_sums
 from .._utils.messages import warn
 from .._utils.tables import pandas, significant
+from ..backends._api import tuning
 from .base import Result
 from .figures import FIGURES
 
@@ -194,7 +196,7 @@ def _cautions(sample: Sample, found: dict[str, Interval]) -> list[str]:
 
 
 def validation_of(rows: Rows, level: float) -> ValidationStatistics:
-    rows = rows.weighted_only()
+    rows = pooled_if_large(rows, tuning.POOLED_ORDER_ROWS).weighted_only()
     warn_if_undeclared(rows)
     sample = Sample(rows)
     log_odds = LogOdds(sample)

@@ -117,7 +117,7 @@ def pilot(rows: Rows) -> Rows | None:
     size = max(1000, (1 << 15) // max(1, rows.n_classes), min(len(rows) >> 5, tuning.PILOT_ROWS))
     if not rows.source.in_memory:
         size = tuning.PILOT_ROWS
-    elif len(rows) < 8 * size:
+    elif len(rows) < 8 * size or rows.pooled is not None:
         return None
     sample = rows.sample(size)
     return (

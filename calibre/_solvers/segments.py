@@ -177,7 +177,7 @@ def information_of(rows: Rows, z: Array) -> float:
     residual, square, variance = be.xp.unstack(
         be.xp.concat(each_piece(be, by_row, z, rows.y)), axis=1
     )
-    shown = be.weighted_sum(square, shares**2)
+    shown = be.weighted_sum(square, rows.per_observation(shares**2))
     if rows.groups is not None and z.ndim == 1:
         totals = be.bin_sum(
             be.from_host(rows.groups), shares * residual, int(rows.groups.max()) + 1

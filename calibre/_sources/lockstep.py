@@ -5,6 +5,8 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 ask: contextvars.ContextVar[Callable[[Any], Any] | None] = contextvars.ContextVar(
@@ -17,35 +19,36 @@ def in_lockstep(
     function: Callable[[Any], Any], items: Sequence[Any], answer: Callable[[list[Any]], list[Any]]
 ) -> list[Any]:
     """Return ``function(item)`` for each item. Requests are answered together, in this thread."""
-    inbox: queue.SimpleQueue[tuple[Any, Future[Any]] | None] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[tuple[int, Any, Future[Any]] | None] = queue.SimpleQueue()
     results: list[Future[Any]] = [Future() for _ in items]
 
-    def wait_for(request: Any) -> Any:
+    def wait_for(number: int, request: Any) -> Any:
         reply: Future[Any] = Future()
-        inbox.put((request, reply))
+        inbox.put((number, request, reply))
         return reply.result()
 
-    def work(item: Any, result: Future[Any]) -> None:
-        ask.set(wait_for)
+    def work(number: int, item: Any, result: Future[Any]) -> None:
+        ask.set(partial(wait_for, number))
         try:
             result.set_result(function(item))
         except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
             result.set_exception(error)
         inbox.put(None)
 
-    for pair in zip(items, results, strict=True):
+    for number, pair in enumerate(zip(items, results, strict=True)):
         threading.Thread(
-            target=contextvars.copy_context().run, args=(work, *pair), daemon=True
+            target=contextvars.copy_context().run, args=(work, number, *pair), daemon=True
         ).start()
     running = len(items)
     while waiting := [found for found in (inbox.get() for _ in range(running)) if found]:
         running = len(waiting)
+        waiting.sort(key=itemgetter(0))  # so that the ranks of a distributed job agree
         try:
-            answers = answer([request for request, _ in waiting])
+            answers = answer([request for _, request, _ in waiting])
         except BaseException as error:
-            for _, reply in waiting:
+            for _, _, reply in waiting:
                 reply.set_exception(error)
             raise
-        for (_, reply), value in zip(waiting, answers, strict=True):
+        for (_, _, reply), value in zip(waiting, answers, strict=True):
             reply.set_result(value)
     return [result.result() for result in results]

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -127,6 +127,10 @@ class Parts(ABC):
         """Return the arguments as columns in the same parts, with what a survey found of them."""
 
     @abstractmethod
+    def unchecked(self, named: dict[str, Any], as_labels: Collection[str]) -> list[Any]:
+        """Return the same with no survey, and so no pass. Some hold labels, and not numbers."""
+
+    @abstractmethod
     def beside(self, first: Any, name: str, value: Any, numeric: bool = True) -> Column:
         """Return one more column, in the parts of the first."""
 
@@ -143,8 +147,16 @@ class Parts(ABC):
         """Compute a tuple of arrays for each part, and keep those for later passes."""
 
     @abstractmethod
-    def transform(self, function: Callable[[Any], Any], scores: Any, matrix: bool) -> Any:
-        """Apply a public function of scores to each part, computing nothing now."""
+    def transform(
+        self, function: Callable[..., Any], scores: Any, matrix: bool, *labels: Any
+    ) -> Any:
+        """Apply a public function of scores and any labels to each part, computing nothing now."""
+
+    @abstractmethod
+    def transform_in_shape(
+        self, function: Callable[[Any], Any], scores: Any, class_axis: int | None, dtype: Any
+    ) -> Any:
+        """Do so for scores with any axes, and results of the same shape in this dtype."""
 
     @abstractmethod
     def lazy_map(

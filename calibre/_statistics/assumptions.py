@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.rows import Rows
+from .._data.rows import Pooled, Rows
 from .._scores.log_loss import LOG_LOSS
 from .._scores.means import each_loss
 from .._solvers.ranks import mid_ranks
@@ -50,6 +50,17 @@ def _dependence(p: Floats, y: Floats, w: Floats) -> float:
     return float(rank @ outcome / np.sqrt(variance)) if variance > 0 else 0.0
 
 
+def _pooled_dependence(p: Floats, y: Floats, w: Floats, pooled: Pooled) -> float:
+    """Return the same for the rows of a summary, from the weights themselves, by cell."""
+    cell = np.unique(p, return_inverse=True)[1]
+    terms = pooled.counts, pooled.counts * y, w, w * y, w * w / pooled.sizes
+    count, n_events, weight, of_events, squares = (np.bincount(cell, term) for term in terms)
+    spread = np.maximum(squares - weight**2 / count, 1e-12 * squares) / np.maximum(count - 1, 1)
+    variance = (spread * n_events * (1 - n_events / count)).sum()
+    excess = (of_events - n_events * weight / count).sum()
+    return float(excess / np.sqrt(variance)) if variance > 0 else 0.0
+
+
 def warn_if_weights_follow_outcomes(rows: Rows) -> None:
     """Warn before drawing outcomes under bare fractional weights that go with the real ones."""
     if rows.w is None or rows.weight_kind is not None or rows.count_unit is not None:
@@ -58,7 +69,8 @@ def warn_if_weights_follow_outcomes(rows: Rows) -> None:
     some = rows.sample(_CHECKED_ROWS)
     assert some.w is not None
     p, y, w = (be.to_host(be.widen(column)) for column in (some.x, some.y, some.w))
-    if abs(z := _dependence(p, y, w)) > _EVIDENT_Z:
+    z = _dependence(p, y, w) if rows.pooled is None else _pooled_dependence(p, y, w, rows.pooled)
+    if abs(z) > _EVIDENT_Z:
         warn(
             "sample_weight was taken to be unrelated to the outcomes, but at like forecasts events "
             f"are {'heavier' if z > 0 else 'lighter'} than non-events (z = {z:.1f}), so this "

@@ -10,7 +10,7 @@ from .._data.weights import warn_if_undeclared
 from .._solvers.steps import step_curve
 from .._types import Array, Seed
 from .._utils.messages import warn
-from ..backends._api import HOST, Floats
+from ..backends._api import HOST, Backend, Floats
 from .assumptions import (
     can_draw_outcomes,
     tail_shares,
@@ -68,12 +68,11 @@ def _refitted(
 def _result(
     kind: Literal["consistency", "confidence"],
     level: float,
-    refits: Refits,
+    be: Backend,
     grid: Floats,
     lower: Floats,
     upper: Floats,
 ) -> BandsResult:
-    be = refits.backend
     columns = {"prediction_values": grid + 0.0, "lower": lower, "upper": upper}
     bands = Bands({name: be.export(be.from_host(column)) for name, column in columns.items()})
     bands.kind = kind
@@ -95,7 +94,7 @@ def consistency_band(rows: Forecasts, options: BandOptions) -> BandsResult:
         )
     curves = _refitted(refits, refits.p, grid, options)
     lower, upper = np.quantile(curves, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    return _result("consistency", level, refits, grid, lower, upper)
+    return _result("consistency", level, rows.backend, grid, lower, upper)
 
 
 def confidence_band(rows: Forecasts, options: BandOptions) -> BandsResult:
@@ -104,7 +103,7 @@ def confidence_band(rows: Forecasts, options: BandOptions) -> BandsResult:
     grid = _grid(refits, options.max_points)
     warn_if_undeclared(rows)
     (steps,) = refits.fit(*refits.observed)
-    fitted = step_curve(steps, 0.0, 1.0).apply(rows.backend, refits.p)
+    fitted = step_curve(steps, 0.0, 1.0).apply(refits.backend, refits.p)
     if can_draw_outcomes(rows):
         warn_if_weights_follow_outcomes(refits.rows)
         curves = _refitted(refits, fitted, grid, options)
@@ -114,4 +113,4 @@ def confidence_band(rows: Forecasts, options: BandOptions) -> BandsResult:
     lower, upper = np.quantile(curves, tail_shares(options.level, refits.resampler), axis=0)
     low, high = least_band(refits, steps, fitted, grid, options.level)
     limits = np.minimum(lower, low), np.maximum(upper, high)
-    return _result("confidence", options.level, refits, grid, *limits)
+    return _result("confidence", options.level, rows.backend, grid, *limits)

@@ -10,6 +10,7 @@ from .._data.rows import Rows
 from .._data.weights import warn_if_undeclared
 from .._scores.base import Score
 from .._scores.means import each_loss
+from .._summary.pooling import pooled_if_large
 from .._types import Array, Seed
 from .._utils.messages import warn
 from ..backends._api import Floats
@@ -86,7 +87,7 @@ def _any_metric(metric: Metric, resampler: Resampler) -> Statistic:
 
     def one(counts: Array) -> float:
         if resampler.repeats is not None:
-            return _call(metric, rows, xp.nonzero(counts)[0], counts)
+            return _call(metric, rows, xp.nonzero(counts)[0], resampler.weighted(counts))
         index = xp.repeat(be.arange(len(rows)), xp.astype(resampler.per_row(counts), xp.int64))
         return _call(metric, rows, index, resampler.carried)
 
@@ -132,13 +133,17 @@ def interval(
     rows = rows.weighted_only()
     if not isinstance(metric, Score):
         rows = rows.as_probabilities()
-    resampler = Resampler(rows, random_state)
+    resampler = Resampler(
+        pooled_if_large(rows) if isinstance(metric, Score) else rows, random_state
+    )
     statistic: Statistic
     if isinstance(metric, Score):
         estimate = mean_score(metric, rows)
         statistic = _MeanScore(metric, resampler)
     else:
-        w = resampler.carried if resampler.repeats is None else resampler.observed_counts
+        w = resampler.carried
+        if resampler.repeats is not None:
+            w = resampler.weighted(resampler.observed_counts)
         estimate = _call(metric, rows, be.arange(len(rows)), w)
         statistic = _any_metric(metric, resampler)
     _finite([estimate], "data")
@@ -150,6 +155,8 @@ def interval(
         threads=isinstance(metric, Score),  # someone else's metric may not be safe in threads
     )
     draws = _finite(found, "resamples")
+    if isinstance(metric, Score) and resampler.rows is not rows:  # centred as the true rows are
+        draws = draws + (estimate - mean_score(metric, resampler.rows))
     if rows.groups is None:  # groups are resampled alike under either kind of weights
         warn_if_undeclared(rows)
     warn_if_few_outcomes(resampler, "the interval", _FEWEST_OUTCOMES[method])

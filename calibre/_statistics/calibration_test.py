@@ -6,9 +6,11 @@ import numpy as np
 
 from .._data.forecasts import Forecasts
 from .._data.weights import warn_if_undeclared
+from .._scores.brier import BRIER
 from .._types import Array, Seed
 from ..backends._api import Floats
 from .assumptions import can_draw_outcomes, warn_if_few_outcomes, warn_if_weights_follow_outcomes
+from .decomposition import decompose
 from .refits import Refits
 
 _FEWEST_TO_FLIP = 10
@@ -88,18 +90,20 @@ def _flipped_residuals(measure: _Miscalibration, n_resamples: int, progress: boo
         return np.maximum(high, 0.0) - np.minimum(low, 0.0)
 
     def simulate(batch: range) -> list[tuple[float, float]]:
-        _, heads = resampler.draw(batch, even, replace=False)
-        sums = refits.by_forecast(resampler.per_row(2 * heads - 1) * residual)
+        tosses, heads = resampler.draw(batch, even, replace=False)
+        sums = refits.by_forecast(resampler.per_row(2 * heads - tosses) * residual)
         weights = weight + xp.zeros_like(sums)
         return list(zip(measure(weights, weight * refits.x + sums), kuiper(sums), strict=True))
 
-    (observed,) = kuiper(refits.by_forecast(xp.reshape(residual, (1, -1))))
+    (observed,) = kuiper(
+        refits.by_forecast(xp.reshape(resampler.observed_counts * residual, (1, -1)))
+    )
     null, ranges = np.array(resampler.collect(simulate, n_resamples, progress)).T
-    implied = be.weighted_sum(refits.p * (1 - refits.p), resampler.carried)
-    found = be.weighted_sum(residual**2, resampler.carried)
+    implied = be.weighted_sum(refits.p * (1 - refits.p), refits.rows.w)
+    found = be.weighted_sum(residual**2, refits.rows.w)
     if found > 0 and (implied > found or refits.rows.count_unit is not None):
         ranges = ranges * np.sqrt(implied / found)
-    rounding = 1e-12 * be.weighted_sum(xp.abs(residual), resampler.carried)
+    rounding = 1e-12 * be.weighted_sum(xp.abs(residual), refits.rows.w)
     return _Null(null, int(np.count_nonzero(ranges >= observed - rounding)))
 
 
@@ -115,8 +119,11 @@ def against_the_null(
     else:
         warn_if_few_outcomes(refits.resampler, "the p-value", _FEWEST_TO_FLIP)
         null = _flipped_residuals(measure, n_resamples, progress)
+    miscalibration = float(measure.observed)
+    if rows.pooled is None and refits.rows.pooled is not None:
+        miscalibration = decompose(rows, BRIER)["miscalibration"]
     return {
-        "miscalibration": float(measure.observed),
+        "miscalibration": miscalibration,
         "null_mean": float(null.miscalibration.mean()),
         "p_value": (1 + null.n_as_large) / (1 + n_resamples),
     }

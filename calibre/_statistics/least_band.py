@@ -40,18 +40,19 @@ def _observation(refits: Refits, fitted: Array) -> _Observation:
     """Under unequal weights, one observation weighs Kish's ``sum(w**2) / sum(w)``."""
     rows = refits.rows
     be = refits.backend
-    if refits.resampler.repeats is not None:
+    if refits.resampler.repeats is not None and rows.count_unit is not None:
         return _Observation(1.0, 1.0)
     effect = 1.0 if rows.groups is None else _design_effect(refits, fitted)
     if rows.w is None or rows.count_unit is not None:
         weight = effect * rows.total_weight / rows.observations()
         return _Observation(weight, weight)
     shares = rows.w / rows.total_weight
+    each = rows.per_observation(rows.w)
 
     def among(flags: Array) -> float:
         if not weights_may_follow_outcomes(rows) or not be.weighted_sum(flags, shares):
-            return effect * be.weighted_sum(shares, rows.w)
-        return effect * be.weighted_sum(flags * shares, rows.w) / be.weighted_sum(flags, shares)
+            return effect * be.weighted_sum(shares, each)
+        return effect * be.weighted_sum(flags * shares, each) / be.weighted_sum(flags, shares)
 
     return _Observation(among(1 - refits.y), among(refits.y))
 

@@ -7,6 +7,7 @@ from typing import Any
 from .._data.forecasts import Forecasts, check_predictions
 from .._data.source import ON_HOST
 from .._data.weights import DeclaredWeights, warn_if_undeclared
+from .._summary.pooling import pooled_if_large
 from .._totals.ordered import OrderedRows
 from .._types import Seed
 from .bands import BandOptions, confidence_band, consistency_band
@@ -24,6 +25,7 @@ def band_for(rows: Forecasts, random_state: Seed = 0, counted: bool = False) -> 
     levels of equal mass, each far narrower than a block of the isotonic fit. ``counted`` rows
     are the points of a diagram, whose weights are known to be counts or else say nothing.
     """
+    rows = pooled_if_large(rows)
     count = _RESAMPLES if len(rows) <= _MOST_ROWS else _RESAMPLES_ON_MANY_ROWS
     options = BandOptions(0.9, count, random_state, max_points=500)
     if counted and rows.count_unit is None:

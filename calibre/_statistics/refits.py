@@ -2,16 +2,17 @@
 
 from .._data.forecasts import Forecasts
 from .._solvers.steps import Steps, pooled_steps
+from .._summary.pooling import pooled_if_large
 from .._types import Array, Seed
 from .resampling import Resampler
 
 
 class Refits:
-    """Rows in forecast order, refitted under any counts."""
+    """Rows in forecast order, or a summary of large ones, refitted under any counts."""
 
     def __init__(self, rows: Forecasts, random_state: Seed) -> None:
+        rows = pooled_if_large(rows).weighted_only()
         self.backend = be = rows.backend
-        rows = rows.weighted_only()
         # A stable order gives tied rows the same draws on every device.
         self.rows = rows = rows.take(be.xp.argsort(be.widen(rows.x), stable=True))
         self.resampler = Resampler(rows, random_state)

@@ -31,7 +31,7 @@ class Resampler:
         self.units = Units.of(rows, rows.groups)
         self.size = len(rows) if rows.groups is None else self.units.count
         self.repeats: Integers | None = None
-        """How many observations each row stands for, where weights count them."""
+        """How many observations each row stands for, where weights count them or it pools them."""
         self.carried = rows.w
         """The weights that rows take with them into a resample."""
         if rows.groups is not None and self.size < 2:
@@ -40,6 +40,10 @@ class Resampler:
             weights = np.ones(len(rows)) if rows.w is None else rows.backend.to_host(rows.w)
             self.repeats = (weights * rows.count_unit).astype(np.int64)
             self.carried = None
+        elif rows.groups is None and rows.count_unit is None and rows.pooled is not None:
+            assert rows.w is not None
+            self.repeats = rows.pooled.repeats
+            self.carried = rows.w / self.repeats
 
     @cached_property
     def observed_counts(self) -> Array:

@@ -53,7 +53,7 @@ def evidence_in(ordered: OrderedRows) -> Evidence:
     be = rows.backend
     points = ordered.points
     heaviest = rows.weight_range[1]
-    squares = (points.w / heaviest * (points.y - points.spread(points.x))) ** 2
+    squares = ordered.squared_weights * (points.y - points.spread(points.x)) ** 2
     found = be.to_host(be.segment_sum(points.pooled(squares), ordered.starts(VERDICT_BINS)))
     expected = bins.mean * (1 - bins.mean) * bins.weight * rows.observation_weight
     least = (expected + rows.observation_weight**2) / heaviest**2

@@ -104,10 +104,21 @@ class OrderedRows(Ordered):
         totals = Bins(weight, by_set.total[0, :], weight * points.x, observations=weight)
         if points.w is not None and rows.count_unit is None:
             heaviest = rows.weight_range[1]
-            n_rows: Any = points.pooled(rows.backend.xp.ones_like(points.w))
-            squares: Any = points.pooled((points.w / heaviest) ** 2)
+            counts = (
+                rows.backend.full(len(rows), 1.0) if rows.pooled is None else rows.pooled.counts
+            )
+            n_rows: Any = points.pooled(rows.backend.take(counts, points.order))
+            squares: Any = points.pooled(self.squared_weights)
             totals = totals._replace(observations=n_rows, squares=squares, heaviest=heaviest)
         super().__init__(rows.backend, totals, rows.count_unit)
+
+    @cached_property
+    def squared_weights(self) -> Array:
+        """Of the sorted rows, as shares of the heaviest."""
+        rows = self.rows
+        assert rows.w is not None
+        squares = rows.per_observation((rows.w / rows.weight_range[1]) ** 2)
+        return rows.backend.take(squares, self.points.order)
 
     def even_starts(self, n_bins: int, bits: int) -> Array:
         """Return the first point of each occupied bin of equal width."""

@@ -71,8 +71,10 @@ def label_sums(rows: Rows, codes: Array, size: int) -> tuple[LabelSums, Floats]:
 
         sums = powers(w)
         if w is not None and not are_counts:
-            count = be.histogram(cell, (2, size), miss, rows.y[part], None, label, None).weight
-            sums += [*powers(w * w), count]
+            counts = None if rows.pooled is None else rows.pooled.counts[part]
+            squares = w * w if rows.pooled is None else w * w / rows.pooled.sizes[part]
+            count = be.histogram(cell, (2, size), miss, rows.y[part], counts, label, None).weight
+            sums += [*powers(squares), count]
         logs = be.histogram(cell, (1, size), miss, log_chance, w, None, None).total
         return be.to_host(xp.concat([*sums, logs]))
 

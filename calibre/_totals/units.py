@@ -25,17 +25,25 @@ class Units:
     """Groups of rows where there are groups, and otherwise the observations.
 
     ``w`` holds the rows' weights. If they ``are_counts``, each of a row's repeats is a unit, and
-    otherwise the row is one. ``index`` gives each row's group, from 0 to ``count - 1``.
+    otherwise the row is one, or for a summary ``sizes`` of them. ``index`` gives each row's group,
+    from 0 to ``count - 1``.
     """
 
     def __init__(
-        self, backend: Backend, w: Array, are_counts: bool, count: int, index: Array | None = None
+        self,
+        backend: Backend,
+        w: Array,
+        are_counts: bool,
+        count: int,
+        index: Array | None = None,
+        sizes: Array | None = None,
     ) -> None:
         self.backend = backend
         self.w = w
         self.are_counts = are_counts
         self.count = count
         self.index = index
+        self.sizes = w if are_counts else sizes
 
     @classmethod
     def of(cls, rows: Rows, groups: Integers | None, order: Array | None = None) -> "Units":
@@ -45,6 +53,7 @@ class Units:
         w = be.full(len(rows), 1.0) if w is None else w
         are_counts = rows.count_unit is not None
         index = None
+        sizes = None if rows.pooled is None else rows.pooled.sizes
         if groups is None:
             count = rows.observations()
         else:
@@ -56,10 +65,15 @@ class Units:
         if order is not None:
             w = w if rows.w is None else be.take(w, order)
             index = be.take(index, order)
-        return cls(be, w, are_counts, count, index)
+            sizes = be.take(sizes, order)
+        return cls(be, w, are_counts, count, index, sizes)
 
     def ungrouped(self) -> "Units":
-        return Units(self.backend, self.w, self.are_counts, self.count)
+        return Units(self.backend, self.w, self.are_counts, self.count, sizes=self.sizes)
+
+    def per_unit(self, values: Array) -> Array:
+        """Divide each row's value by the number of observations that it holds."""
+        return values if self.sizes is None else values / self.sizes
 
     def sums(self, values: Array) -> Array:
         """Total the rows' values by group, if there are groups."""
@@ -74,7 +88,8 @@ class Units:
         """
         if self.index is None and self.are_counts:
             return self.w * influence * influence
-        return self.sums(self.w * influence) ** 2
+        squares = self.sums(self.w * influence) ** 2
+        return self.per_unit(squares) if self.index is None else squares
 
     def variance(self, squares: float) -> float:
         """Return the variance from the total of those terms, for influences that total zero."""

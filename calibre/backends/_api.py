@@ -2,15 +2,16 @@
 
 from . import _frames as frames
 from . import _tuning as tuning
-from ._buckets import BucketMap, build_map, host_locate, least_scores
+from ._buckets import BucketMap, build_map, floats_of, host_locate, least_scores, ranks_of
 from ._cpu.backend import Cpu
-from ._dispatch import backend_for, is_device_array, is_lazy, lazy_source
+from ._dispatch import backend_for, gathered, is_device_array, is_held, is_lazy, lazy_source
 from ._ingest import ingest, native, on_host, significand_bits
 from ._layout import (
     can_write,
     copied,
     flat_rows,
     joined,
+    library_of,
     map_rows_in_shape,
     n_bytes,
     own_array,
@@ -24,6 +25,7 @@ from ._layout import (
 from ._pieces import each_piece, map_pieces
 from ._probe import describe_devices
 from ._random import stream_key, uniform
+from ._ranks import from_every_rank, own_rank
 from ._reference.backend import Backend, Formula
 from ._reference.likelihoods import (
     AS_GIVEN,
@@ -88,15 +90,20 @@ __all__ = [
     "each_piece",
     "feature_columns",
     "flat_rows",
+    "floats_of",
     "frames",
+    "from_every_rank",
+    "gathered",
     "host_locate",
     "ingest",
     "is_device_array",
+    "is_held",
     "is_lazy",
     "join_columns",
     "joined",
     "lazy_source",
     "least_scores",
+    "library_of",
     "log_probabilities",
     "map_pieces",
     "map_rows_in_shape",
@@ -104,6 +111,8 @@ __all__ = [
     "native",
     "on_host",
     "own_array",
+    "own_rank",
+    "ranks_of",
     "raw_scores",
     "segment_ends",
     "shifted_logits",

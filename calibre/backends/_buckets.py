@@ -38,6 +38,16 @@ def host_bits(values: Floats) -> Integers:
     return values.view(np.int64)
 
 
+def ranks_of(values: Floats) -> Integers:
+    """Return integers in the order of the floats, in which both zeros are 0."""
+    bits = host_bits(np.abs(values))
+    return np.where(values < 0, -bits, bits)
+
+
+def floats_of(ranks: Integers) -> Floats:
+    return np.copysign(np.abs(ranks).view(np.float64), ranks)
+
+
 def _keys(xp: Any, x: Array, turn: float, bits: Callable[[Array], Array]) -> Array:
     upper = x > turn
     distance = xp.where(upper, xp.where(x < 1.0, 1.0 - x, xp.zeros_like(x)), xp.abs(x))
@@ -68,17 +78,13 @@ def host_locate(buckets: BucketMap, x: Floats) -> Integers:
 
 def least_scores(buckets: BucketMap, wanted: Integers) -> Floats:
     """Return the least float in or after each wanted bucket, by bisection over all floats."""
-
-    def floats(rank: Integers) -> Floats:
-        return np.copysign(np.abs(rank).view(np.float64), rank)
-
     high = np.full(wanted.size, np.array(np.inf).view(np.int64))
     low = 1 - high
     while (low < high).any():
         middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        reached = (host_locate(buckets, floats(middle)) >= wanted) | (middle == high)
+        reached = (host_locate(buckets, floats_of(middle)) >= wanted) | (middle == high)
         low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
-    return floats(high)
+    return floats_of(high)
 
 
 def build_map(sample: Floats, n_buckets: int, *, pivots: bool = True) -> BucketMap:

@@ -44,6 +44,16 @@ def is_lazy(value: Any) -> bool:
     return lazy_source(value) is not None
 
 
+def is_held(value: Any) -> bool:
+    """Say whether a value is read in parts that are all kept here. To find out may read them."""
+    return hasattr(type(value), "__is_held__") and bool(value.__is_held__())
+
+
+def gathered(value: Any) -> Any:
+    """Return such a value as one array, and any other as it is."""
+    return value.compute() if is_held(value) else value
+
+
 def is_device_array(value: Any) -> bool:
     """Say whether this is an array of some library other than NumPy."""
     return is_lazy(value) or adapter_for(value) is not None
@@ -51,6 +61,8 @@ def is_device_array(value: Any) -> bool:
 
 def backend_for(value: Any) -> Backend:
     """Return the backend for an array, or the CPU's for a list, a column or a scalar."""
+    if is_held(value):
+        return backend_for(next(iter(value)))
     if is_lazy(value):
         raise NotDistributedError("This function, or this mix of lazy and in-memory arguments,")
     if (adapter := adapter_for(value)) is not None:

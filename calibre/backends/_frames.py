@@ -1,11 +1,11 @@
-"""All that the library knows of pandas, Polars, PyArrow and cuDF.
+"""All that the library knows of pandas, Polars, PyArrow, DuckDB and cuDF.
 
 None of them is imported to read a value: one that is not loaded cannot have made it.
 """
 
 import importlib
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +53,30 @@ def named_columns(frame: Any) -> list[tuple[Hashable, Any]] | None:
     if hasattr(type(frame), "columns"):
         return [(name, frame[name]) for name in frame.columns]
     return None
+
+
+def table_names(table: Any) -> list[Hashable] | None:
+    """Return the column names of a frame, or of a query that is yet to run; else ``None``."""
+    if _is_a(table, "polars", "LazyFrame"):
+        return list(table.collect_schema().names())
+    if _is_a(table, "pyarrow.dataset", "Dataset") or _is_a(table, "pyarrow", "Table"):
+        return list(table.schema.names)
+    is_frame = _is_a(table, "pandas", "DataFrame") or _is_a(table, "polars", "DataFrame")
+    return list(table.columns) if is_frame or _is_a(table, "duckdb", "DuckDBPyRelation") else None
+
+
+def table_batches(table: Any, names: list[Any]) -> Iterable[Any]:
+    """Read some columns of such a table afresh, as batches that are indexed by name."""
+    if _is_a(table, "polars", "LazyFrame"):
+        polars = sys.modules["polars"]
+        return table.select(polars.selectors.by_name(names)).collect_batches()
+    if _is_a(table, "pyarrow.dataset", "Dataset"):
+        return table.to_batches(columns=names, batch_readahead=2, fragment_readahead=1)
+    if _is_a(table, "duckdb", "DuckDBPyRelation"):
+        quoted = ", ".join('"{}"'.format(name.replace('"', '""')) for name in names)
+        reader = importlib.import_module("pyarrow").RecordBatchReader
+        return reader.from_stream(table.project(quoted))
+    return [table]
 
 
 def is_shapeless_column(value: Any) -> bool:

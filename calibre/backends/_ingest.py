@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ._cpu.backend import Cpu
-from ._dispatch import is_device_array, unwrap
+from ._dispatch import gathered, is_device_array, unwrap
 from ._frames import is_missing
 from ._reference.backend import Backend
 from ._stored import Stored
@@ -65,6 +65,7 @@ def host_array(name: str, value: Any) -> np.ndarray:
 
 def native(name: str, value: Any) -> tuple[Backend, Array]:
     """Return the values as an array, where they are now, with the backend that holds it."""
+    value = gathered(value)
     if is_device_array(value):
         return unwrap(value)
     return Cpu(), host_array(name, value)

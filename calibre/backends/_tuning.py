@@ -91,3 +91,10 @@ MOST_SHARED_FOLDS = 32
 PILOT_ROWS = 1 << 16
 """The largest sample that starts a fit. Its error, about 0.01, takes three Newton passes to
 remove, and so does that of a sample eight times the size."""
+
+# Summaries
+
+POOLED_ROWS = 100_000
+"""From here, a fit that searches, a comparison or a resampling works on a summary of the rows."""
+POOLED_ORDER_ROWS = 1 << 21
+"""The same for figures that order the rows just once, which is measured at 0.3 s up to here."""

@@ -1,10 +1,16 @@
 """Turn a network's outputs into rows."""
 
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
+
 from .._data.axes import check_layout_options, rows_of
 from .._data.options import check_flag, check_number
 from .._sources.batches.columns import StreamColumn
-from .._sources.batches.reader import Batches, Reader
+from .._sources.batches.layout import Layout, names_in
+from .._sources.batches.reader import Part, Reader
 from .._types import Array, ArrayLike
+from ..backends._api import frames
 
 
 def as_rows(
@@ -57,23 +63,49 @@ def as_rows(
     return rows_of(scores, labels, class_axis, ignore_index)
 
 
+def _checked_columns(source: Any, columns: Any) -> tuple[Any, ...] | None:
+    present = frames.table_names(source)
+    if columns is None and present is None:
+        return None
+    if isinstance(columns, str) or not isinstance(columns, Sequence) or len(columns) < 2:
+        raise ValueError(
+            "columns must list where the scores and the labels are, and then any other columns, "
+            f"such as ['score', 'clicked', 'user']; found {columns!r}."
+        )
+    if absent := [name for name in names_in(columns) if present and name not in present]:
+        raise ValueError(f"columns names {absent}, but the table has {present}.")
+    return tuple(columns)
+
+
+def _column_at(at: int, part: Part) -> Array:
+    return part.columns[at]
+
+
 def stream(
-    source: Batches,
+    source: Any,
     *,
+    columns: Sequence[Hashable | list[Hashable]] | None = None,
     class_axis: int | None = None,
     ignore_index: int | None = None,
     cache_bytes: int = 1 << 30,
     progress: bool = False,
-) -> tuple[StreamColumn, StreamColumn]:
-    """Present batches as one column of scores and one of labels, to be read in bounded memory.
+    distributed: bool = False,
+) -> tuple[StreamColumn, ...]:
+    """Present batches as columns of scores, of labels and of more, to be read in bounded memory.
 
-    Whatever takes Dask arrays takes these, and gives the in-memory answer. Nothing is read yet.
+    Whatever takes Dask arrays takes these, and if they fit the cache, so does every other call.
+    Nothing is read yet.
 
     Parameters
     ----------
-    source : iterable, or function that returns a fresh iterator
-        Such as a ``DataLoader`` or a list. It yields ``(scores, labels)`` on any device, and must
-        give the same rows each time that it is run.
+    source : iterable, function that returns a fresh iterator, or table
+        Such as a ``DataLoader`` or a list, whose batches may be on any device; or a Polars
+        ``LazyFrame``, a DuckDB relation or a PyArrow dataset. It must give the same rows each time
+        that it is run.
+    columns : list, optional
+        The names, keys or positions of the scores, the labels, and any weights, groups or segments.
+        A list within it gives the columns of a matrix. Those after the labels have their shape, or
+        that of their leading axes. By default each batch is a pair ``(scores, labels)``.
     class_axis, ignore_index : int, optional
         As in :func:`as_rows`, for each batch.
     cache_bytes : int
@@ -81,14 +113,17 @@ def stream(
         and the source runs once. Otherwise it runs again for each pass.
     progress : bool
         Show a bar over the batches of each run.
+    distributed : bool
+        Sum each pass over the ranks of ``torch.distributed``, whose sources give different rows.
+        Every rank must make the same calls, and gets the same fit or figure. Lazy results hold
+        each rank's own rows.
 
     Returns
     -------
-    scores : lazy column
-        So are ``transform`` and ``cross_val_calibrate`` of it. Iterate over one to get its rows
-        part by part, or call ``compute()`` to get them all.
-    labels : lazy column
-        Of the same rows.
+    tuple of lazy columns
+        The scores, the labels, and one for each further entry of ``columns``. ``transform`` and
+        ``cross_val_calibrate`` of the scores are lazy too. Iterate over one to get its rows part
+        by part, or call ``compute()`` to get them all.
 
     Raises
     ------
@@ -107,13 +142,17 @@ def stream(
     1.82
     """
     check_layout_options(class_axis, ignore_index)
-    if not (callable(source) or hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
+    layout = Layout(_checked_columns(source, columns), class_axis, ignore_index)
+    is_iterable = hasattr(source, "__iter__") or hasattr(source, "__getitem__")
+    if not (callable(source) or is_iterable or frames.table_names(source)):
         raise ValueError(
             "source must be an iterable of (scores, labels), or a function that returns one; "
             f"found {type(source).__name__}."
         )
     limit = int(check_number("cache_bytes", cache_bytes, 0))
-    reader = Reader(source, class_axis, ignore_index, limit, check_flag("progress", progress))
-    scores = StreamColumn(reader, lambda part: part.scores, row_shape=None)
-    labels = StreamColumn(reader, lambda part: part.labels)
-    return scores, labels
+    flags = check_flag("progress", progress), check_flag("distributed", distributed)
+    reader = Reader(source, layout, limit, *flags)
+    return tuple(
+        StreamColumn(reader, partial(_column_at, at), row_shape=() if at else None, as_given=at > 1)
+        for at in range(2 if columns is None else len(columns))
+    )

@@ -3,57 +3,35 @@
 import copy
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from .._data.axes import check_layout_options, class_axis_of
+from .._data.axes import check_layout_options, class_axis_of, like_labels
 from .._data.kind import check_input
-from .._data.options import check_integer
-from .._data.source import opened
+from .._data.options import check_flag, check_integer
+from .._data.rows import Rows
+from .._data.source import RowSource, opened
+from .._data.weights import kind_of, undeclared, with_weights
 from .._results.binned_reports import BinnedReport, MulticlassReport, report_of
+from .._results.report import meter_report
+from .._summary.door import forecasts_of
+from .._summary.summary import Summary
+from .._summary.weighting import Weighting
 from .._totals.outcomes import MOST_KEPT, Kept, Outcomes, cells_of, tally_edges, tally_rules
+from .._totals.running import Found, Running, binned_summary
 from .._types import Array, ArrayLike, ScoreKind
 from ..backends._api import (
-    Backend,
     Floats,
     Tally,
-    TallyRules,
     add_all,
-    joined,
+    from_every_rank,
     raw_scores,
     significand_bits,
     tally_blocks,
     tally_size,
 )
-
-
-@dataclass(eq=False)
-class _Running:
-    """A table that stays on one device, and that one queue of work adds to."""
-
-    backend: Backend
-    edges: Array
-    table: Array
-    kept: list[Array] | None
-    """The signed confidences of each update, or ``None`` if the table has cells."""
-
-    def add(self, rules: TallyRules, x: Array, y: Array) -> None:
-        keep = self.kept is not None
-        rules = rules._replace(has_cells=not keep)
-        self.table, signed = self.backend.tally(self.table, rules, self.edges, x, y, None, keep)
-        if self.kept is not None and signed is not None:
-            self.kept.append(signed)
-
-    def on_host(self, width: int) -> Outcomes:
-        be = self.backend
-        with be.scope():
-            be.wait()
-            kept = None
-            if self.kept is not None:
-                kept = Kept.of(be.to_host(joined(self.kept)) if self.kept else np.empty(0))
-            return Outcomes(np.array(be.to_host(self.table)), self.edges.shape[0], width, kept)
 
 
 def _with_cells(table: Floats, n_bins: int, width: int) -> Floats:
@@ -66,11 +44,39 @@ def _with_cells(table: Floats, n_bins: int, width: int) -> Floats:
     return table
 
 
+def _released(table: Floats, n_bins: int, width: int) -> Found:
+    """Read a table of release 0.2.0, which kept only its bins."""
+    bins = Tally.of(table, n_bins, width).bins
+    summary = None
+    if width > 1:
+        table = _with_cells(table, n_bins, width)
+    elif bins.any():
+        summary = binned_summary(bins, tally_edges(n_bins, 53)[:-1], Weighting())
+    return Found(
+        Outcomes(table, n_bins, width, None), Weighting(), round(bins[:, 0].sum()), summary
+    )
+
+
+def _checked_weights(
+    source: RowSource, sample_weight: Any, labels: Array
+) -> tuple[Array, Weighting] | None:
+    """Return a float64 weight for each label, and what they are; ``None`` if all are zero."""
+    be = source.backend
+    given = be.widen(source.column("sample_weight", undeclared(sample_weight)))
+    w = like_labels("sample_weight", given, labels)
+    flat = be.compact(be.xp.reshape(given, (-1,)))
+    if not be.count_nonzero(flat):
+        return None
+    rows = Rows(source, flat, flat, (0.0, 0.0), (0.0, 0.0))
+    return w, Weighting.of(with_weights(rows, flat, kind_of(sample_weight)))
+
+
 class CalibrationMeter:
     """Accumulate accuracy, proper scores and calibration errors over batches, in constant memory.
 
-    An update is one pass over the tensor, in its own layout and precision. On a GPU it waits for
-    nothing, so bad values are reported by :meth:`compute`. Meters pickle, and add with ``+``.
+    An update is one pass over the tensor, in its own layout and precision. Bad scores and labels
+    are reported by :meth:`compute`, so that a GPU need not wait. It waits only to check weights,
+    and to summarise each two million single scores. Meters pickle, and add with ``+``.
 
     Parameters
     ----------
@@ -80,6 +86,9 @@ class CalibrationMeter:
         As in :func:`as_rows`.
     n_bins : int
         The number of bins: of equal width, and for the debiased error of equal mass.
+    distributed : bool
+        Have :meth:`compute` and :meth:`summary` add the meters of all the ranks of
+        ``torch.distributed``. Every rank must then call them.
 
     Raises
     ------
@@ -104,20 +113,23 @@ class CalibrationMeter:
         class_axis: int | None = None,
         ignore_index: int | None = None,
         n_bins: int = 15,
+        distributed: bool = False,
     ) -> None:
         check_layout_options(class_axis, ignore_index)
         self.input = check_input(input)
         self.class_axis = class_axis
         self.ignore_index = ignore_index
         self.n_bins = check_integer("n_bins", n_bins, 1, 1 << 16)
+        self.distributed = check_flag("distributed", distributed)
         self.reset()
 
     def reset(self) -> None:
         """Forget all that was added."""
         self._width: int | None = None
         self._n_elements = 0
-        self._merged: Outcomes | None = None
-        self._running: dict[Hashable, _Running] = {}
+        self._merged: Found | None = None
+        self._is_from_bins = False
+        self._running: dict[Hashable, Running] = {}
 
     def _expect_width(self, width: int) -> None:
         if self._width not in (None, width):
@@ -138,7 +150,9 @@ class CalibrationMeter:
                 f"and {tuple(scores.shape)}. Pass the labels first: update(y_true, y_pred)."
             ) from error
 
-    def update(self, y_true: ArrayLike, y_pred: ArrayLike) -> None:
+    def update(
+        self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> None:
         """Add a batch.
 
         Parameters
@@ -147,11 +161,15 @@ class CalibrationMeter:
             Class numbers, or 0/1 labels for one score an element.
         y_pred : array-like
             Scores on any device, in float16, bfloat16, float32 or float64.
+        sample_weight : array-like, optional
+            Of the labels' shape, or that of their leading axes. See
+            :func:`~calibre.frequency_weights` and :func:`~calibre.sampling_weights`.
 
         Raises
         ------
         ValueError
-            If the shapes do not pair, or the number of classes has changed.
+            If the shapes do not pair, a weight is bad, or the number of classes or the kind of
+            weights has changed.
         """
         with opened(y_pred) as source:
             be = source.backend
@@ -170,21 +188,44 @@ class CalibrationMeter:
                 kind = "probability"
                 with np.errstate(over="ignore", under="ignore"):
                     scores = be.xp.exp(be.widen(be.decoded(scores)))
+            w, weighting = None, Weighting()
+            if sample_weight is not None:
+                if (checked := _checked_weights(source, sample_weight, labels)) is None:
+                    return
+                w, weighting = checked
+                Weighting.shared_by([weighting, *(r.weighting for r in self._running.values())])
             self._n_elements += math.prod(labels.shape)
-            keep = self._n_elements <= MOST_KEPT
-            key = be.queue(), bits, keep
+            keeps = width == 1 or self._n_elements <= MOST_KEPT
+            key = be.queue(), bits, keeps, w is None
             if key not in self._running:
                 edges = be.from_host(tally_edges(self.n_bins, bits))
-                table = be.full(tally_size(self.n_bins, width, not keep), 0.0)
-                self._running[key] = _Running(be, edges, table, kept=[] if keep else None)
+                table = be.full(tally_size(self.n_bins, width, not keeps), 0.0)
+                self._running[key] = Running(be, edges, table, width, bits, keeps, weighting)
+            running = self._running[key]
             rules = tally_rules(kind, width, ignored=self.ignore_index)
-            for x, y in tally_blocks(be, scores, labels, axis):
-                self._running[key].add(rules, x, y)
+            if w is None:
+                for x, y in tally_blocks(be, scores, labels, axis):
+                    running.add(rules, x, y, None)
+                return
+            running.weighting = Weighting.shared_by([running.weighting, weighting])
+            running.n_weighted += be.count_nonzero((w > 0) & (be.widen(labels) != rules.ignored))
+            blocks = (tally_blocks(be, scores, each, axis) for each in (labels, w))
+            for (x, y), (_, weights) in zip(*blocks, strict=True):
+                running.add(rules, x, y, be.compact(weights))
 
-    def _outcomes(self) -> Outcomes | None:
-        parts = [running.on_host(self._width or 1) for running in self._running.values()]
+    def _own(self) -> Found | None:
+        parts = [running.on_host() for running in self._running.values()]
         parts += [] if self._merged is None else [self._merged]
         return add_all(parts) if parts else None
+
+    def _checked(self) -> Found:
+        """Return all that was added, here or on every rank."""
+        found = (add_all(from_every_rank(lambda: self)) if self.distributed else self)._own()
+        if found is not None:
+            self._refuse_bad_values(found.outcomes)
+        if found is None or not found.outcomes.bins.weight.any():
+            raise ValueError("The meter must have at least one element, found none; call update.")
+        return found
 
     def _refuse_bad_values(self, found: Outcomes) -> None:
         _, _, bad_scores, bad_labels = found.tally.totals
@@ -212,19 +253,38 @@ class CalibrationMeter:
         Returns
         -------
         MulticlassReport or BinnedReport
-            The second for one score an element.
+            The second for one score an element. It is a :class:`CalibrationReport` too.
 
         Raises
         ------
         ValueError
             If nothing was added, or any batch held a bad score or label.
         """
-        found = self._outcomes()
-        if found is not None:
-            self._refuse_bad_values(found)
-        if found is None or not found.bins.weight.any():
-            raise ValueError("The meter must have at least one element, found none; call update.")
-        return report_of(found, round(found.bins.weight.sum()))
+        outcomes, weighting, n_elements, summary = self._checked()
+        if not weighting.are_counts:
+            outcomes = replace(outcomes, count_unit=None)
+        if summary is None:
+            count = round(outcomes.bins.weight.sum()) if weighting.are_counts else n_elements
+            return report_of(outcomes, count)
+        if not self._is_from_bins:
+            summary._warn_if_coarse()
+        return meter_report(forecasts_of(summary), outcomes, self.input == "logit")
+
+    def summary(self) -> Summary:
+        """Return all that was added, to fit a calibrator on or to test.
+
+        Returns
+        -------
+        Summary
+            Of probabilities, whatever the meter's ``input``; for several classes, of the top label.
+
+        Raises
+        ------
+        ValueError
+            If nothing was added, or any batch held a bad score or label.
+        """
+        found = self._checked()
+        return found.summary or found.top_label()
 
     def merge(self, other: "CalibrationMeter") -> Self:
         """Add what another meter holds, such as one from another process.
@@ -249,9 +309,10 @@ class CalibrationMeter:
             self.n_bins,
         ):
             raise ValueError(f"other must have the input and n_bins of {self!r}, found {other!r}.")
-        if (found := other._outcomes()) is not None:
-            self._expect_width(found.width)
+        if (found := other._own()) is not None:
+            self._expect_width(found.outcomes.width)
             self._merged = found if self._merged is None else self._merged + found
+            self._is_from_bins |= other._is_from_bins
         return self
 
     def __add__(self, other: "CalibrationMeter | Literal[0]") -> Self:
@@ -264,23 +325,29 @@ class CalibrationMeter:
         """Give plain arrays, of one size however many elements are kept."""
         state: dict[str, Any] = {**vars(self), "_merged": None, "_running": {}}
         del state["_n_elements"]
-        if (found := self._outcomes()) is not None:
-            state["_merged"] = found.table
-            if found.kept is not None:
-                room = MOST_KEPT - found.kept.confidence.size
-                state["_kept"] = np.append(found.kept.confidence, np.full(room, np.nan))
+        if (found := self._own()) is not None:
+            state["_merged"] = found.outcomes.table
+            state["_rest"] = tuple(found.weighting), float(found.n_elements), found.summary
+            if (kept := found.outcomes.kept) is not None:
+                room = (0, 0), (0, MOST_KEPT - kept.weight.size)
+                columns = kept[: 1 if found.weighting == Weighting() else 2]
+                state["_kept"] = np.pad(np.stack(columns), room, constant_values=np.nan)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _n_elements=0)
+        vars(self).update({"distributed": False, "_is_from_bins": False} | state, _n_elements=0)
         kept = vars(self).pop("_kept", None)
+        rest = vars(self).pop("_rest", None)
         table = state["_merged"]
-        if table is not None:
-            width = state["_width"]
-            if kept is None and table.size < tally_size(self.n_bins, width, True):
-                table = _with_cells(table, self.n_bins, width)
-            kept = None if kept is None else Kept.of(kept)
-            self._merged = Outcomes(table, self.n_bins, width, kept)
+        if table is not None and rest is None:
+            self._merged = _released(table, self.n_bins, state["_width"])
+            self._is_from_bins = True
+        elif table is not None:
+            weighting, n_elements, summary = rest
+            outcomes = Outcomes(
+                table, self.n_bins, state["_width"], kept if kept is None else Kept.of(*kept)
+            )
+            self._merged = Found(outcomes, Weighting(*weighting), int(n_elements), summary)
 
     def __repr__(self) -> str:
         names = ("input", "class_axis", "ignore_index", "n_bins")

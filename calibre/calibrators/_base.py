@@ -18,11 +18,14 @@ from .._data.options import check_option
 from .._data.source import RowSource, opened, source_in_parts
 from .._scores.brier import BRIER
 from .._scores.means import mean_loss
+from .._summary.door import Data, rows_to_fit
+from .._summary.summary import Summary
 from .._types import Array, ArrayLike, Labels
 from .._utils.messages import once_each
 from ..backends._api import (
     can_write,
     frames,
+    is_held,
     is_lazy,
     map_rows_in_shape,
     on_host,
@@ -91,8 +94,8 @@ class BaseCalibrator(Calibrator, BaseEstimator):
 
     def fit(
         self,
-        X: ArrayLike,
-        y: ArrayLike,
+        X: ArrayLike | Summary,
+        y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: Labels | None = None,
     ) -> Self:
@@ -100,8 +103,8 @@ class BaseCalibrator(Calibrator, BaseEstimator):
 
         Parameters
         ----------
-        X : array-like of shape (n,), or (n, k) for a matrix calibrator
-            Scores, on any device.
+        X : array-like of shape (n,), or (n, k) for a matrix calibrator; or Summary
+            Scores, on any device. A summary is the only argument.
         y : array-like of shape (n,)
             0/1 labels or real targets; for a matrix, class numbers from 0 to k - 1.
         sample_weight : array-like of shape (n,), optional
@@ -122,12 +125,22 @@ class BaseCalibrator(Calibrator, BaseEstimator):
         NotDistributedError
             If the rows come in parts, and this calibrator needs them in memory.
         """
+        return self._fit_data(Data(X, y, sample_weight, groups, names=("X", "y")))
+
+    def _fit_data(self, data: Data) -> Self:
         self._forget()
         self._check_parameters()
         tags = self._current_tags()
-        if is_lazy(X) and not tags.passes_only:
-            raise NotDistributedError(f"Fitting {self!r}")
-        with opened(X, in_parts=True) as source:
+        X, y, sample_weight, groups, segments, *_ = data
+        in_parts = tags.passes_only and is_lazy(X)
+        if not in_parts:
+            with once_each():
+                name = type(self).__name__
+                if rows := rows_to_fit(data, tags.score_kind, name, self._takes_segments):
+                    return self._fit_rows(rows)
+            if is_lazy(X) and not is_held(X):
+                raise NotDistributedError(f"Fitting {self!r} to a matrix")
+        with opened(X, in_parts=in_parts) as source:
             return self._fit_rows(
                 check_rows(
                     source,
@@ -137,6 +150,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
                     groups,
                     matrix=tags.matrix,
                     multilabel=self._is_multilabel,
+                    segments=segments,
                     keep_halves=self._keeps_halves,
                     are_logs=self._takes_logs(),
                 )
@@ -180,11 +194,13 @@ class BaseCalibrator(Calibrator, BaseEstimator):
         if class_axis is None and dtype is None and len(getattr(X, "shape", ())) < 3:
             return self._as_configured(self._calibrated(X), X)
         formula = getattr(self._fitted_model(), "formula", None)
-        if is_lazy(X):
-            raise NotDistributedError("A transform with extra axes or a dtype")
         matrix = self.n_features_in_ > 1
         if matrix:
             check_column_order(X, vars(self).get("feature_names_in_"))
+        if parts := source_in_parts(X):
+            options = {"class_axis": class_axis, "dtype": dtype}
+            each_part = partial(BaseCalibrator.transform, copy.copy(self), **options)
+            return parts.transform_in_shape(each_part, X, class_axis, dtype)
         scores = own_array("X", X)
         shape = tuple(scores.shape)
         axis = None if class_axis is None else check_class_axis(class_axis, shape)

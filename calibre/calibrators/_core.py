@@ -16,6 +16,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from .._crossfit.contract import CalibratorTags, FitsRows, declared_kind, is_built_in, tags_of
+from .._crossfit.counts import deals_counts
 from .._crossfit.models import Model
 from .._crossfit.splitting import is_splitter
 from .._curve import Curve
@@ -101,6 +102,15 @@ class Calibrator(FitsRows):
     def _searches(self) -> bool:
         """Say whether a parameter is selected from the data, so that sets cannot share a solve."""
         return False
+
+    def _follows_single_rows(self) -> bool:
+        """Say whether its fit turns on how many distinct scores there are."""
+        return False
+
+    def _pools_well(self) -> bool:
+        """Say whether its fit to a summary can stand in for its fit to the rows."""
+        needs_rows = self.enable_diagnostics or self._follows_single_rows()
+        return not needs_rows and deals_counts(getattr(self, "cv", 2))
 
     def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
         """Refuse scores that this calibrator cannot take."""
@@ -211,9 +221,19 @@ class Calibrator(FitsRows):
             )
         self._check_scores(rows.source, rows.x, rows.x_range)
         self._check_targets(rows)
+        if rows.pooled is not None and not rows.pooled.is_exact and self._follows_single_rows():
+            warn(
+                f"{self!r} constrains each step between distinct scores, and a summary has only "
+                "those between its cells, so pooling could have changed this fit."
+            )
 
     def _fit_rows(self, rows: Rows) -> Self:
         diagnose = check_flag("enable_diagnostics", self.enable_diagnostics)
+        if diagnose and rows.pooled is not None:
+            raise ValueError(
+                "enable_diagnostics needs the rows in memory, found a summary, a Dask array or a "
+                "stream. Leave it out, or call .compute() on rows that fit."
+            )
         with once_each():
             self._check_fit_input(rows)
             solver, sets = self._direct(TrainingSets(rows))
@@ -280,6 +300,10 @@ class Calibrator(FitsRows):
 
             raise NotFittedError(f"This {type(self).__name__} is not fitted; call fit first.")
         return self._final_model()
+
+
+def pools_well(calibrator: Any) -> bool:
+    return is_built_in(calibrator) and bool(calibrator._pools_well())
 
 
 def for_probabilities(member: Any) -> Any:

@@ -23,14 +23,17 @@ from .._data.rows import Rows
 from .._solvers.class_scores import described_normalised, normalised
 from .._solvers.mixture import mixture_weights
 from .._solvers.training_sets import TrainingSets
+from .._summary.pooling import pooled_again, pooled_if_large
 from .._types import CV, AnyCalibrator, Array, ScoreKind, Seed
 from .._utils.messages import warn
-from ..backends._api import Backend, Floats, Integers
+from ..backends._api import Backend, Floats, Integers, map_pieces
 from ._base import BaseCalibrator
 from ._binary_temperature import BinaryTemperature
-from ._core import Learned, NeedsKind, for_probabilities
+from ._conversion import AsProbabilities
+from ._core import Learned, NeedsKind, Task, for_probabilities, pools_well
 from ._learned import read_calibrators, read_floats, read_floor
 from ._members import default_members
+from ._scaling import VectorScaler
 from ._uncalibrated import Uncalibrated
 
 _PSEUDO_ROWS = 2.0
@@ -49,6 +52,10 @@ def _as_forecasts(backend: Backend, values: Array, x: Array) -> Array:
     """Clip a member's values to [0, 1], and scale a matrix's unmasked classes to sum to 1."""
     values = backend.clamp(values, 0.0, 1.0)
     return values if x.ndim == 1 else normalised(backend, values, backend.widen(x > -math.inf))
+
+
+def _is_formula(model: Model) -> bool:
+    return hasattr(model, "formula") or isinstance(model, AsProbabilities)
 
 
 class Mixture(NamedTuple):
@@ -76,11 +83,19 @@ class Mixture(NamedTuple):
         return total
 
     def _block(self, backend: Backend, x: Array) -> Array:
-        halves = backend.xp.full_like(x, 0.5, dtype=backend.xp.float64)
-        total = self.floor * _as_forecasts(backend, halves, x)
-        for weight, model in zip(self.weights.tolist(), self.models, strict=True):
-            total += (1 - self.floor) * weight * _as_forecasts(backend, model.apply(backend, x), x)
-        return total
+        def piece(be: Backend, x: Array, *known: Array | None) -> Array:
+            halves = be.xp.full_like(x, 0.5, dtype=be.xp.float64)
+            total = self.floor * _as_forecasts(be, halves, x)
+            for weight, model, values in zip(
+                self.weights.tolist(), self.models, known, strict=True
+            ):
+                values = model.apply(be, x) if values is None else values
+                total += (1 - self.floor) * weight * _as_forecasts(be, values, x)
+            return total
+
+        # A formula is cheap to call often, so it is mixed in while its piece is in the cache.
+        known = (None if _is_formula(model) else model.apply(backend, x) for model in self.models)
+        return map_pieces(backend, piece, x, *known)
 
     def apply(self, backend: Backend, x: Array) -> Array:
         return in_blocks(backend, partial(self._block, backend), x, backend.xp.float64)
@@ -136,9 +151,10 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
         ``"clipped"`` takes probabilities that may stray outside [0, 1], and clips them.
         ``"log_probability"`` takes their natural logarithms, and the members get ``exp(X)``.
     cv : int, splitter, iterable of index pairs or array of fold numbers
-        The folds for the weights, as in :func:`~calibre.make_folds`; ``groups`` are kept whole. At
-        most about 100,000 rows, or 2**23 scores, take part. If the rows are too few to split, the
-        weights are set without them, with a warning.
+        The folds for the weights, as in :func:`~calibre.make_folds`; ``groups`` are kept whole.
+        Under shuffled folds, all the rows of one column take part, beyond 100,000 through a
+        :class:`Summary`. Otherwise at most about 100,000 rows, or 2**23 scores, do. If the rows
+        are too few to split, the weights are set without them, with a warning.
     random_state : int, Generator, RandomState or None
         For the folds and that subsample.
 
@@ -185,6 +201,11 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
         self.cv = cv
         self.random_state = random_state
 
+    @classmethod
+    def _for_task(cls, task: Task) -> Self | None:
+        has_scaler = not task.n_classes or VectorScaler._for_task(task) is not None
+        return super()._for_task(task) if has_scaler else None
+
     def _check_parameters(self) -> None:
         super()._check_parameters()
         is_count(self.cv)
@@ -227,6 +248,9 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
     def _searches(self) -> bool:
         return True
 
+    def _pools_well(self) -> bool:
+        return super()._pools_well() and all(map(pools_well, self.calibrators or ()))
+
     def _folds(self, rows: Rows, members: list[Any]) -> CrossFit:
         # Each class of a soft label is an outcome, with a chance to keep for each member.
         width = max(1, rows.n_classes) * (8 if rows.has_soft_labels else 1)
@@ -256,6 +280,8 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         rows = replace(sets.rows, was_column=False)
+        if self._pools_well():
+            rows = pooled_if_large(rows) if rows.pooled is None else pooled_again(rows)
         if self.calibrators is None:
             rows = rows.for_small_steps()
         others = self.calibrators or default_members(rows, self.input)

@@ -137,6 +137,9 @@ class RelaxedPAVACalibrator(ClippedOutput, BaseCalibrator):
         super()._check_parameters()
         check_number("min_increment", self.min_increment, high=1e50)
 
+    def _follows_single_rows(self) -> bool:
+        return self.min_increment != 0
+
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         step = float(self.min_increment)
         curves = (relaxed_curve(sets.rows, *sets.present(i), step) for i in range(len(sets)))

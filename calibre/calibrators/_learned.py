@@ -83,3 +83,20 @@ def read_positions(name: str, value: Any) -> Integers:
     if not isinstance(value, list):
         raise ValueError(f"{name} must be a list of integers.")
     return np.array([check_integer(name, item, 0, 2**62) for item in value], np.int64)
+
+
+def read_labels(name: str, value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise ValueError(f"{name} must hold lists of labels.")
+    for label in value:
+        if not isinstance(label, str | int | float):
+            raise ValueError(
+                f"{name} must hold text, numbers or dates to be saved, found {reprlib.repr(label)}."
+            )
+    return value
+
+
+def read_name(name: str, value: Any) -> str | None:
+    if not isinstance(value, str | None):
+        raise ValueError(f"{name} must hold text or null, found {reprlib.repr(value)}.")
+    return value

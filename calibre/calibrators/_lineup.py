@@ -27,7 +27,7 @@ def lineup(task: Task, by_segment: bool = False) -> dict[str, Any]:
     direct = {}
     by_class = {}
     for method, entry in BY_METHOD.items():
-        calibrator = for_method(method, task) if entry.compared else None
+        calibrator = for_method(method, task)
         if isinstance(calibrator, OneVsRestCalibrator):
             if entry.by_class and task.n_classes <= _MOST_CLASSES_ONE_BY_ONE:
                 by_class[f"{method}_by_class"] = calibrator

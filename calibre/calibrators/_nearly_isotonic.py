@@ -110,6 +110,9 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
     def _searches(self) -> bool:
         return is_auto("lam", self.lam)
 
+    def _follows_single_rows(self) -> bool:
+        return not self._searches()
+
     def _check_targets(self, rows: Rows) -> None:
         super()._check_targets(rows)
         lightest, heaviest = rows.weight_range

@@ -16,12 +16,12 @@ from .._solvers.logistic import features_for
 from .._types import AnyCalibrator, Array, ScoreKind
 from ..backends._api import EPS, LOG_ODDS, Backend, feature_columns, map_pieces
 from ._base import BaseCalibrator
-from ._core import Calibrator, for_probabilities
+from ._core import Calibrator, for_probabilities, pools_well
 from ._spline import SplineCalibrator
 
 _MOST_SHARED_ROWS = 1 << 17
-"""The default shared fit sees about this many scores. Its ten or so parameters then cost 4e-5 in
-log loss, which the corrections partly win back."""
+"""Targets that are not labels have no summary, so the default shared fit sees about this many. Its
+ten or so parameters then cost 4e-5 in log loss, which the corrections partly win back."""
 
 
 def shared_log_odds(backend: Backend, shared: Model, x: Array) -> Array:
@@ -88,8 +88,13 @@ class Pooled(BaseCalibrator):
     def _searches(self) -> bool:
         return True
 
+    def _pools_well(self) -> bool:
+        return self.calibrator is None or pools_well(self.calibrator)
+
     def _fit_shared(self, rows: Rows) -> Any:
         rows = replace(rows, segments=None, was_column=False)
         if self.calibrator is not None:
             return fit_clone(self.calibrator, rows)
-        return fit_clone(SplineCalibrator(), subsample(rows, _MOST_SHARED_ROWS, 5, seed=0)[0])
+        if not rows.binary:
+            rows, _ = subsample(rows, _MOST_SHARED_ROWS, 5, seed=0)
+        return fit_clone(SplineCalibrator(), rows)

@@ -14,7 +14,6 @@ class Entry(NamedTuple):
     """Its name in a comparison and for ``--method``, if it is offered there."""
     by_class: bool = False
     """Whether a comparison of matrices tries it on each class."""
-    compared: bool = True
     without_sklearn: str | None = None
     """A base class that fits and saves the same, for a quick start."""
     public: bool = True
@@ -45,7 +44,7 @@ ENTRIES = (
     Entry("_temperature:TemperatureScaler", "temperature"),
     Entry("_scaling:VectorScaler", "vector"),
     Entry("_scaling:MatrixScaler", "matrix"),
-    Entry("_ensemble:EnsembleCalibrator", "ensemble", compared=False),
+    Entry("_ensemble:EnsembleCalibrator", "ensemble"),
     Entry("_one_vs_rest:OneVsRestCalibrator"),
     Entry("_segmented:SegmentedCalibrator"),
     Entry("_multilabel:MultiLabelCalibrator"),

@@ -1,7 +1,8 @@
 """One shared fit, with a partly pooled correction for each segment."""
 
-import reprlib
+import copy
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
@@ -9,19 +10,21 @@ import numpy as np
 from .. import _operations as op
 from .._crossfit.fitting import model_of
 from .._crossfit.models import Model
-from .._data.checks import check_rows, check_unit_targets
+from .._data.checks import check_unit_targets
 from .._data.labels import storable
 from .._data.rows import Rows
-from .._data.segments import Segments, check_segments
-from .._data.source import opened
+from .._data.segments import Segments, check_segments, named_columns
+from .._data.source import opened, source_in_parts
 from .._solvers.segments import added_by, fit_corrections, information_of
 from .._solvers.training_sets import TrainingSets
+from .._summary.door import Data
+from .._summary.summary import Summary
 from .._types import Array, ArrayLike, Labels
 from .._utils.messages import once_each, warn
 from ..backends._api import HOST, Backend, Floats, Integers, add_all, map_pieces, on_host, sigmoid
 from ._core import Learned
 from ._inverse import least_scores_reaching
-from ._learned import Rule, read_calibrator, read_floats
+from ._learned import Rule, read_calibrator, read_floats, read_labels, read_name
 from ._pooled import Pooled, described_log_odds, shared_log_odds
 
 SegmentLabels: TypeAlias = Labels | Mapping[Any, Labels]
@@ -76,23 +79,6 @@ def _each(rule: Rule) -> Rule:
     return read
 
 
-def _read_labels(name: str, value: Any) -> list[Any]:
-    if not isinstance(value, list):
-        raise ValueError(f"{name} must hold lists of labels.")
-    for label in value:
-        if not isinstance(label, str | int | float):
-            raise ValueError(
-                f"{name} must hold text, numbers or dates to be saved, found {reprlib.repr(label)}."
-            )
-    return value
-
-
-def _read_name(name: str, value: Any) -> str | None:
-    if not isinstance(value, str | None):
-        raise ValueError(f"{name} must hold text or null, found {reprlib.repr(value)}.")
-    return value
-
-
 class SegmentedCalibrator(Pooled):
     """One shared fit, and a correction for each segment, such as a country or a device.
 
@@ -107,7 +93,7 @@ class SegmentedCalibrator(Pooled):
     Parameters
     ----------
     calibrator : object with ``fit`` and ``transform``, optional
-        For the shared fit. By default a :class:`SplineCalibrator`, on at most about 130,000 rows.
+        For the shared fit. By default a :class:`SplineCalibrator`.
     input : {"probability", "logit", "log_probability", "clipped"}, optional
         What the scores are, as in :class:`PlattCalibrator`. By default, what ``calibrator`` takes.
 
@@ -139,8 +125,8 @@ class SegmentedCalibrator(Pooled):
 
     _learned_rules: ClassVar = {
         "calibrator_": read_calibrator,
-        "segments_": _each(_read_labels),
-        "segment_names_": _each(_read_name),
+        "segments_": _each(read_labels),
+        "segment_names_": _each(read_name),
         "offsets_": _each(read_floats),
         "slopes_": _each(read_floats),
         "prior_widths_": _each(read_floats),
@@ -157,21 +143,22 @@ class SegmentedCalibrator(Pooled):
     slopes_: list[Floats]
     prior_widths_: list[Floats]
 
-    def fit(  # type: ignore[override]
+    def fit(
         self,
-        X: ArrayLike,
-        y: ArrayLike,
+        X: ArrayLike | Summary,
+        y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: Labels | None = None,
         *,
-        segments: SegmentLabels,
+        segments: SegmentLabels | None = None,
     ) -> Self:
         """Learn the shared fit and the corrections.
 
         Parameters
         ----------
         X, y : array-like of shape (n,)
-            Scores on any device, and 0/1 labels or targets in [0, 1].
+            Scores on any device, and 0/1 labels or targets in [0, 1]. Or, as the only argument, a
+            :class:`Summary` that has segments.
         sample_weight : array-like of shape (n,), optional
             Declare them as frequency or sampling weights, since they bear on how far a segment
             moves.
@@ -190,20 +177,7 @@ class SegmentedCalibrator(Pooled):
         ValueError
             If the input breaks a rule.
         """
-        self._forget()
-        self._check_parameters()
-        with opened(X) as source:
-            return self._fit_rows(
-                check_rows(
-                    source,
-                    X,
-                    y,
-                    sample_weight,
-                    groups,
-                    segments=segments,
-                    are_logs=self._takes_logs(),
-                )
-            )
+        return self._fit_data(Data(X, y, sample_weight, groups, segments, names=("X", "y")))
 
     def transform(self, X: ArrayLike, *, segments: SegmentLabels) -> Array:  # type: ignore[override]
         """Return calibrated probabilities.
@@ -211,7 +185,7 @@ class SegmentedCalibrator(Pooled):
         Parameters
         ----------
         X : array-like of shape (n,)
-            Scores, on any device.
+            Scores, on any device. For a Dask array or a stream the result is lazy.
         segments : array-like, frame, or dict of columns
             As in :meth:`fit`. Named columns are matched by name.
 
@@ -241,6 +215,11 @@ class SegmentedCalibrator(Pooled):
             On the device of ``X``.
         """
         self._fitted_model()
+        if parts := source_in_parts(X):
+            names, columns = zip(*named_columns(segments), strict=True)
+            # The copy keeps a later fit from changing the lazy result.
+            each_part = partial(copy.copy(self)._predict_part, names)
+            return parts.transform(each_part, X, False, *columns)
         with opened(X) as source:
             be = source.backend
             x, scalar = self._checked_query(source, X)
@@ -248,6 +227,12 @@ class SegmentedCalibrator(Pooled):
             found = check_segments(be, "segments", given, "X", x.shape[0], {"X": X})
             values = self._model_for(be, found).apply(be, x)
             return cast(Array, float(values[0])) if scalar else source.export(values)
+
+    def _predict_part(self, names: Sequence[Hashable], x: Array, *columns: Any) -> Array:
+        is_named = None not in names
+        return self.predict(
+            x, segments=dict(zip(names, columns, strict=True)) if is_named else [*columns]
+        )
 
     def fit_transform(  # type: ignore[override]
         self,
@@ -332,7 +317,10 @@ class SegmentedCalibrator(Pooled):
     def _check_targets(self, rows: Rows) -> None:
         check_unit_targets(rows, "SegmentedCalibrator")
         if rows.segments is None:
-            raise ValueError("SegmentedCalibrator needs segments, found none. Pass segments=.")
+            raise ValueError(
+                "SegmentedCalibrator needs segments, found none. Pass segments=, or give "
+                "them to summarize."
+            )
 
     def _check_learned(self) -> None:
         super()._check_learned()

@@ -12,6 +12,7 @@ from .._data.options import check_integer, check_number, check_option, is_auto
 from .._data.rows import Rows
 from .._solvers.spline import Spline
 from .._solvers.training_sets import TrainingSets
+from .._summary.pooling import pooled_if_large
 from .._types import CV, Auto, ScoreKind, Scoring, Seed
 from ..backends._api import Floats
 from ._base import BaseCalibrator
@@ -190,6 +191,8 @@ class SplineCalibrator(Searching, BaseCalibrator):
         return [self._fit_one(spline, n_knots, alpha, rough=True) for spline in splines]
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+        if sets.folds is None and self._searches() and self._pools_well():
+            sets = TrainingSets(pooled_if_large(sets.rows))
         candidates = self._candidates()
         if self.alpha == "auto":
             lightest = _lightest_penalty(sets)

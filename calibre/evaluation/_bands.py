@@ -1,15 +1,19 @@
 """Pointwise bands for the reliability curve, from isotonic refits."""
 
-from .._data.forecasts import check_predictions, opened_forecasts
+from dataclasses import replace
+
+from .._data.forecasts import check_predictions
 from .._data.settings import check_level, check_resamples
 from .._data.source import opened
 from .._statistics.bands import BandOptions, BandsResult, confidence_band, consistency_band
 from .._statistics.bands import Bands as Bands  # where released pickles look for it
+from .._summary.door import Data, needs_summary, opened_or_summarised
+from .._summary.summary import Summary
 from .._types import ArrayLike, Labels, ScoreKind, Seed
 
 
 def consistency_bands(
-    y_pred: ArrayLike,
+    y_pred: ArrayLike | Summary,
     *,
     level: float = 0.9,
     n_resamples: int = 1000,
@@ -27,8 +31,8 @@ def consistency_bands(
 
     Parameters
     ----------
-    y_pred : array-like of shape (n,)
-        Probabilities.
+    y_pred : array-like of shape (n,), or Summary
+        Probabilities. Of a summary, the outcomes and groups are not used.
     level : float, default 0.9
         The share of refits between the bounds.
     n_resamples : int, default 1000
@@ -77,13 +81,21 @@ def consistency_bands(
     options = BandOptions(
         check_level(level), check_resamples(n_resamples), random_state, max_points, progress
     )
-    with opened(y_pred) as source:
-        return consistency_band(check_predictions(source, y_pred, sample_weight, input), options)
+    if isinstance(y_pred, Summary):
+        data = Data(None, y_pred, sample_weight)
+    elif needs_summary(y_pred):
+        data = Data(y_pred, None, sample_weight, has_labels=False)
+    else:
+        with opened(y_pred) as source:
+            rows = check_predictions(source, y_pred, sample_weight, input)
+            return consistency_band(rows, options)
+    with opened_or_summarised(data, input) as rows:
+        return consistency_band(replace(rows, groups=None), options)
 
 
 def confidence_bands(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
+    y_true: ArrayLike | Summary,
+    y_pred: ArrayLike | None = None,
     *,
     level: float = 0.9,
     n_resamples: int = 1000,
@@ -105,9 +117,9 @@ def confidence_bands(
 
     Parameters
     ----------
-    y_true : array-like of shape (n,)
-        0/1 labels.
-    y_pred : array-like of shape (n,)
+    y_true : array-like of shape (n,), or Summary
+        0/1 labels. A summary is the only data argument.
+    y_pred : array-like of shape (n,), optional
         Probabilities.
     level : float, default 0.9
         The chance that the band should have of covering the true curve, at any one forecast.
@@ -165,5 +177,5 @@ def confidence_bands(
     options = BandOptions(
         check_level(level), check_resamples(n_resamples), random_state, max_points, progress
     )
-    with opened_forecasts(y_true, y_pred, sample_weight, groups, input=input) as rows:
+    with opened_or_summarised(Data(y_pred, y_true, sample_weight, groups), input) as rows:
         return confidence_band(rows, options)

@@ -2,7 +2,6 @@
 
 from typing import Any, cast
 
-from .._data.forecasts import opened_forecasts
 from .._data.options import check_option
 from .._data.settings import check_level, check_resamples
 from .._scores.base import Score
@@ -10,6 +9,8 @@ from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._scores.registry import by_name, listed_names
 from .._statistics.bootstrap import METHODS, IntervalResult, Method, Metric, interval
+from .._summary.door import Data, opened_or_summarised
+from .._summary.summary import Summary
 from .._types import ArrayLike, Labels, ScoreKind, Seed
 from ..metrics import brier_score, log_loss
 
@@ -32,8 +33,8 @@ def _check_metric(metric: Any) -> Score | Metric:
 
 def bootstrap_ci(
     metric: Metric | str,
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
+    y_true: ArrayLike | Summary,
+    y_pred: ArrayLike | None = None,
     *,
     level: float = 0.95,
     n_resamples: int = 1000,
@@ -54,9 +55,9 @@ def bootstrap_ci(
     ----------
     metric : callable or {"log_loss", "brier"}
         ``metric(y_true, y_pred)``, which also gets ``sample_weight=`` if there are weights.
-    y_true : array-like of shape (n,)
-        0/1 labels, or class numbers.
-    y_pred : array-like of shape (n,) or (n, k)
+    y_true : array-like of shape (n,), or Summary
+        0/1 labels, or class numbers. A summary is the only data argument.
+    y_pred : array-like of shape (n,) or (n, k), optional
         Probabilities.
     level : float, default 0.95
         The chance that the interval should have of covering the metric's true value.
@@ -110,7 +111,7 @@ def bootstrap_ci(
     level = check_level(level)
     n_resamples = check_resamples(n_resamples)
     check_option("method", method, METHODS)
-    with opened_forecasts(
-        y_true, y_pred, sample_weight, groups, input=input, matrix=None, keep_logits=True
+    with opened_or_summarised(
+        Data(y_pred, y_true, sample_weight, groups), input, matrix=None, keep_logits=True
     ) as rows:
         return interval(measured, rows, level, n_resamples, random_state, method, progress)

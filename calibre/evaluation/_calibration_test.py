@@ -1,14 +1,15 @@
 """Whether forecasts are calibrated, as a p-value."""
 
-from .._data.forecasts import opened_forecasts
 from .._data.settings import check_resamples
 from .._statistics.calibration_test import CalibrationTestResult, against_the_null
+from .._summary.door import Data, opened_or_summarised
+from .._summary.summary import Summary
 from .._types import ArrayLike, Labels, ScoreKind, Seed
 
 
 def calibration_test(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
+    y_true: ArrayLike | Summary,
+    y_pred: ArrayLike | None = None,
     *,
     n_resamples: int = 1000,
     random_state: Seed = 0,
@@ -28,9 +29,9 @@ def calibration_test(
 
     Parameters
     ----------
-    y_true : array-like of shape (n,)
-        0/1 labels.
-    y_pred : array-like of shape (n,)
+    y_true : array-like of shape (n,), or Summary
+        0/1 labels. A summary is the only data argument.
+    y_pred : array-like of shape (n,), optional
         Probabilities.
     n_resamples : int, default 1000
         How many sets of outcomes or signs to draw.
@@ -85,5 +86,5 @@ def calibration_test(
     1.0
     """
     n_resamples = check_resamples(n_resamples)
-    with opened_forecasts(y_true, y_pred, sample_weight, groups, input=input) as rows:
+    with opened_or_summarised(Data(y_pred, y_true, sample_weight, groups), input) as rows:
         return against_the_null(rows, n_resamples, random_state, progress)

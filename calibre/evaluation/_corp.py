@@ -4,13 +4,15 @@ from .._data.forecasts import opened_forecasts
 from .._results.diagram import ReliabilityDiagram, diagram_of
 from .._scores.registry import check_score
 from .._statistics.decomposition import decompose
+from .._summary.door import Data, opened_or_summarised
+from .._summary.summary import Summary
 from .._types import ArrayLike, Decomposition, ScoreKind, ScoreOption
 from ..backends._api import EPS
 
 
 def corp_reliability(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
+    y_true: ArrayLike | Summary,
+    y_pred: ArrayLike | None = None,
     *,
     sample_weight: ArrayLike | None = None,
     input: ScoreKind = "probability",
@@ -19,9 +21,9 @@ def corp_reliability(
 
     Parameters
     ----------
-    y_true : array-like of shape (n,)
-        0/1 labels.
-    y_pred : array-like of shape (n,)
+    y_true : array-like of shape (n,), or Summary
+        0/1 labels. A summary is the only data argument.
+    y_pred : array-like of shape (n,), optional
         Probabilities of a 1, on any device.
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
@@ -39,8 +41,6 @@ def corp_reliability(
     ValueError
         If a label is not 0 or 1, a forecast is not a probability, the lengths differ, or a weight
         or an option is out of range.
-    NotDistributedError
-        If the rows come in parts, as in a Dask array.
 
     References
     ----------
@@ -53,7 +53,7 @@ def corp_reliability(
     >>> diagram.event_probabilities, diagram(0.25)
     (array([0. , 0.5, 0.5, 1. ]), 0.5)
     """
-    with opened_forecasts(y_true, y_pred, sample_weight, input=input) as rows:
+    with opened_or_summarised(Data(y_pred, y_true, sample_weight), input) as rows:
         return diagram_of(rows)
 
 

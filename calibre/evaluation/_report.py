@@ -2,23 +2,21 @@
 
 from typing import Any, Literal
 
-from .._data.forecasts import opened_forecasts
 from .._data.options import check_flag, check_option
 from .._data.settings import check_bins, check_level, check_resamples
 from .._results.report import CalibrationReport as CalibrationReport  # where released pickles look
 from .._results.report import report_on
 from .._scores.brier import BRIER
 from .._statistics.bootstrap import METHODS, interval
+from .._summary.door import Data, opened_or_summarised
+from .._summary.summary import Summary
 from .._types import ArrayLike, Labels, ScoreKind, Seed
-from ..backends._api import is_lazy
-from ..exceptions import NotDistributedError
-
-_NEEDS_MEMORY = "An interval, or a report on one column (see CalibrationMeter),"
+from ..backends._api import is_held
 
 
 def calibration_report(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
+    y_true: ArrayLike | Summary,
+    y_pred: ArrayLike | None = None,
     *,
     n_bins: int = 15,
     include_brier_interval: bool = False,
@@ -40,8 +38,8 @@ def calibration_report(
     Parameters
     ----------
     y_true, y_pred : array-like
-        0/1 labels and one score a row; class numbers and a matrix, which may be a Dask array or a
-        stream; or matrices of both, for several labels a row.
+        0/1 labels and one score a row, or class numbers and a matrix, which may be Dask arrays or
+        a stream; matrices of both, for several labels a row; or a :class:`Summary` alone.
     n_bins : int, default=15
         For the binned errors.
     include_brier_interval : bool, default=False
@@ -90,22 +88,15 @@ def calibration_report(
     method = check_option("interval_method", interval_method, METHODS)
     wanted = check_flag("include_brier_interval", include_brier_interval)
     several = None if multilabel is None else check_flag("multilabel", multilabel)
-    if is_lazy(y_pred) and (wanted or getattr(y_pred, "ndim", None) == 1):  # before any pass
-        raise NotDistributedError(_NEEDS_MEMORY)
-    with opened_forecasts(
-        y_true,
-        y_pred,
-        sample_weight,
-        groups,
-        input=input,
-        in_parts=True,
+    with opened_or_summarised(
+        Data(y_pred, y_true, sample_weight, groups),
+        input,
+        in_parts=not (wanted or is_held(y_pred)),
         keep_logits=True,
         keep_halves=not wanted,
         matrix=None,
         multilabel=several,
     ) as rows:
-        if not rows.source.in_memory and not rows.n_classes:
-            raise NotDistributedError(_NEEDS_MEMORY)
         if rows.is_multilabel and wanted:
             raise ValueError("include_brier_interval needs one label a row, found several.")
         intervals = {}

@@ -14,7 +14,7 @@ from .._statistics.sweep import sweep
 from .._totals.bins import Bins, equal_width
 from .._totals.ordered import OrderedRows
 from .._types import Array, ArrayLike, BinDetails, BinStrategy, ScoreKind
-from ..backends._api import segment_ends
+from ..backends._api import is_held, segment_ends
 
 
 def _binned(rows: Forecasts, n_bins: Any, strategy: Any) -> Bins:
@@ -286,7 +286,9 @@ def root_mean_squared_calibration_error(
     >>> root_mean_squared_calibration_error(y, p, return_details=True)["bin_event_rates"]
     array([0.25])
     """
-    with opened_forecasts(y_true, y_pred, sample_weight, input=input, in_parts=True) as rows:
+    with opened_forecasts(
+        y_true, y_pred, sample_weight, input=input, in_parts=not is_held(y_pred)
+    ) as rows:
         if not check_flag("return_details", return_details):
             return gap(_binned(rows, n_bins, strategy), 2)
         ordered = OrderedRows(rows)
@@ -349,7 +351,9 @@ def calibration_curve(
     >>> calibration_curve([0, 1, 1], [0.25, 0.25, 1.0])
     (array([0.5, 1. ]), array([0.25, 1.  ]), array([2, 1]))
     """
-    with opened_forecasts(y_true, y_pred, sample_weight, input=input, in_parts=True) as rows:
+    with opened_forecasts(
+        y_true, y_pred, sample_weight, input=input, in_parts=not is_held(y_pred)
+    ) as rows:
         bins = _binned(rows, n_bins, strategy)
         counts = bins.observations.astype(np.int64)
         return _export(rows, bins.rate), _export(rows, bins.mean), _export(rows, counts)

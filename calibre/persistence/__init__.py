@@ -1,11 +1,13 @@
-"""Save calibrators as versioned JSON, and load them without running anything from the file."""
+"""Save calibrators and summaries as versioned JSON, and load them without running any code."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from .._summary.summary import Summary
 from ._file import PathOrFile, loading, read_document, write_document
 from ._format import decode, encode
+from ._summaries import decode_summary, encode_summary
 
 if TYPE_CHECKING:
     from ..calibrators import BaseCalibrator
@@ -13,12 +15,18 @@ if TYPE_CHECKING:
 __all__ = ["load", "save"]
 
 
-def save(calibrator: BaseCalibrator, path: PathOrFile) -> None:
-    """Write a fitted built-in calibrator as JSON. Floats round-trip exactly.
+def _decoded(document: dict[str, Any]) -> Any:
+    if "summary" in document:
+        return decode_summary(document["summary"])
+    return decode(document.get("calibrator"))
+
+
+def save(calibrator: BaseCalibrator | Summary, path: PathOrFile) -> None:
+    """Write a fitted built-in calibrator, or a summary, as JSON. Floats round-trip exactly.
 
     Parameters
     ----------
-    calibrator : BaseCalibrator
+    calibrator : BaseCalibrator or Summary
         Fitted, on any device.
     path : str, path-like or open file
         A path is written atomically: if that fails, a file that was there stays whole. An open
@@ -49,13 +57,16 @@ def save(calibrator: BaseCalibrator, path: PathOrFile) -> None:
     >>> load(io.StringIO(checkpoint["calibrator"])).predict(0.25)
     0.25
     """
-    entry = encode(calibrator)
-    decode(entry)  # never write what cannot be read back
-    write_document({"calibrator": entry}, path)
+    if isinstance(calibrator, Summary):
+        document = {"summary": encode_summary(calibrator)}
+    else:
+        document = {"calibrator": encode(calibrator)}
+    _decoded(document)  # never write what cannot be read back
+    write_document(document, path)
 
 
-def load(path: PathOrFile) -> BaseCalibrator:
-    """Read a calibrator that :func:`save` wrote.
+def load(path: PathOrFile) -> Any:
+    """Read a calibrator or a summary that :func:`save` wrote.
 
     Parameters
     ----------
@@ -64,8 +75,8 @@ def load(path: PathOrFile) -> BaseCalibrator:
 
     Returns
     -------
-    BaseCalibrator
-        Fitted, and of the class that was saved.
+    BaseCalibrator or Summary
+        Of the class that was saved, and fitted.
 
     Raises
     ------
@@ -88,4 +99,4 @@ def load(path: PathOrFile) -> BaseCalibrator:
     0.25
     """
     with loading(path):
-        return decode(read_document(path).get("calibrator"))
+        return _decoded(read_document(path))

@@ -42,7 +42,7 @@ def _write_to(file: Any, text: str) -> None:
 def write_document(fields: dict[str, Any], target: PathOrFile) -> None:
     text = json.dumps({"format": _FORMAT, "version": _VERSION, **fields}, allow_nan=False) + "\n"
     if len(text) > _LARGEST_FILE:
-        raise ValueError(f"The calibrator takes {len(text) >> 20} MiB to save; {_LIMIT}.")
+        raise ValueError(f"The {next(iter(fields))} takes {len(text) >> 20} MiB to save; {_LIMIT}.")
     if not _is_path(target, "write"):
         return _write_to(target, text)
     with replacing(target) as file:  # type: ignore[arg-type]

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from .._data.forecasts import opened_forecasts
 from .._data.options import check_integer
 from .._data.settings import check_bins
+from .._data.top_label import binary_rows
 from .._drawing.reliability import Look, draw, draw_diagram
 from .._drawing.style import (
     Panels,
@@ -16,7 +16,8 @@ from .._drawing.style import (
 from .._results.binned_reports import BinnedReport, MulticlassReport, report_of
 from .._results.diagram import ReliabilityDiagram, diagram_of
 from .._statistics.quick_band import band_for
-from .._totals.columns import binary_rows
+from .._summary.door import Data, opened_or_summarised
+from .._summary.summary import Summary
 from .._totals.outcomes import tallied
 from .._types import ArrayLike, ScoreKind
 from ..batches import CalibrationMeter
@@ -26,10 +27,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Density: TypeAlias = Literal["hist", "rug", "none"]
+Drawable: TypeAlias = (
+    ReliabilityDiagram | Summary | CalibrationMeter | BinnedReport | MulticlassReport
+)
 
 
 def plot_reliability_diagram(
-    diagram: ReliabilityDiagram | CalibrationMeter | BinnedReport | MulticlassReport | ArrayLike,
+    diagram: Drawable | ArrayLike,
     y_pred: ArrayLike | None = None,
     *,
     ax: "Axes | None" = None,
@@ -51,9 +55,9 @@ def plot_reliability_diagram(
 
     Parameters
     ----------
-    diagram : ReliabilityDiagram, CalibrationMeter or array-like
-        From :func:`~calibre.corp_reliability`; a meter or its report, which is drawn as bars; or
-        the labels that go with ``y_pred``.
+    diagram : ReliabilityDiagram, Summary, CalibrationMeter or array-like
+        From :func:`~calibre.corp_reliability` or :func:`~calibre.summarize`; a meter or its
+        report, which is drawn as bars; or the labels that go with ``y_pred``.
     y_pred : array-like of shape (n,) or (n, k), optional
         Scores. For a matrix, the top label's confidence is drawn against its accuracy.
     ax : matplotlib.axes.Axes, optional
@@ -112,7 +116,7 @@ def plot_reliability_diagram(
     look = Look(density, density_bins, style, diagonal, color, label, scale)
     shown: Any = diagram.compute() if isinstance(diagram, CalibrationMeter) else diagram
     is_result = isinstance(shown, ReliabilityDiagram | BinnedReport | MulticlassReport)
-    if is_result == (y_pred is not None):
+    if is_result == (y_pred is not None) and not isinstance(shown, Summary):
         raise ValueError(
             "diagram must come from corp_reliability, be a meter, or be labels followed by y_pred; "
             f"found {type(diagram).__name__}{' and y_pred' * is_result}."
@@ -121,8 +125,8 @@ def plot_reliability_diagram(
         return draw_diagram(shown, ax=ax, bands=bands, **asdict(look))
     if is_result:
         return draw(ax, shown, bands, look, isinstance(shown, MulticlassReport))
-    with opened_forecasts(
-        shown, y_pred, sample_weight, input=input, matrix=None, keep_logits=True
+    with opened_or_summarised(
+        Data(y_pred, shown, sample_weight), input, matrix=None, keep_logits=True
     ) as rows:
         if style == "bars":
             shown = report_of(tallied(rows, check_bins(n_bins)), rows.observations())

@@ -6,8 +6,10 @@ import numpy as np
 
 from .._data.forecasts import opened_forecasts
 from .._results.decision import DecisionCurve, curve_of
+from .._summary.door import Data, opened_or_summarised
+from .._summary.summary import Summary
 from .._types import ArrayLike, ScoreKind
-from ..backends._api import Floats, on_host
+from ..backends._api import Floats, is_lazy, on_host
 
 
 def _check_thresholds(thresholds: Any) -> Floats:
@@ -23,8 +25,8 @@ def _check_thresholds(thresholds: Any) -> Floats:
 
 
 def decision_curve(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
+    y_true: ArrayLike | Summary,
+    y_pred: ArrayLike | None = None,
     *,
     thresholds: ArrayLike | float | None = None,
     sample_weight: ArrayLike | None = None,
@@ -39,7 +41,8 @@ def decision_curve(
     Parameters
     ----------
     y_true, y_pred : array-like of shape (n,)
-        0/1 labels and probabilities. They may be Dask arrays.
+        0/1 labels and probabilities, or a :class:`Summary` alone.
+        They may be Dask arrays.
     thresholds : array-like of shape (m,) or float, optional
         In [0, 1), and kept in their order. By default 0.01 to 0.99, with smaller ones too if under
         2% of the outcomes are events. Each is compared at the precision of the forecasts.
@@ -72,5 +75,9 @@ def decision_curve(
     ([0.35, 0.2], [0.25, -0.2])
     """
     values = None if thresholds is None else _check_thresholds(thresholds)
-    with opened_forecasts(y_true, y_pred, sample_weight, input=input, in_parts=True) as rows:
+    if is_lazy(y_pred):  # whose totals between the thresholds are exact
+        opening = opened_forecasts(y_true, y_pred, sample_weight, input=input, in_parts=True)
+    else:
+        opening = opened_or_summarised(Data(y_pred, y_true, sample_weight), input)
+    with opening as rows:
         return curve_of(rows, values)

@@ -1,14 +1,15 @@
 """The calibration slope and intercept, the AUC and related figures."""
 
-from .._data.forecasts import opened_forecasts
 from .._data.settings import check_level
 from .._results.validation import ValidationStatistics, validation_of
+from .._summary.door import Data, opened_or_summarised
+from .._summary.summary import Summary
 from .._types import ArrayLike, Labels, ScoreKind
 
 
 def validation_statistics(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
+    y_true: ArrayLike | Summary,
+    y_pred: ArrayLike | None = None,
     *,
     level: float = 0.95,
     groups: Labels | None = None,
@@ -22,7 +23,8 @@ def validation_statistics(
     Parameters
     ----------
     y_true, y_pred : array-like of shape (n,)
-        0/1 labels and probabilities. The slope and intercept leave out forecasts of 0 and 1.
+        0/1 labels and probabilities, or a :class:`Summary` alone.
+        The slope and intercept leave out forecasts of 0 and 1.
     level : float, default=0.95
         Of each interval on its own.
     groups : array-like of shape (n,), optional
@@ -81,5 +83,5 @@ def validation_statistics(
     The forecasts are too extreme.
     """
     level = check_level(level)
-    with opened_forecasts(y_true, y_pred, sample_weight, groups, input=input) as rows:
+    with opened_or_summarised(Data(y_pred, y_true, sample_weight, groups), input) as rows:
         return validation_of(rows, level)

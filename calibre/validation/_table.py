@@ -6,14 +6,16 @@ from typing import Any
 from .._data.forecasts import opened_forecasts
 from .._data.segments import check_segments
 from .._data.settings import check_level
-from .._data.weights import undeclared
 from .._results.table import CalibrationTable, table_of
+from .._summary.door import Data, forecasts_of, summary_for
+from .._summary.summary import Summary
 from .._types import ArrayLike, Labels, ScoreKind
+from .._utils.messages import once_each
 
 
 def calibration_table(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
+    y_true: ArrayLike | Summary,
+    y_pred: ArrayLike | None = None,
     *,
     by: Labels | Mapping[Any, Labels] | None = None,
     level: float = 0.95,
@@ -30,10 +32,10 @@ def calibration_table(
     Parameters
     ----------
     y_true, y_pred : array-like of shape (n,)
-        0/1 labels and probabilities.
+        0/1 labels and probabilities, or a :class:`Summary` alone.
     by : array-like of shape (n,) or (n, k), frame, or dict of columns
         Any hashable labels. Several columns make a segment of each combination that occurs.
-        Give this or ``segments``.
+        Give this or ``segments``, unless they are in a summary.
     level : float, default=0.95
         Of the intervals and the flags.
     groups : array-like of shape (n,), optional
@@ -82,14 +84,20 @@ def calibration_table(
     ([0.33, 1.0, 1.67], [True, False, True])
     """
     level = check_level(level)
-    if (by is None) == (segments is None):
+    if (by is None) == (segments is None) and not isinstance(y_true, Summary):
         found = "neither" if by is None else "both"
         raise TypeError(f"calibration_table needs one of by and segments, found {found}.")
     name, labels = ("segments", segments) if by is None else ("by", by)
-    weights = undeclared(sample_weight)
-    paired = {"y_pred": y_pred, "y_true": y_true, "sample_weight": weights, "groups": groups}
+    data = Data(y_pred, y_true, sample_weight, groups, labels)
+    with once_each():
+        if summary := summary_for(data, input):
+            # A segment's sums are exact, however coarse the cells, so no warning is called for.
+            rows = forecasts_of(summary, by_segment=True)
+            if rows.segments is None:
+                raise ValueError("The summary has no segments. Pass segments= to summarize.")
+            return table_of(rows, rows.segments, level)
     with opened_forecasts(
         y_true, y_pred, sample_weight, groups, input=input, keep_logits=True
     ) as rows:
-        columns = check_segments(rows.backend, name, labels, "y_pred", len(rows), paired)
+        columns = check_segments(rows.backend, name, labels, "y_pred", len(rows), data.by_name)
         return table_of(rows, columns, level)

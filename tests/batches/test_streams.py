@@ -166,9 +166,9 @@ def test_bad_batches(batches, message):
 
 
 def test_what_needs_all_the_rows_is_refused():
-    scores, labels = stream(Loader(*overconfident(N)))
-    with pytest.raises(calibre.NotDistributedError, match="compute"):
-        calibre.SplineCalibrator().fit(scores, labels)
+    scores, labels = stream(Loader(*overconfident(N)), cache_bytes=0)
+    with pytest.raises(calibre.NotDistributedError, match="cache_bytes"):
+        calibre.make_folds(scores, labels)
     with pytest.raises(ValueError, match="same call of stream"):
         calibre.brier_score(stream([])[1], scores)
 

@@ -72,4 +72,4 @@ def test_a_rare_class_gets_the_folds_that_were_asked_for(n_rare):
     assert np.bincount(fold).tolist() == [200] * 5
     assert np.unique(fold[y == 9]).size == n_rare
     found = calibre.compare_calibrators(logits, y)
-    assert (found.n_folds, len(found.rows)) == (5, 7)
+    assert (found.n_folds, len(found.rows)) == (5, 8)

@@ -214,7 +214,8 @@ def test_bad_penalties_are_refused(penalty):
 
 
 @pytest.mark.parametrize(
-    ("k", "tried"), [(3, {"vector", "matrix"}), (101, {"vector"}), (1001, set())]
+    ("k", "tried"),
+    [(3, {"vector", "matrix", "ensemble"}), (101, {"vector", "ensemble"}), (1001, set())],
 )
 def test_the_comparison_tries_the_scalers_that_suit(k, tried):
     from calibre.calibrators._core import Task

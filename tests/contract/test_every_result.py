@@ -41,7 +41,7 @@ def results():
         calibre.decision_curve(Y, X),
         calibre.validation_statistics(Y[3:], X[3:]),
     ]
-    return {type(result).__name__: result for result in made}
+    return {type(result).__name__: result for result in made} | {"BinnedReport": made[0]}
 
 
 @pytest.fixture

@@ -33,6 +33,8 @@ MEASURES = [name for name in TAKE_FORECASTS if not name.startswith(("plot_", "ht
 
 
 def numbers(result):
+    if isinstance(result, calibre.Summary):
+        result = calibre.calibration_report(result)
     if isinstance(result, calibre.ReliabilityDiagram):
         result = result.prediction_values, result.event_probabilities
     result = result.to_dict() if hasattr(result, "to_dict") else result

@@ -264,13 +264,8 @@ def test_lazy_intervals_read_the_scores_as_their_kind():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x, y: calibre.SplineCalibrator().fit(x, y),
-        lambda x, y: calibre.NearlyIsotonicCalibrator(lam=1).fit(x, y),
-        lambda x, y: IsotonicCalibrator(increasing="auto").fit(x, y),
         lambda x, y: cross_val_calibrate(calibre.VennAbersCalibrator(), x, y),
         lambda x, y: cross_val_calibrate(IsotonicRegression(), x, y),
-        lambda x, y: calibre.calibration_report(y, x),
-        lambda x, y: calibre.compare_calibrators(x, y),
         lambda x, y: calibre.make_folds(x, y),
         lambda x, y: calibre.to_device(x, "cpu"),
         lambda x, y: calibre.brier_score(x, y),

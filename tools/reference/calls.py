@@ -155,6 +155,7 @@ CALLS: dict[str, Call] = {
         calibre.root_mean_squared_calibration_error,
         calibre.score_decomposition,
         calibre.smooth_calibration_error,
+        calibre.summarize,
         calibre.sweep_calibration_error,
         calibre.top_label_ece,
         calibre.validation_statistics,
@@ -193,6 +194,7 @@ NO_ROWS = {
     "MulticlassReport",
     "NotDistributedError",
     "ReliabilityDiagram",
+    "Summary",
     "ValidationStatistics",
     # Calls on a result or a fitted calibrator
     "load",

@@ -44,7 +44,9 @@ def _as_dask(rows: Sample) -> Sample:
 
 def _as_stream(rows: Sample) -> Sample:
     batches = list(zip(np.split(rows.scores, 2), np.split(rows.labels, 2), strict=True))
-    scores, labels = calibre.stream(batches, class_axis=None if rows.shape == "column" else -1)
+    scores, labels = calibre.stream(
+        batches, class_axis=None if rows.shape == "column" else -1, cache_bytes=0
+    )
     return replace(rows, scores=scores, labels=labels)
 
 

@@ -16,8 +16,8 @@ import calibre
 from ..._data.forecasts import check_forecasts
 from ..._data.kind import is_probability_range
 from ..._data.source import ON_HOST
+from ..._data.top_label import binary_rows
 from ..._data.weights import kind_of
-from ..._totals.columns import binary_rows
 from ..messages import note_once
 from ..read.dataset import Dataset, read_dataset
 from ..write import with_nulls

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
+
+import numpy as np
 
 from ..._data.source import opened
 from ..._types import Array
-from ...backends._api import Backend, copied, joined
+from ...backends._api import Backend, copied, is_device_array, joined, on_host
 from ...exceptions import NotDistributedError
 from .reader import Part, Reader
 
@@ -24,20 +26,35 @@ class StreamColumn:
         *,
         by_position: bool = False,
         row_shape: tuple[int, ...] | None = (),
+        as_given: bool = False,
     ) -> None:
         """Without ``parents`` the function takes a part, and else a backend and their values."""
         self.reader = reader
         self._function = function
         self._parents = parents
+        self._is_as_given = as_given
+        """Whether it leaves the stream as it came, as text or a chosen dtype must."""
         self.by_position: bool = by_position or any(p and p.by_position for p in parents or ())
         """Whether its values depend on where a row comes in the stream."""
         self.row_shape = row_shape
         """``None`` if it is that of the stream's scores, which only reading can tell."""
-        self.dtype: Any = None
+        self._dtype: Any = None
         self.n_rows: int | None = None
         """Its own length, if it comes from an array and not from the stream."""
         self.surveyed: Any = None
         """The checked column, once a call has seen all its values."""
+
+    def __is_held__(self) -> bool:
+        return self.reader.is_held()
+
+    @property
+    def dtype(self) -> Any:
+        is_scores = self._parents is None and self.row_shape is None
+        return self.reader.dtype if is_scores else self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        self._dtype = dtype
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -47,7 +64,8 @@ class StreamColumn:
                 "The shape of these scores is unknown, since the stream has not been read yet. Fit "
                 "on them, or iterate over them, first."
             )
-        n_rows = self.reader.n_rows if self.n_rows is None else self.n_rows
+        in_all = self.reader.n_rows_in_all if self.reader.distributed else self.reader.n_rows
+        n_rows = in_all if self.n_rows is None else self.n_rows
         return math.nan if n_rows is None else n_rows, *row_shape
 
     @property
@@ -67,17 +85,20 @@ class StreamColumn:
         """Yield the rows part by part, in the library and on the device of the scores."""
         for part in self.reader.parts(in_order=True):
             with opened(part.scores) as source:
-                values = source.export(
-                    source.column("A part", self.values(source.backend, part, {}))
-                )
+                values = self.values(source.backend, part, {})
+                if not self._is_as_given:
+                    values = source.export(source.column("A part", values))
             yield copied(values) if self._parents is None else values
 
     def compute(self) -> Array:
         """Return all the rows as one array."""
         return joined(list(self))
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        raise NotDistributedError("This function")
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if not self.reader.is_held():
+            raise NotDistributedError("This function")
+        values = self.compute()
+        return np.asarray(on_host("A column", values) if is_device_array(values) else values, dtype)
 
     def __repr__(self) -> str:
         count = self.reader.n_rows

@@ -1,19 +1,18 @@
 """Run a source of batches: cut it into even parts, keep them if they fit, and notice any change."""
 
+import itertools
 import math
-import reprlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._data.axes import rows_of
 from ..._data.source import RowSource, opened
-from ..._types import Array, ArrayLike
+from ..._types import Array
 from ..._utils.messages import tracked
 from ...backends._api import HOST, Backend, copied, each_piece, joined, n_bytes
-
-Batches: TypeAlias = Iterable[Sequence[ArrayLike]] | Callable[[], Iterable[Sequence[ArrayLike]]]
+from .layout import Layout
 
 _PART_VALUES = 1 << 23
 """Each part fills a table of totals, which small batches would make dear. Parts of one size also
@@ -23,11 +22,15 @@ _RUN_AGAIN = "Pass a function that returns a fresh iterator, or raise cache_byte
 
 
 class Part(NamedTuple):
-    scores: Array
-    labels: Array
+    columns: tuple[Array, ...]
+    """The scores, the labels and any others."""
     number: int
     start: int
     """The position of its first row."""
+
+    @property
+    def scores(self) -> Array:
+        return self.columns[0]
 
 
 class _Fingerprint(NamedTuple):
@@ -69,23 +72,25 @@ def _hash_sums(be: Backend, marks: Array, labels: Array) -> tuple[int, int, int]
 
 class Reader:
     def __init__(
-        self,
-        source: Any,
-        class_axis: int | None,
-        ignore_index: int | None,
-        cache_bytes: int,
-        progress: bool,
+        self, source: Any, layout: Layout, cache_bytes: int, progress: bool, distributed: bool
     ) -> None:
         self._source = source
-        self._layout = class_axis, ignore_index
+        self._layout = layout
         self.cache_bytes = cache_bytes
         self._progress = progress
+        self.distributed = distributed
         self._cache: list[Part] | None = None
+        self._begun: Iterator[Part] | None = None
         self._first: _Fingerprint | None = None
         self._was_run = False
+        self._overflows = False
         self.n_bytes = 0
         self.row_shape: tuple[int, ...] | None = None
         """Of the scores, once a batch has been read."""
+        self.dtype: Any = None
+        """Likewise."""
+        self.n_rows_in_all: int | None = None
+        """On all the ranks of a distributed job, once they have made a pass."""
 
     @property
     def n_rows(self) -> int | None:
@@ -98,22 +103,30 @@ class Reader:
         is_stored = self._cache is not None or isinstance(self._source, list | tuple)
         return self._first is not None and not is_stored
 
-    def _batches(self) -> Iterator[tuple[Array, Array]]:
-        source = self._source
-        if isinstance(source, Iterator) and self._was_run:
+    def is_held(self) -> bool:
+        """Say whether the cache holds all the rows. The next pass takes up what this reads."""
+        if self._first is None and not self._overflows:
+            run = self._run(in_order=False)
+            read = deque[Part]()
+            for part in run:
+                read.append(part)
+                if self._overflows:
+                    self._begun = itertools.chain((read.popleft() for _ in range(len(read))), run)
+                    break
+        return self._cache is not None and not self.distributed
+
+    def _batches(self) -> Iterator[tuple[Array, ...]]:
+        if isinstance(self._source, Iterator) and self._was_run:
             raise ValueError(f"The source of batches is an iterator, and is used up. {_RUN_AGAIN}")
         self._was_run = True
         form = None
-        batches = source() if callable(source) and not isinstance(source, Iterable) else source
+        batches = self._layout.batches_of(self._source)
         for number, batch in enumerate(tracked(batches, self._progress, "batches")):
-            if not isinstance(batch, list | tuple) or len(batch) != 2:
-                raise ValueError(
-                    f"Each batch must be a pair (scores, labels), found {reprlib.repr(batch)}."
-                )
             try:
-                scores, labels = rows_of(batch[0], batch[1], *self._layout)
+                columns = self._layout.rows(batch)
             except ValueError as error:
                 raise ValueError(f"In batch {number}: {error}") from error
+            scores = columns[0]
             if not scores.shape[0]:
                 continue
             found = (
@@ -124,29 +137,31 @@ class Reader:
                     f"Batches must be alike, found {form}, and in batch {number} {found}."
                 )
             self.row_shape = tuple(scores.shape[1:])
-            yield scores, labels
+            self.dtype = scores.dtype
+            yield columns
 
-    def _cut(self) -> Iterator[tuple[Array, Array, bool]]:
+    def _cut(self) -> Iterator[tuple[tuple[Array, ...], bool]]:
         """Yield parts, and whether each is a view of a batch, which the source may overwrite."""
-        waiting: list[tuple[Array, Array]] = []
+        waiting: list[tuple[Array, ...]] = []
 
-        def gathered() -> tuple[Array, Array, bool]:
-            scores, labels = map(joined, map(list, zip(*waiting, strict=True)))
+        def gathered() -> tuple[tuple[Array, ...], bool]:
+            columns = tuple(map(joined, map(list, zip(*waiting, strict=True))))
             waiting.clear()
-            return scores, labels, False
+            return columns, False
 
         n_waiting = 0
-        for scores, labels in self._batches():
-            size = max(1, _PART_VALUES // math.prod(scores.shape[1:]))
+        for columns in self._batches():
+            n_rows, *row_shape = columns[0].shape
+            size = max(1, _PART_VALUES // math.prod(row_shape))
             at = 0
-            while at < scores.shape[0]:
-                rows = slice(at, min(at + size - n_waiting, scores.shape[0]))
-                piece = (scores[rows, ...], labels[rows])
+            while at < n_rows:
+                rows = slice(at, min(at + size - n_waiting, n_rows))
+                piece = tuple(column[rows, ...] for column in columns)
                 at = rows.stop
                 if rows.stop - rows.start == size:
-                    yield *piece, True
+                    yield piece, True
                     continue
-                waiting.append((copied(piece[0]), copied(piece[1])))
+                waiting.append(tuple(map(copied, piece)))
                 n_waiting = (n_waiting + rows.stop - rows.start) % size
                 if not n_waiting:
                     yield gathered()
@@ -154,21 +169,25 @@ class Reader:
             yield gathered()
 
     def parts(self, in_order: bool) -> Iterator[Part]:
-        """Yield every part. At the end, refuse rows that are not those of the first run."""
+        """Return every part. At the end, rows that are not those of the first run are refused."""
         if self._cache is not None:
-            yield from self._cache
-            return
+            return iter(self._cache)
+        begun, self._begun = self._begun, None
+        return begun or self._run(in_order)
+
+    def _run(self, in_order: bool) -> Iterator[Part]:
         kept: list[Part] | None = [] if self._first is None else None
         found = _Fingerprint()
         size = 0
-        for number, (scores, labels, is_view) in enumerate(self._cut()):
-            size += n_bytes(scores) + n_bytes(labels)
-            kept = kept if size <= self.cache_bytes else None
+        for number, (columns, is_view) in enumerate(self._cut()):
+            size += sum(map(n_bytes, columns))
+            if size > self.cache_bytes:
+                self._overflows = True
+                kept = None
             if kept is not None and is_view:
-                scores = copied(scores)
-                labels = copied(labels)
-            part = Part(scores, labels, number, found.n_rows)
-            found = found.after(scores, labels)
+                columns = tuple(map(copied, columns))
+            part = Part(columns, number, found.n_rows)
+            found = found.after(*columns[:2])
             if self._first is not None and found.n_rows > self._first.n_rows:
                 break
             if kept is not None:

@@ -1,10 +1,10 @@
 """The source of rows that come as a stream of batches."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from ..._data.groups import group_labels
 from ..._data.source import opened
 from ..._types import Array
 from ..._utils.messages import warn
-from ...backends._api import Backend, native, uniform
+from ...backends._api import Backend, from_every_rank, native, own_rank, uniform
 from ..parts import SAMPLE_VALUES, Column, Parts, Survey, ingested, join_surveys, on_parts, survey
 from .columns import StreamColumn
 from .reader import Part, Reader
+
+T = TypeVar("T")
 
 _MANY_RUNS = 10
 _LEAST_SAMPLE_ROWS = 256
@@ -64,11 +66,24 @@ class _Surveyor:
 class Source(Parts):
     """Each pass goes through the parts in turn, in this process."""
 
-    gathers_labels = True
     advice = "Use PlattCalibrator or BetaCalibrator, or call .compute() on the rows if they fit."
 
     def __init__(self) -> None:
         self._n_runs = 0
+        self._reader: Reader
+
+    @property
+    def gathers_labels(self) -> bool:  # type: ignore[override]
+        return not self._reader.distributed
+
+    def _on_every_rank(self, work: Callable[[], T]) -> list[T]:
+        """Make a pass, here or on each rank of a distributed job."""
+        reader = self._reader
+        if not reader.distributed:
+            return [work()]
+        results, counts = zip(*from_every_rank(lambda: (work(), reader.n_rows or 0)), strict=True)
+        reader.n_rows_in_all = sum(counts)
+        return list(results)
 
     def _visit(self, arrays: list[Any]) -> Generator[tuple[Backend, list[Any], int], None, None]:
         """Yield each part's backend, in scope, with the columns' values and its first position."""
@@ -95,10 +110,14 @@ class Source(Parts):
         if isinstance(value, StreamColumn):
             if value.reader is not reader:
                 raise ValueError(f"{name} must come from the same call of stream() as the scores.")
+            if not numeric:
+                return value
             column = StreamColumn(reader, partial(ingested, name), [value])
             column.row_shape = value.row_shape
             column.dtype = value.dtype
             return column
+        if reader.distributed:
+            raise ValueError(f"{name} must be a column of the stream, when distributed=True.")
         array = native(name, value)[1] if numeric else group_labels(value)
         if array.ndim == 0:
             raise ValueError(f"{name} must have one value a row, found a scalar.")
@@ -117,8 +136,26 @@ class Source(Parts):
     def beside(self, first: Any, name: str, value: Any, numeric: bool = True) -> Column:
         return Column(self._lazy(first.array.reader, name, value, numeric), numeric=numeric)
 
+    def like(self, scores: StreamColumn, values: Any) -> StreamColumn:
+        """Return an array as one more column of the stream."""
+        column = self._lazy(scores.reader, "The result", values, numeric=True)
+        column.row_shape = tuple(values.shape[1:])
+        return column
+
+    def _reader_of(self, named: dict[str, Any]) -> Reader:
+        self._reader = next(iter(named.values())).reader
+        return self._reader
+
+    def unchecked(self, named: dict[str, Any], as_labels: Collection[str]) -> list[Any]:
+        self._reader_of(named).is_held()  # which finds the scores' shape
+        first = Column(next(iter(named.values())))
+        return [
+            None if value is None else self.beside(first, name, value, name not in as_labels)
+            for name, value in named.items()
+        ]
+
     def align(self, named: dict[str, Any]) -> list[Any]:
-        reader = next(iter(named.values())).reader
+        reader = self._reader_of(named)
         given = {name: value for name, value in named.items() if value is not None}
         lazy = {name: self._lazy(reader, name, v, name != "groups") for name, v in given.items()}
         columns = {
@@ -135,25 +172,28 @@ class Source(Parts):
             columns["groups"] = Column(lazy["groups"], numeric=False)
         return [columns.get(name) for name in named]
 
-    def _surveyed(self, lazy: list[StreamColumn]) -> list[Column]:
+    def _survey(self, lazy: list[StreamColumn]) -> list[Survey]:
         surveyors = [_Surveyor() for _ in lazy]
         for backend, parts, start in self._visit(list(lazy)):
             width = math.prod(parts[0].shape[1:])
             most_rows = 2 * max(SAMPLE_VALUES // width, _LEAST_SAMPLE_ROWS)
             for surveyor, values in zip(surveyors, parts, strict=True):
                 surveyor.add(backend, values, start, most_rows)
+        return [cast(Survey, surveyor.found) for surveyor in surveyors]
+
+    def _surveyed(self, lazy: list[StreamColumn]) -> list[Column]:
+        surveys = join_surveys(self._on_every_rank(partial(self._survey, lazy)))
         columns = []
-        for column, surveyor in zip(lazy, surveyors, strict=True):
-            assert surveyor.found is not None
-            low, high, binary, sample = surveyor.found
+        for column, (low, high, binary, sample) in zip(lazy, surveys, strict=True):
             column.row_shape = sample.shape[1:]
             column.dtype = sample.dtype
             columns.append(Column(column, (low, high), binary, sample))
         return columns
 
     def part_numbers(self, column: Any) -> Column:
+        rank, n_ranks = own_rank() if self._reader.distributed else (0, 1)
         numbers = StreamColumn(
-            column.array.reader, lambda part: np.array([part.number]), by_position=True
+            self._reader, lambda part: np.array([part.number * n_ranks + rank]), by_position=True
         )
         return Column(numbers, numeric=False)
 
@@ -165,13 +205,22 @@ class Source(Parts):
         held = _Held((backend, visit(backend, *parts)) for backend, parts, _ in self._visit(arrays))
         return Column(held, numeric=False)
 
-    def transform(self, function: Callable[[Any], Any], scores: Any, matrix: bool) -> Any:
+    def transform(
+        self, function: Callable[..., Any], scores: Any, matrix: bool, *labels: Any
+    ) -> Any:
+        others = [self._lazy(scores.reader, "segments", each, numeric=False) for each in labels]
         return StreamColumn(
             scores.reader,
-            lambda _, part: function(part),
-            [scores],
+            lambda _, *parts: function(*parts),
+            [scores, *others],
             row_shape=None if matrix else (),
+            as_given=True,
         )
+
+    def transform_in_shape(
+        self, function: Callable[[Any], Any], scores: Any, class_axis: int | None, dtype: Any
+    ) -> Any:
+        return self.transform(function, scores, matrix=True)
 
     def lazy_map(
         self, function: Callable[..., Any], arrays: list[Any], dtype: Any, ndim: int
@@ -184,8 +233,12 @@ class Source(Parts):
     def run_pass(
         self, combine: Callable[[list[Any]], Any], function: Callable[..., Any], arrays: list[Any]
     ) -> Any:
-        so_far: list[Any] = []
-        with closing(self._visit(arrays)) as visits:  # leaves the device's scope after an error
-            for backend, parts, _ in visits:
-                so_far = [combine([*so_far, function(backend, *parts)])]
-        return so_far[0]
+        def own_rows() -> Any:
+            so_far: list[Any] = []
+            with closing(self._visit(arrays)) as visits:  # leaves the device's scope after an error
+                for backend, parts, _ in visits:
+                    so_far = [combine([*so_far, function(backend, *parts)])]
+            return so_far[0]
+
+        results = self._on_every_rank(own_rows)
+        return combine(results) if len(results) > 1 else results[0]

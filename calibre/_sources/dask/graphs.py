@@ -5,6 +5,7 @@ import sys
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import dask
@@ -12,6 +13,7 @@ import dask.array as da
 import numpy as np
 from dask.sizeof import sizeof
 
+from ..._data.axes import check_class_axis
 from ..._data.groups import group_labels
 from ..._data.source import opened
 from ...backends._api import is_lazy, native, single_threaded
@@ -162,9 +164,22 @@ def worker_count() -> int:
     return max(1, len(client.nthreads())) if hasattr(client, "nthreads") else 1  # type: ignore[union-attr]
 
 
-def map_scores(function: Callable[[Any], Any], scores: Any, matrix: bool) -> Any:
+def map_scores(function: Callable[..., Any], scores: Any, matrix: bool, *others: Any) -> Any:
     array = as_array("X", scores)
     if array.ndim not in (1, 2) or matrix != (array.ndim == 2 and array.shape[1] != 1):
         expected = "(n, k)" if matrix else "(n,) or (n, 1)"
         raise ValueError(f"X must have shape {expected}, found {array.shape}.")
-    return each_chunk(lambda _, chunk: function(chunk), [array], np.float64, 1 + matrix)
+    return each_chunk(
+        lambda _, *chunks: function(*chunks), [array, *others], np.float64, 1 + matrix
+    )
+
+
+def map_in_shape(
+    function: Callable[[Any], Any], scores: Any, class_axis: int | None, dtype: Any
+) -> Any:
+    array = as_array("X", scores) if scores.ndim < 3 else da.asarray(scores)
+    if class_axis is not None:
+        array = array.rechunk({check_class_axis(class_axis, array.shape): -1})
+    meta = da.utils.meta_from_array(array, dtype=np.float64 if dtype is None else dtype)
+    run = partial(_run, Box(lambda _, chunk: function(chunk)))
+    return array.map_blocks(run, meta=meta, name=f"calibre-{uuid.uuid4().hex}")

@@ -1,13 +1,13 @@
 """The source of rows that are spread over Dask chunks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..._data.columns import differing_indexes
+from ..._data.columns import check_length, differing_indexes
 from ...backends._api import HOST, ingest, is_lazy
 from ..parts import SAMPLE_VALUES, Column, Parts, ingested, join_surveys, on_parts, survey
 from . import graphs
@@ -36,8 +36,7 @@ class Source(Parts):
         ndim = 1 if array.shape[1:] == (1,) else array.ndim
         return Column(graphs.each_chunk(partial(ingested, name), [array], dtype, ndim))
 
-    def align(self, named: dict[str, Any]) -> list[Any]:
-        """Chunk the columns alike, and find in one pass all that the input checks will ask."""
+    def unchecked(self, named: dict[str, Any], as_labels: Collection[str]) -> list[Any]:
         lazy = {
             name: graphs.as_array(name, value) for name, value in named.items() if is_lazy(value)
         }
@@ -46,11 +45,16 @@ class Source(Parts):
             raise differing_indexes(*pair, "index", remedy)
         named = named | dict(zip(lazy, graphs.with_sizes(list(lazy.values())), strict=True))
         first = Column(next(iter(named.values())))
-        columns = {
-            name: self.beside(first, name, value, name != "groups")
+        return [
+            None if value is None else self.beside(first, name, value, name not in as_labels)
             for name, value in named.items()
-            if value is not None
-        }
+        ]
+
+    def align(self, named: dict[str, Any]) -> list[Any]:
+        """Chunk the columns alike, and find in one pass all that the input checks will ask."""
+        chunked = zip(named, self.unchecked(named, ["groups"]), strict=True)
+        columns = {name: column for name, column in chunked if column is not None}
+        first = next(iter(columns.values()))
         numeric = {name: column for name, column in columns.items() if name != "groups"}
         if first.array.size and all(
             c.numeric and c.shape[0] == first.shape[0] for c in numeric.values()
@@ -74,8 +78,21 @@ class Source(Parts):
     def hold(self, function: Callable[..., tuple[Any, ...]], *columns: Column | None) -> Column:
         return Column(graphs.boxed(*on_parts(function, columns)).persist(), numeric=False)
 
-    def transform(self, function: Callable[[Any], Any], scores: Any, matrix: bool) -> Any:
-        return graphs.map_scores(function, scores, matrix)
+    def transform(
+        self, function: Callable[..., Any], scores: Any, matrix: bool, *labels: Any
+    ) -> Any:
+        if not labels:
+            return graphs.map_scores(function, scores, matrix)
+        named = {f"segments[{at}]": column for at, column in enumerate(labels)}
+        x, *others = self.unchecked({"X": scores, **named}, named)
+        for other in others:
+            check_length("segments", other.shape[0], "X", x.shape[0])
+        return graphs.map_scores(function, x.array, matrix, *(other.array for other in others))
+
+    def transform_in_shape(
+        self, function: Callable[[Any], Any], scores: Any, class_axis: int | None, dtype: Any
+    ) -> Any:
+        return graphs.map_in_shape(function, scores, class_axis, dtype)
 
     def lazy_map(
         self, function: Callable[..., Any], arrays: list[Any], dtype: Any, ndim: int

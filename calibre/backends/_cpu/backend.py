@@ -16,6 +16,7 @@ from .. import _tuning
 from .._buckets import BucketMap, build_map, host_locate
 from .._pieces import each_piece
 from .._reference.backend import Backend, Formula, RowLoss
+from .._reference.cells import CellSums
 from .._reference.in_place import InPlace
 from .._reference.likelihoods import NEVER, Features, Softmax
 from .._reference.pooling import pool_blocks
@@ -291,6 +292,36 @@ class Cpu(InPlace):
             return super().binned_sums(edges, x, y, w)
         kernel = functools.partial(kernels.binned_sums, _frozen(edges))
         return _fused_sum(kernel, (edges.size + 1, 4), x, y, w).T
+
+    def cell_sums(
+        self,
+        edges: Floats,
+        x: Array,
+        y: Array,
+        w: Array | None,
+        unit: float,
+        stratum: Array | None,
+        n_strata: int,
+    ) -> CellSums:
+        kernels = _kernels(x.size)
+        if kernels is None:
+            return super().cell_sums(edges, x, y, w, unit, stratum, n_strata)
+        buckets = build_map(edges, 8 * edges.size, pivots=False)
+        fences = _frozen(np.concatenate([[-np.inf], edges, [np.inf]]))
+        jump = kernels.jump_table(buckets, fences[:-1], np.array([0, edges.size + 1]))[:, 0]
+
+        def share(rows: slice) -> CellSums:
+            own = CellSums.empty(edges.size + 1, n_strata, w is not None)
+            optional = _part(w, rows, _NO_WEIGHTS), 1 / unit, _part(stratum, rows, _NO_CODES)
+            columns = _frozen(x[rows]), _frozen(y[rows]), *optional
+            kernels.total_cells(buckets, _frozen(jump), fences, *columns, *own)
+            return own
+
+        # A thread's table must not outweigh its rows.
+        found, *others = run_all(share, split(x.size, max(4 * edges.size * n_strata, 1 << 16)))
+        for other in others:
+            found.add(other)
+        return found
 
     def tally(
         self,

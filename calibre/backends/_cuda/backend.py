@@ -11,10 +11,11 @@ import cupy
 import numpy as np
 
 from .. import _torch, _tuning
-from .._buckets import BucketMap
+from .._buckets import BucketMap, floats_of, ranks_of
 from .._cpu.backend import Cpu
 from .._device import Device, clear_memory_errors
 from .._reference.backend import Formula, RowLoss
+from .._reference.cells import CellSums
 from .._reference.in_place import InPlace
 from .._reference.likelihoods import Features, Logistic, Softmax
 from .._reference.pooling import pool_blocks
@@ -308,6 +309,24 @@ class Cuda(InPlace):
 
     def binned_sums(self, edges: Floats, x: Array, y: Array, w: Array | None) -> Floats:
         return tally.binned_sums(self, edges, x, y, w)
+
+    def cell_sums(
+        self,
+        edges: Floats,
+        x: Array,
+        y: Array,
+        w: Array | None,
+        unit: float,
+        stratum: Array | None,
+        n_strata: int,
+    ) -> CellSums:
+        empty = CellSums.empty(edges.size + 1, n_strata, w is not None)
+        sums = self._zeros(empty.sums.shape)
+        ends = self.from_host(ranks_of(empty.ends))
+        rows = dense(x), dense(y), dense(w), 1 / unit, dense(stratum), x.size
+        cells = self.from_host(ranks_of(edges)), edges.size, n_strata
+        launch("total_cells", x.size, *rows, *cells, sums, ends)
+        return CellSums(sums.get(), floats_of(ends.get()))
 
     def tally(
         self,

@@ -80,6 +80,44 @@ __global__ void list_rows(const u32* words, const i64* ends, i64 n_words, I* out
   }
 }
 
+// The pass of _reference/cells.py. Scores are compared as integers, and `edges` and `ends` hold
+// those: see rank_of. There are under 2^32 entries of (cell, stratum, label).
+template <class T>
+__global__ void total_cells(const T* x, const u8* y, OPTIONAL const double* w, double scale,
+                            OPTIONAL const i32* stratum, i64 n, const i64* edges, i32 n_edges,
+                            u32 n_strata, double* sums, i64* ends) {
+#pragma unroll 1
+  EACH_BY_WARP(i, n) {
+    const bool counts = i < n && (!w || rank_of(w[i]) > 0);
+    const double score = counts ? wide(x[i]) : 0.0;
+    const i64 rank = rank_of(score);
+    u32 low = 0, high = n_edges;
+    while (low < high) {
+      const u32 middle = (low + high) / 2;
+      if (edges[middle] <= rank) low = middle + 1;
+      else high = middle;
+    }
+    // A cell's ends soon settle, so nearly all rows only read them.
+    if (counts && rank < ends[2 * low]) atomicMin(ends + 2 * low, rank);
+    if (counts && -rank < ends[2 * low + 1]) atomicMin(ends + 2 * low + 1, -rank);
+
+    const u32 entry = counts ? 2 * (low * n_strata + (stratum ? stratum[i] : 0)) + y[i] : NO_CELL;
+    const u32 peers = __match_any_sync(ALL_LANES, entry);
+    const double weight = w && counts ? w[i] * scale : 0.0;
+    double moment[1] = {w ? weight * score : score};
+    double powers[2] = {weight, weight * weight};
+    across_peers(peers, moment);
+    if (w) across_peers(peers, powers);
+    if (counts && leads(peers)) {
+      double* own = sums + (i64)entry * (w ? 4 : 2);
+      atomicAdd(own + 1, moment[0]);
+      atomicAdd(own + (w ? 2 : 0), (double)__popc(peers));
+      if (w) atomicAdd(own, powers[0]);
+      if (w) atomicAdd(own + 3, powers[1]);
+    }
+  }
+}
+
 // Curves and losses
 
 // Interpolate each score on its own curve, whose knots are edges[curve] to edges[curve + 1].

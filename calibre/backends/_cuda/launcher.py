@@ -50,6 +50,7 @@ TEMPLATES: dict[str, list[tuple[str, ...]]] = {
     "total_rows": [_FLOATS, _TARGETS, ("i8",)],
     "flag_rows": [("i32",)],
     "list_rows": [("i64",)],
+    "total_cells": [_FLOATS],
     "evaluate": [_FLOATS, ("i8", "i32")],
     "loss_sum": [_FLOATS, _TARGETS],
     "sum_groups": [("double",)],

@@ -18,6 +18,7 @@ from .._types import Array, Blocks, Floats, Knots, RowLimits, RowSummary, Totals
 from . import likelihoods, pooling
 from . import scaling as affine
 from . import taut_string as tube
+from .cells import CellSums, add_rows
 from .likelihoods import Features, Logistic, Softmax
 from .scaling import Scaling
 from .tally import TallyRules, tally_rows
@@ -214,6 +215,26 @@ class Backend(Device):
             return be.to_host(be.bin_sum(index, columns, edges.size + 1))
 
         return add_all(each_piece(self, piece, x, y, w))
+
+    def cell_sums(
+        self,
+        edges: Floats,
+        x: Array,
+        y: Array,
+        w: Array | None,
+        unit: float,
+        stratum: Array | None,
+        n_strata: int,
+    ) -> CellSums:
+        """Total rows as ``cells.py`` defines, with weights over ``unit`` and int32 strata."""
+        found = CellSums.empty(edges.size + 1, n_strata, w is not None)
+        step = self.tuning.piece_size
+        for start in range(0, x.shape[0], step):
+            rows = slice(start, min(start + step, x.shape[0]))
+            shares = None if w is None else w[rows] / unit
+            strata = None if stratum is None else stratum[rows]
+            add_rows(self, found, edges, self.widen(x[rows]), y[rows], shares, strata)
+        return found
 
     def tally(
         self,

@@ -1,0 +1,73 @@
+"""Where a batch holds its scores, its labels and any other columns, and how they become rows."""
+
+import reprlib
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._data.axes import like_labels, rows_of
+from ..._data.columns import check_indexes
+from ..._types import Array
+from ...backends._api import flat_rows, frames, is_device_array, own_array, without_label
+
+
+class Layout(NamedTuple):
+    columns: tuple[Any, ...] | None
+    """What to look up in each batch. A list there stands for the columns of a matrix."""
+    class_axis: int | None
+    ignore_index: int | None
+
+    def batches_of(self, source: Any) -> Iterable[Any]:
+        """Start a source afresh."""
+        if frames.table_names(source) is not None:
+            return frames.table_batches(source, names_in(self.columns or ()))
+        return source() if callable(source) and not isinstance(source, Iterable) else source
+
+    def _picked(self, batch: Any) -> Sequence[Any]:
+        if self.columns is None:
+            if not isinstance(batch, list | tuple) or len(batch) != 2:
+                raise ValueError(
+                    "Each batch must be a pair (scores, labels), unless columns= says where they "
+                    f"are; found {reprlib.repr(batch)}."
+                )
+            return batch
+        return [
+            np.column_stack([_item(batch, name) for name in key])
+            if isinstance(key, list)
+            else _item(batch, key)
+            for key in self.columns
+        ]
+
+    def rows(self, batch: Any) -> tuple[Array, ...]:
+        """Return the scores, the labels and the other columns, with an entry for each row."""
+        scores, labels, *others = self._picked(batch)
+        rows = rows_of(scores, labels, self.class_axis, self.ignore_index)
+        if not others:
+            return rows
+        assert self.columns is not None
+        names = [f"column {key!r}" for key in self.columns[2:]]
+        check_indexes({"labels": labels} | dict(zip(names, others, strict=True)))
+        labels = own_array("labels", labels)
+        flat = []
+        for name, other in zip(names, others, strict=True):
+            values = own_array(name, other) if is_device_array(other) else np.asarray(other)
+            values = flat_rows(like_labels(name, values, labels), None)
+            if self.ignore_index is not None:
+                values, _ = without_label(values, flat_rows(labels, None), self.ignore_index)
+            flat.append(values)
+        return *rows, *flat
+
+
+def names_in(columns: Sequence[Any]) -> list[Hashable]:
+    """Return each name once."""
+    listed = (key if isinstance(key, list) else [key] for key in columns)
+    return list(dict.fromkeys(name for names in listed for name in names))
+
+
+def _item(batch: Any, key: Any) -> Any:
+    try:
+        return batch[key]
+    except (LookupError, TypeError):
+        found = list(batch.keys()) if hasattr(batch, "keys") else batch
+        raise ValueError(f"columns names {key!r}, which {reprlib.repr(found)} lacks.") from None

@@ -1,0 +1,75 @@
+"""A summary's segments: each column's labels, with a code for every combination that occurs."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from .._data.labels import number_labels, objects, storable
+from .._data.segments import Segments, combined
+from .._types import Array
+from ..backends._api import HOST, Backend, Integers
+
+Combinations: TypeAlias = tuple[Segments, ...]
+"""Columns whose ``codes`` have an entry for each combination, and not for each row."""
+
+
+def combinations_in(be: Backend, columns: Sequence[Segments]) -> tuple[Combinations, Array]:
+    """Return the combinations, and each row's number among them."""
+    joint = combined(be, columns)
+    if len(columns) == 1:
+        return (replace(joint, codes=np.arange(len(joint), dtype=np.int32)),), joint.codes
+    found = []
+    for column, labels in zip(columns, zip(*joint.labels, strict=True), strict=True):
+        position = {label: at for at, label in enumerate(column.labels)}
+        found.append(replace(column, codes=np.array([position[each] for each in labels], np.int32)))
+    return tuple(found), joint.codes
+
+
+def _united(columns: Sequence[Segments]) -> Segments:
+    """Return one column end to end. A label is the same as its saved form."""
+    labels: dict[Hashable, Hashable] = {}
+    for column in sorted(columns, key=len, reverse=True):
+        for label in column.labels:
+            labels.setdefault(storable(label), label)
+    longest = max(columns, key=len)
+    if len(labels) == len(longest):  # whose order may be that of its own categories
+        ordered = longest.ordered
+        position = {key: at for at, key in enumerate(labels)}
+        distinct = tuple(longest.labels)
+    else:
+        found = number_labels("segments", objects(list(labels.values())))
+        ordered = found.ordered
+        position = dict(zip(labels, np.asarray(found.codes).tolist(), strict=True))
+        distinct = tuple(found.labels)
+    codes = [
+        np.array([position[storable(label)] for label in column.labels], np.int32)[column.codes]
+        for column in columns
+    ]
+    return Segments(distinct, ordered, np.concatenate(codes), longest.names)
+
+
+def _names(combinations: Combinations) -> list[Hashable]:
+    return [column.names[0] for column in combinations]
+
+
+def united(parts: Sequence[Combinations]) -> tuple[Combinations, list[Integers]]:
+    """Return the combinations of all the parts, and the new numbers of each part's own."""
+    names = _names(parts[0])
+    in_order = []
+    for part in parts:
+        own = _names(part)
+        if None not in names and sorted(map(str, own)) == sorted(map(str, names)):
+            part = tuple(part[own.index(name)] for name in names)
+        elif len(own) != len(names) or (len(own) > 1 and own != names):
+            raise ValueError(
+                f"The parts must have the same columns of segments to be added, found {names} and "
+                f"{own}."
+            )
+        in_order.append(part)
+    if not names:
+        return (), [np.zeros(1, np.int32)] * len(parts)
+    columns = [_united(column) for column in zip(*in_order, strict=True)]
+    found, codes = combinations_in(HOST, columns)
+    return found, np.split(codes, np.cumsum([part[0].codes.shape[0] for part in parts])[:-1])

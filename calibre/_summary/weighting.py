@@ -1,0 +1,75 @@
+"""What a summary remembers of its rows' weights, and the rows that stand in for those."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.rows import Pooled, Rows, WeightKind
+from .._data.source import ON_HOST
+from ..backends._api import Floats
+from .cells import LOWEST, Cells
+
+
+class Weighting(NamedTuple):
+    """The defaults are those of rows without weights."""
+
+    kind: WeightKind | None = None
+    are_counts: bool = True
+    least: float = 1.0
+    greatest: float = 1.0
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Weighting":
+        are_counts = rows.weight_kind != "sampling" and rows.count_unit == rows.weight_unit
+        least, greatest = (float(weight * rows.weight_unit) for weight in rows.weight_range)
+        return cls(rows.weight_kind, are_counts, least, greatest)
+
+    @classmethod
+    def shared_by(cls, parts: Sequence["Weighting"]) -> "Weighting":
+        kinds = {part.kind for part in parts if part != cls()}
+        if len(kinds) > 1:
+            found = " and ".join(sorted(f"{kind or 'undeclared'} weights" for kind in kinds))
+            raise ValueError(f"The parts must have one kind of weights to be added, found {found}.")
+        _, are_counts, least, greatest = zip(*parts, strict=True)
+        return cls(next(iter(kinds), None), all(are_counts), min(least), max(greatest))
+
+    def n_effective(self, cells: Cells) -> float:
+        """Return how many equal observations the rows are worth."""
+        weight = cells.entries.weight
+        if self.are_counts:
+            return float(weight.sum())
+        return float(1 / ((weight / weight.sum()) ** 2 / cells.entries.size).sum())
+
+
+def as_rows(cells: Cells, weighting: Weighting, scores: Floats | None = None) -> Rows:
+    """Return a row for each entry, by default at the mean score of its cell."""
+    entries = cells.entries
+    kind, are_counts, least, greatest = weighting
+    w = entries.weight
+    unit = 1.0
+    if least == greatest and (greatest == 1 or not are_counts):  # so each row was one observation
+        kind = "frequency"
+        w = entries.count
+        unit = greatest
+    elif not are_counts:
+        unit = math.ldexp(0.5, math.frexp(greatest)[1])
+        w = w / unit
+    count_unit = 1.0 if are_counts or least == greatest else None
+    x = cells.mean[entries.cell] if scores is None else scores
+    x = np.where(x == LOWEST, -math.inf, x)
+    return Rows(
+        ON_HOST,
+        x,
+        entries.label.astype(np.uint8),
+        x_range=(float(x.min()), float(x.max())),
+        y_range=(0.0, 1.0),
+        w=w,
+        weight_unit=unit,
+        weight_range=(least / unit, greatest / unit),
+        weight_kind=kind,
+        pooled=Pooled(
+            entries.count, w if kind == "frequency" else entries.size, count_unit, cells.is_exact
+        ),
+    )

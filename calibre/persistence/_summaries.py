@@ -1,0 +1,109 @@
+"""Summaries to and from plain values, in the format of docs/guide/deployment.md."""
+
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from .._data.kind import check_input
+from .._data.labels import storable
+from .._data.options import check_flag, check_integer, check_option
+from .._data.segments import Segments
+from .._summary.cells import Cells, Entries
+from .._summary.summary import N_SHARDS, Summary, count_of
+from .._summary.weighting import Weighting
+from ..backends._api import Floats, Integers
+from ..calibrators._learned import (
+    read_fields,
+    read_floats,
+    read_labels,
+    read_name,
+    read_positive,
+)
+
+_KEYS = ("input", "bits", "weights", "has_groups", "segments", "low", "high", "entries")
+
+
+def encode_summary(summary: Summary) -> dict[str, Any]:
+    cells = summary._cells
+    return {
+        "input": summary.input,
+        "bits": summary._bits,
+        "weights": summary._weighting._asdict(),
+        "has_groups": summary._n_shards > 1,
+        "segments": [
+            {
+                "name": column.names[0] if isinstance(column.names[0], str) else None,
+                "labels": list(map(storable, column.labels)),
+                "ordered": column.ordered,
+                "codes": np.asarray(column.codes).tolist(),
+            }
+            for column in summary._segments
+        ],
+        "low": cells.low.tolist(),
+        "high": cells.high.tolist(),
+        "entries": {name: column.tolist() for name, column in cells.entries._asdict().items()},
+    }
+
+
+def _codes(name: str, values: Floats, count: int) -> Integers:
+    if ((values < 0) | (values >= count) | (values % 1 != 0)).any():
+        raise ValueError(f"{name} must hold whole numbers from 0 to {count - 1}.")
+    return values.astype(np.int32)
+
+
+def _segments(value: Any) -> tuple[Segments, ...]:
+    if not isinstance(value, list):
+        raise ValueError(f"segments must be a list, found {reprlib.repr(value)}.")
+    columns = []
+    for item in value:
+        given = read_fields("segments", item, ("name", "labels", "ordered", "codes"))
+        labels = tuple(read_labels("labels", given["labels"]))
+        codes = _codes("codes", read_floats("codes", given["codes"]), len(labels))
+        ordered = check_flag("ordered", given["ordered"])
+        columns.append(Segments(labels, ordered, codes, (read_name("name", given["name"]),)))
+    if len({column.codes.shape for column in columns}) > 1:
+        raise ValueError("segments must have as many codes in each column.")
+    return tuple(columns)
+
+
+def _weighting(value: Any) -> Weighting:
+    given = read_fields("weights", value, Weighting._fields)
+    if given["kind"] is not None:
+        check_option("kind", given["kind"], ("frequency", "sampling"))
+    least, greatest = (read_positive(name, given[name]) for name in ("least", "greatest"))
+    return Weighting(given["kind"], check_flag("are_counts", given["are_counts"]), least, greatest)
+
+
+def _cells(given: dict[str, Any], n_shards: int, n_segments: int) -> Cells:
+    low, high = (read_floats(name, given[name]) for name in ("low", "high"))
+    if low.size != high.size or (low > high).any():
+        raise ValueError("low and high must be as long as each other, and low not above high.")
+    lists = read_fields("entries", given["entries"], Entries._fields)
+    columns: dict[str, Any] = {name: read_floats(name, lists[name]) for name in Entries._fields}
+    if len({column.size for column in columns.values()}) > 1:
+        raise ValueError("entries must hold lists of one length.")
+    counts = {"cell": low.size, "label": 2, "shard": n_shards, "segment": n_segments}
+    columns |= {name: _codes(name, columns[name], count) for name, count in counts.items()}
+    entries = Entries(**columns)
+    if not low.size or np.unique(entries.cell).size < low.size:
+        raise ValueError("it must have at least one cell, and an entry for each.")
+    if (entries.weight <= 0).any() or (entries.size < 1).any() or (entries.count < 1).any():
+        raise ValueError("each entry must have a positive weight, and at least one row.")
+    if ((entries.mean < low[entries.cell]) | (entries.mean > high[entries.cell])).any():
+        raise ValueError("each entry must have its mean within its cell.")
+    return Cells(low, high, entries)
+
+
+def decode_summary(value: Any) -> Summary:
+    given = read_fields("summary", value, _KEYS)
+    n_shards = N_SHARDS if check_flag("has_groups", given["has_groups"]) else 1
+    segments = _segments(given["segments"])
+    return Summary(
+        check_input(given["input"]),
+        _cells(given, n_shards, count_of(segments)),
+        _weighting(given["weights"]),
+        n_shards,
+        segments,
+        check_integer("bits", given["bits"], 1, 53),
+    )
