@@ -26,12 +26,12 @@ from ._scores.base import Score
 from ._scores.means import certain_errors, each_loss, mean_loss
 from ._scores.registry import check_scoring
 from ._statistics.paired import Difference, PairedInterval
-from ._statistics.ties import count_distinct
 from ._summary.door import Data, rows_to_fit
 from ._summary.pooling import is_large, pooled_by_fold
 from ._summary.summary import Summary
 from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, ScoreKind, Scoring, Seed
 from ._utils.messages import once_each, tracked, warn
+from .backends._api import tuning
 from .calibrators._core import Task, pools_well
 from .calibrators._lineup import lineup
 from .calibrators._uncalibrated import Uncalibrated
@@ -81,7 +81,7 @@ def _describe(held: Rows, p: Array, chosen: Score) -> tuple[dict[str, Any], bool
     }
     figures = {
         **losses,
-        "n_distinct": count_distinct(be, outputs),
+        "n_distinct": be.count_distinct(outputs),
         "n_certain_errors": certain_errors(held, p) if unit else None,
     }
     return figures, unit and (low <= 0 or (high >= 1 and p.ndim == 1))
@@ -180,10 +180,12 @@ def _inner_cv(cv: Any, trial: CrossFit) -> Any:
 
     A splitter's rule, such as never training on the future, holds there too. But one that asks for
     many folds would square the work, and one that needs all the groups would find one missing.
+    On a summary of many rows, three folds rank candidates as well as five.
     """
     if not isinstance(trial.folds, Partition):
         return cv
-    if trial.folds.count > _MOST_INNER_FOLDS:
+    is_ample = trial.rows.pooled is not None and trial.rows.observations() > tuning.POOLED_ROWS
+    if trial.folds.count > _MOST_INNER_FOLDS or is_ample:
         return 3
     return cv if is_splitter(cv) and trial.rows.groups is None else 5
 

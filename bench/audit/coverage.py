@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator
 
 import calibre
 
-from .designs import DESIGNS, expected_score, shifted
+from .designs import DESIGNS, SUMMARISED, expected_score, shifted
 from .validation import finds_fault, flags, ratio_is_covered, statistics_are_covered
 
 PLACES = np.array([0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
@@ -51,13 +51,17 @@ def resampling(rng, n_resamples):
 
 
 def rejects(design, rng, shift=0.0):
-    y, p, options = design.draw(rng, shift)
-    return calibre.calibration_test(y, p, **options, **resampling(rng, 99))["p_value"] <= 0.05
+    found = design.call(calibre.calibration_test, design.draw(rng, shift), **resampling(rng, 99))
+    return found["p_value"] <= 0.05
+
+
+def faults_calibrated_forecasts(design, rng):
+    return "No miscal" not in design.call(calibre.calibration_report, design.draw(rng)).verdict
 
 
 def interval_covers(design, rng, metric=calibre.brier_score, method="bca"):
-    y, p, options = design.draw(rng)
-    found = calibre.bootstrap_ci(metric, y, p, method=method, **options, **resampling(rng, 300))
+    interval = partial(calibre.bootstrap_ci, metric, method=method)
+    found = design.call(interval, design.draw(rng), **resampling(rng, 300))
     return found["lower"] <= expected_score(design.forecasts, metric) <= found["upper"]
 
 
@@ -68,20 +72,19 @@ def _holds(bands, curve):
 
 
 def confidence_band_covers(design, rng):
-    y, p, options = design.draw(rng)
-    bands = calibre.confidence_bands(y, p, **options, **resampling(rng, 100))
+    bands = design.call(calibre.confidence_bands, design.draw(rng), **resampling(rng, 100))
     return _holds(bands, lambda forecasts: forecasts)
 
 
 def consistency_band_covers(design, rng):
-    y, p, options = design.draw(rng)
-    bands = calibre.consistency_bands(p, **options, **resampling(rng, 100))
-    return _holds(bands, calibre.corp_reliability(y, p, **options))
+    sample = design.draw(rng)
+    bands = design.call(calibre.consistency_bands, sample, **resampling(rng, 100))
+    return _holds(bands, design.call(calibre.corp_reliability, sample))
 
 
 def claims_a_gain(design, rng, calibrators=None):
-    y, p, options = design.draw(rng)
-    return calibre.compare_calibrators(p, y, calibrators=calibrators, **options).gain_is_established
+    found = design.call(calibre.compare_calibrators, design.draw(rng), calibrators=calibrators)
+    return found.gain_is_established
 
 
 class Shift(BaseEstimator):
@@ -97,8 +100,8 @@ class Shift(BaseEstimator):
 
 
 def difference_is_covered(design, rng):
-    y, p, options = design.draw(rng)
-    comparison = calibre.compare_calibrators(p, y, calibrators={"shift": Shift()}, **options)
+    tried = {"shift": Shift()}
+    comparison = design.call(calibre.compare_calibrators, design.draw(rng), calibrators=tried)
     before, after = (expected_score(design.forecasts, calibre.log_loss, by) for by in (0, Shift.BY))
     row = comparison.rows["shift"]
     return row["lower"] is None or row["lower"] <= after - before <= row["upper"]
@@ -109,8 +112,10 @@ def intervals(designs, **options):
 
 
 ALL = tuple(DESIGNS)
+OF_ROWS = tuple(name for name in ALL if name not in SUMMARISED)
 SMALL = tuple(name for name in ALL if DESIGNS[name].n <= 1000)
 UNGROUPED = ("plain, 200", "1% events, 200", "tied, 200", "aggregated", "down-sampled, 10% events")
+UNGROUPED += ("summary", "summary, 1% events", "summary, aggregated")
 COMPARED = (
     "plain, 200",
     "1% events, 2,000",
@@ -119,12 +124,17 @@ COMPARED = (
     "aggregated",
     "survey, 500",
     "down-sampled, 10% events",
+    *SUMMARISED,
 )
-JUDGED = ("plain, 200", "60 groups", "aggregated", "down-sampled, 10% events")
+JUDGED = ("plain, 200", "60 groups", "aggregated", "down-sampled, 10% events", *SUMMARISED)
+REPORTED = tuple(name for name in SUMMARISED if "groups" not in name)
 QUICK = {"Platt": calibre.PlattCalibrator(), "isotonic": calibre.IsotonicCalibrator()}
 PROCEDURES = {
     "5% test, size": Procedure(rejects, 400, least=0.02, most=0.08),
     "5% test, power": Procedure(partial(rejects, shift=0.4), 50),
+    "report, false verdicts": Procedure(
+        faults_calibrated_forecasts, 300, most=0.05, designs=REPORTED
+    ),
     "95% Brier interval": intervals(ALL),
     "95% log loss interval": intervals(SMALL, metric=calibre.log_loss),
     "95% percentile interval": intervals(SMALL, method="percentile"),
@@ -137,7 +147,9 @@ PROCEDURES = {
         partial(claims_a_gain, calibrators=QUICK), 100, most=0.08, designs=COMPARED
     ),
     "table of 4, false flags": Procedure(flags, 300, most=0.08),
-    "table of many, false flags": Procedure(partial(flags, rows_a_segment=10), 300, most=0.08),
+    "table of many, false flags": Procedure(
+        partial(flags, rows_a_segment=10), 300, most=0.08, designs=OF_ROWS
+    ),
     "table of 4, power": Procedure(partial(flags, shift=0.4), 50),
     "table, 95% interval": Procedure(ratio_is_covered, 300, least=0.9),
     "statistics, calibrated": Procedure(statistics_are_covered, 200, least=0.9),

@@ -84,11 +84,27 @@ class Design:
     n: int
     forecasts: Callable = uniform
     observe: Callable = independent
+    is_summarised: bool = False
 
     def draw(self, rng, shift=0.0):
         """Draw a sample whose true log-odds are the forecasts' plus ``shift``."""
         p = self.forecasts(rng, self.n)
         return self.observe(rng, p, shifted(p, shift))
+
+    def call(self, function, sample, segments=None, **more):
+        """Make a call on the rows, or on the sum of the summaries of their two halves."""
+        y, p, options = sample
+        columns = {"y_true": y, "y_pred": p, **options}
+        columns |= {} if segments is None else {"segments": segments}
+        if self.is_summarised:
+            halves = slice(y.size // 2), slice(y.size // 2, None)
+            parts = ({name: column[rows] for name, column in columns.items()} for rows in halves)
+            return function(sum(calibre.summarize(**part) for part in parts), **more)
+        if function is calibre.compare_calibrators:
+            return function(p, y, **options, **more)
+        if function is calibre.consistency_bands:
+            return function(p, **options, **more)
+        return function(y, p, **{name: columns[name] for name in list(columns)[2:]}, **more)
 
 
 @cache
@@ -119,3 +135,14 @@ DESIGNS = {
     "down-sampled, 10% events": Design(3000, uncommon, down_sampled),
     "down-sampled, 50% events": Design(1000, uniform, down_sampled),
 }
+SUMMARISED = {
+    "summary": Design(30_000, is_summarised=True),
+    "summary, 1% events": Design(30_000, rare, is_summarised=True),
+    "summary, 30 groups": Design(10_000, observe=in_groups(30), is_summarised=True),
+    "summary, 1,000 groups": Design(10_000, observe=in_groups(1000), is_summarised=True),
+    "summary, aggregated": Design(50_000, tenths, aggregated, is_summarised=True),
+    "summary, survey": Design(30_000, observe=surveyed, is_summarised=True),
+    "summary, down-sampled": Design(150_000, uncommon, down_sampled, is_summarised=True),
+}
+"""All but the aggregated one have too many distinct forecasts for a summary to be exact."""
+DESIGNS |= SUMMARISED

@@ -22,16 +22,16 @@ def segment_of(p, n_segments):
 
 
 def flags(design, rng, rows_a_segment=None, shift=0.0):
-    y, p, options = design.draw(rng, shift)
-    by = segment_of(p, design.n // rows_a_segment if rows_a_segment else 4)
-    return calibre.calibration_table(y, p, by=by, **options).flagged.any()
+    sample = design.draw(rng, shift)
+    by = segment_of(sample.p, design.n // rows_a_segment if rows_a_segment else 4)
+    return design.call(calibre.calibration_table, sample, by).flagged.any()
 
 
 def ratio_is_covered(design, rng):
     drawn = design.forecasts(rng, design.n)
     true = chance(drawn, off=True)
-    y, p, options = design.observe(rng, drawn, true)
-    table = calibre.calibration_table(y, p, by=segment_of(p, 4), **options)
+    sample = design.observe(rng, drawn, true)
+    table = design.call(calibre.calibration_table, sample, segment_of(sample.p, 4))
     events, expected = (np.bincount(segment_of(drawn, 4), v, 4) for v in (true, drawn))
     at, covered = np.array(table.segments), np.ones(4, bool)
     ratio = events[at] / expected[at]
@@ -53,13 +53,13 @@ def true_statistics(forecasts, off):
 
 
 def finds_fault(design, rng):
-    y, p, options = design.draw(rng)
-    return not str(calibre.validation_statistics(y, p, **options)).endswith("within noise.")
+    found = design.call(calibre.validation_statistics, design.draw(rng))
+    return not str(found).endswith("within noise.")
 
 
 def statistics_are_covered(design, rng, off=False):
     p = design.forecasts(rng, design.n)
-    y, p, options = design.observe(rng, p, chance(p, off))
-    limits = calibre.validation_statistics(y, p, **options).intervals
+    sample = design.observe(rng, p, chance(p, off))
+    limits = design.call(calibre.validation_statistics, sample).intervals
     truth = true_statistics(design.forecasts, off)
     return [limits[name][0] <= value <= limits[name][1] for name, value in truth.items()]

@@ -91,6 +91,14 @@ def net_benefit(y, x):
     return calibre.decision_curve(y, x).net_benefit
 
 
+def matrix_ensemble(x, y):
+    return calibre.EnsembleCalibrator(input="logit").fit(x, y).weights_
+
+
+def summary_comparison(y, x):
+    return calibre.compare_calibrators(calibre.summarize(y, x))
+
+
 temperature = fit(TemperatureScaler, input="logit")
 bands = partial(calibre.confidence_bands, n_resamples=RESAMPLES)
 bootstrap = partial(calibre.bootstrap_ci, calibre.brier_score, n_resamples=RESAMPLES)
@@ -112,12 +120,17 @@ CALLS = [
     Call("decomposition", "y x", calibre.score_decomposition, up_to(8)),
     Call("binned error", "y x", calibre.expected_calibration_error, up_to(8)),
     Call("report", "y x", calibre.calibration_report, up_to(7), 1e-7),
-    Call("bands", "y x", bands, up_to(6)),
-    Call("bootstrap", "y x", bootstrap, up_to(6)),
+    Call("summary", "y x", calibre.summarize, up_to(8), 1e-7),
+    Call("bands", "y x", bands, up_to(7), 1e-7),
+    Call("test", "y x", partial(calibre.calibration_test, n_resamples=RESAMPLES), up_to(7), 1e-7),
+    Call("bootstrap", "y x", bootstrap, up_to(7), 1e-7),
     Call("vector", "x y", slopes(calibre.VectorScaler), (1000, 5000, 50_000), 1e-4, classes=1000),
     Call("matrix", "x y", slopes(calibre.MatrixScaler), up_to(6), 1e-4, classes=10),
     Call("ensemble", "x y", fit(calibre.EnsembleCalibrator), up_to(7), 1e-6),
-    Call("comparison", "x y", calibre.compare_calibrators, up_to(6), 1e-6),
+    Call("ensemble transform", "ensemble x", calibre.EnsembleCalibrator.transform, up_to(7)),
+    Call("ensemble, 32 classes", "x y", matrix_ensemble, (500, 10_000), 1e-3, classes=32),
+    Call("comparison", "x y", calibre.compare_calibrators, up_to(7), 1e-6),
+    Call("comparison of a summary", "y x", summary_comparison, up_to(7), 1e-6),
     Call("segments", "x y", by_segment, up_to(7), 1e-6),
     Call("labels", "x y", by_label, up_to(7), 1e-5),
     Call("table", "y x", table, up_to(7)),

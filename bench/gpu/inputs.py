@@ -54,5 +54,9 @@ class Inputs:
         return np.random.default_rng(1).integers(5, size=self.rows, dtype=np.int8)
 
     @cached_property
+    def ensemble(self):
+        return calibre.EnsembleCalibrator().fit(self.x, self.y)
+
+    @cached_property
     def model(self):
         return calibre.IsotonicCalibrator().fit(self.x, self.y)

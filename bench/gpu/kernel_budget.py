@@ -108,6 +108,10 @@ def interpolate(be, x):
     be.evaluate(pack([Curve(knots, knots)]), x)
 
 
+def cells(be, x):
+    be.cell_sums(np.linspace(0, 1, _KNOTS), x, _labels(be, x, np.uint8), None, 1.0, None, 1)
+
+
 CLASSES = 50_000, 1000
 FEW_CLASSES = 10**7, 10
 PART = (1 << 23) // 50_257, 50_257
@@ -149,6 +153,7 @@ ROWS = [
     Row("isotonic fit", "locate", locate, COLUMN, None),
     Row("isotonic fit", "count_rows", count, COLUMN, MEMORY_LIMIT),
     Row("isotonic transform", "evaluate", interpolate, COLUMN, None),
+    Row("summary", "total_cells", cells, COLUMN, None),
 ]
 
 

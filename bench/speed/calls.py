@@ -72,6 +72,8 @@ def measure(n, function, separable=False, **options):
     import calibre
 
     x, y = forecasts(n)
+    if function == "consistency_bands":
+        return lambda: calibre.consistency_bands(x, **options)
     if separable:  # but for one row, since wholly ordered labels are an easier case
         y = x > 0.5
         y[np.argsort(x)[n - y.sum() - 2]] = True
@@ -171,6 +173,33 @@ def comparison(n):
 
     x, y = forecasts(n)
     return lambda: list(calibre.compare_calibrators(x, y).scores.values())
+
+
+def plain_sums(n):
+    x, y = forecasts(n)
+    return lambda: x.sum() + y.sum()
+
+
+def summary(n):
+    import calibre
+
+    x, y = forecasts(n)
+    return lambda: calibre.summarize(y, x).n_cells
+
+
+def ensemble_transform(n):
+    import calibre
+
+    x, y = forecasts(n)
+    model = calibre.EnsembleCalibrator().fit(x, y)
+    return lambda: model.transform(x)
+
+
+def summary_comparison(n):
+    import calibre
+
+    summary = calibre.summarize(*forecasts(n)[::-1])
+    return lambda: list(calibre.compare_calibrators(summary).scores.values())
 
 
 def worst_case(n, shape, kind, **parameters):

@@ -1,4 +1,4 @@
-"""An exact fit on two Dask workers of 3 GB, of rows that are generated chunk by chunk."""
+"""An exact fit and a summary on two Dask workers of 3 GB, of rows generated chunk by chunk."""
 
 import json
 import subprocess
@@ -32,6 +32,14 @@ def _residuals(curve, rows):
     return np.bincount(np.searchsorted(levels, fitted), rows["y"] - fitted, levels.size)[None]
 
 
+def _from_one_summary(rows):
+    summary = calibre.summarize(rows["y"], rows["x"])
+    calibre.calibration_report(summary)
+    calibre.compare_calibrators(summary)
+    calibre.EnsembleCalibrator().fit(summary)
+    return summary
+
+
 def measure(n):
     import dask.array as da
     from distributed import Client, LocalCluster
@@ -53,14 +61,20 @@ def measure(n):
             return np.sum(list(client.run(_worker_counts).values()), axis=0)
 
         fit(generated(4 * CHUNK))
+        _from_one_summary(generated(4 * CHUNK))
         rows, before = generated(n), counts()
         seconds, curve = timed(lambda: fit(rows))
         chunks, moved = (counts() - before).tolist()
         found = {"seconds": seconds, "passes": chunks * CHUNK / n, "moved": moved}
         found["client_peak"] = resident("VmHWM")
         found["reading"] = timed(rows["y"].sum().compute)[0]
+        before = counts()
+        found["summary_seconds"], summary = timed(lambda: _from_one_summary(rows))
+        found["summary_passes"] = float((counts() - before)[0] * CHUNK / n)
+        found["error_bound"] = summary.error_bound
         sums = rows.map_blocks(lambda r: _residuals(curve, r), new_axis=1, meta=np.empty((0, 0)))
         found["wrong"] = bool(np.abs(sums.compute().sum(axis=0)).max() > 1e-9 * n / curve.y.size)
+        found["wrong"] |= summary.n_observations != n
         if n <= 10**8:
             alone = fit(rows.compute())
             found["wrong"] |= not np.array_equal([alone.x, alone.y], [curve.x, curve.y])
@@ -79,6 +93,13 @@ def dask():
             f"{found['moved'] / 1e6:,.0f} MB sent by workers, client peak "
             f"{found['client_peak'] / 1e6:,.0f} MB {verdict(found['client_peak'] < 2e9)}, "
             + ("ANSWER IS WRONG" if found["wrong"] else "answer checked")
+        )
+        ratio = found["summary_seconds"] / found["reading"]
+        print(
+            f"  Report, comparison and ensemble from one summary: "
+            f"{duration(found['summary_seconds'])} in {found['summary_passes']:g} pass, "
+            f"{ratio:.2f} times a plain one (target 1.5 at 10^9 {verdict(ratio <= 1.5)}), error bound "
+            f"{found['error_bound']:.1e}"
         )
         yield {"title": "exact fit", "rows": n, **found}
     print(f"Ten times the rows take {times[1] / times[0]:.1f} times as long.")

@@ -7,6 +7,7 @@ from .harness import Case, call, first_calls, measured, run_case, verdict
 from .networks import networks
 from .scaling import scaling
 from .segments import segments
+from .summaries import summaries
 from .validation import validation
 
 PEER, SKLEARN = "calibre 0.14", "scikit-learn"
@@ -84,16 +85,13 @@ def evaluation():
     )
     yield run_case(beside_peer("Brier interval", 10_000, 20, "brier_interval", 2e-3))
     sweep = call("measure", function="sweep_calibration_error", separable=True)
-    bands = call("measure", function="confidence_bands")
     for title, timed, sizes in [
-        ("calibration_report", call("measure", function="calibration_report"), [10**7]),
-        ("Brier interval", call("brier_interval"), [10**5, 10**6]),
+        ("Brier interval", call("brier_interval"), [10**5]),
         ("sweep error, nearly separable", sweep, [10**5, 10**6]),
         ("report and rendered diagram", call("picture"), [10**6, 10**7]),
-        ("confidence_bands", bands, [200_000]),
+        ("confidence_bands", call("measure", function="confidence_bands"), [10**5]),
     ]:
         yield from (run_case(Case(title, n, timed)) for n in sizes)
-    yield run_case(Case("confidence_bands", 10**6, bands, most_bytes=500e6))
 
 
 def calibrators():
@@ -121,6 +119,7 @@ SUITES = {
         large,
         evaluation,
         calibrators,
+        summaries,
         scaling,
         validation,
         networks,

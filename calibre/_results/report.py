@@ -16,7 +16,6 @@ from .._statistics.errors import debiased, gap
 from .._statistics.mean_score import mean_score
 from .._statistics.smooth import smooth_error
 from .._statistics.sweep import sweep
-from .._statistics.ties import count_distinct
 from .._statistics.verdict import evidence_in, forecast_verdict
 from .._summary.pooling import pooled_if_large
 from .._totals.bins import equal_width
@@ -133,7 +132,7 @@ def _binary_report(given: Forecasts, n_bins: int, intervals: dict[str, Any]) -> 
     else:
         parts = decompose(rows, BRIER)
         even_bins = equal_width(rows, n_bins)
-        n_unique = count_distinct(be, rows.weighted_only().x)
+        n_unique = be.count_distinct(rows.weighted_only().x)
     n_observations = rows.observations()
     bins = ordered.equal_mass(n_bins)
     base_rate = float(np.average(bins.rate, weights=bins.weight))

@@ -21,6 +21,7 @@ from .newton import Local, minimise
 
 _TABLE_ERROR = 1e-7
 """How far the tabulated curve may be from the spline, as a share of the targets' range."""
+_MOST_LOG_ODDS = 25.0
 
 
 def _padded(knots: Floats, degree: int) -> Floats:
@@ -30,9 +31,27 @@ def _padded(knots: Floats, degree: int) -> Floats:
     return np.concatenate([before, knots, knots[-1] + (knots[-1] - knots[-2]) * steps])
 
 
-def _polynomials(knots: Floats, degree: int) -> Floats:
+def _even_in_log_odds(be: Backend, x: Array, n_knots: int, degree: int) -> Floats:
+    """Return padded knots for rising probabilities.
+
+    The coefficients of a straight line in log-odds then rise about evenly, so the penalty leaves
+    calibrated scores alone, however skewed they are.
+    """
+    from scipy.special import expit, logit
+
+    low, high = float(x[0]), float(x[-1])
+    inside = float(x[int(low == 0)]), float(x[-1 - (high == 1)])
+    first, last = np.clip(logit(sorted(inside)), -_MOST_LOG_ODDS, _MOST_LOG_ODDS)
+    steps = np.arange(-degree, n_knots + degree) / (n_knots - 1)
+    before, knots, after = np.split(expit(first + steps * (last - first)), [degree, -degree])
+    knots = np.unique([low, *np.clip(knots[1:-1], low, high), high])
+    return np.concatenate([np.minimum(before, low), knots, np.maximum(after, high)])
+
+
+def _polynomials(padded: Floats, degree: int) -> Floats:
     """Return the B-splines as ``[interval, power of t, basis function]``, by de Boor."""
-    n_intervals, padded = knots.size - 1, _padded(knots, degree)
+    knots = padded[degree:-degree]
+    n_intervals = knots.size - 1
     start, width = knots[:-1, None, None], np.diff(knots)[:, None, None]
     basis = np.zeros((n_intervals, degree + 1, padded.size - 1))
     basis[np.arange(n_intervals), 0, degree + np.arange(n_intervals)] = 1
@@ -90,7 +109,7 @@ class Spline:
         points: tuple[Array, Array, Array],
         n_knots: int,
         degree: int,
-        quantile: bool,
+        placement: str,
         logit: bool,
     ) -> None:
         """``points`` are at least two rising scores, with positive weights and weighted targets."""
@@ -104,12 +123,16 @@ class Spline:
         before = xp.cumulative_sum(weight)
         mass, low, high = float(before[-1]), float(x[0]), float(x[-1])
         inner = low + shares[1:-1] * (high - low)
-        if quantile:
+        if placement == "quantile":
             reached = be.from_host(shares[1:-1] * mass * (1 - 1e-12))
             inner = be.to_host(be.take(x, xp.searchsorted(before[:-1], reached)))
-        self._knots = knots = np.unique([low, *inner, high])
+        if placement == "log_odds" and low >= 0 and high <= 1:
+            padded = _even_in_log_odds(be, x, n_knots, degree)
+        else:
+            padded = _padded(np.unique([low, *inner, high]), degree)
+        self._knots = knots = padded[degree:-degree]
         reach = np.finfo(np.float64).max * self._shrink
-        self.knots = np.clip(_padded(knots, degree), -reach, reach) / self._shrink
+        self.knots = np.clip(padded, -reach, reach) / self._shrink
 
         interval = xp.searchsorted(be.from_host(knots[1:-1]), x, side="right")
         start, width = (be.take(be.from_host(v), interval) for v in (knots, np.diff(knots)))
@@ -121,7 +144,7 @@ class Spline:
         # A loss under the lightest point's share means separable labels, whose fit has no end.
         is_pure = logit and not be.count_nonzero((targets > 0) & (targets < 1))
         self._separated = be.extent(weight)[0] / mass if is_pure else 0.0
-        self._basis = np.cumsum(_polynomials(knots, degree)[..., ::-1], axis=2)[..., ::-1].copy()
+        self._basis = np.cumsum(_polynomials(padded, degree)[..., ::-1], axis=2)[..., ::-1].copy()
         self._theta, self._sums = np.zeros(self._basis.shape[2]), np.empty(0)
 
     def _sums_at(self, theta: Floats) -> Floats:

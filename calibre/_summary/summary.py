@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -94,6 +94,12 @@ class Summary:
 
     __radd__ = __add__
 
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(
+            "found a Summary, which holds no single rows. A fit, a comparison, a report, a test, "
+            "a band or a table takes one."
+        )
+
     def __repr__(self) -> str:
         words = [
             f"{self.n_observations:,} observations of {KIND_IN_WORDS[self.input]} in "
@@ -172,7 +178,7 @@ def summary_of(
         codes = segment if codes is None else segment * n_shards + codes
     strata = Strata(codes, n_shards, count_of(segments))
     cells = cells_of(
-        replace(rows, groups=None, segments=None), strata, budget or budget_for(len(strata))
+        replace(rows, groups=None, segments=None), strata, budget or budget_for(strata.size)
     )
     return Summary(kind, cells, Weighting.of(rows), n_shards, segments, bits)
 

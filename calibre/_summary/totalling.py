@@ -24,7 +24,8 @@ class Strata(NamedTuple):
     n_shards: int = 1
     n_segments: int = 1
 
-    def __len__(self) -> int:
+    @property
+    def size(self) -> int:
         return self.n_shards * self.n_segments
 
 
@@ -54,6 +55,10 @@ def _plan(rows: Rows, budget: int) -> tuple[Floats, bool]:
         scores, index = np.unique(x[w > 0], return_inverse=True)
         weight = np.bincount(index, w[w > 0]).astype(np.float64)
     are_few = scores.size <= min(EXACT_FACTOR * budget, SAMPLE_ROWS // 4)
+    if not are_few:  # every fourth score places the edges as well, but a heavy one must stay
+        kept = np.flatnonzero((np.arange(scores.size) % 4 == 0) | (weight * budget > weight.sum()))
+        scores = scores[kept]
+        weight = np.add.reduceat(weight, kept)
     low, high = np.maximum(rows.x_range, LOWEST).tolist()
     return edges_for(scores, weight, (low, high), budget, are_few), are_few
 
@@ -61,7 +66,7 @@ def _plan(rows: Rows, budget: int) -> tuple[Floats, bool]:
 def _one_pass(rows: Rows, strata: Strata, edges: Floats) -> Cells:
     unit = math.ldexp(0.5, math.frexp(rows.weight_range[1])[1])  # so that squares cannot overflow
     sums, ends = rows.backend.cell_sums(
-        edges, rows.x, rows.y, rows.w, unit, strata.codes, len(strata)
+        edges, rows.x, rows.y, rows.w, unit, strata.codes, strata.size
     )
     place, stratum, label = np.nonzero(sums[..., 0])
     weight, moment, *rest = sums[place, stratum, label].T

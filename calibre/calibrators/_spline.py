@@ -22,6 +22,10 @@ from ._searching import Searching
 
 _KNOT_COUNTS = (5, 10, 20)
 _ALPHAS = (1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+_TAIL_KNOTS = 40
+_FEWEST_FOR_TAILS = 10_000
+"""Observations. With fewer, the tails hold too few to tell one placement of knots from another."""
+_POOLED_ROWS = 20_000
 
 
 def _lightest_penalty(sets: TrainingSets) -> float:
@@ -33,7 +37,8 @@ def _lightest_penalty(sets: TrainingSets) -> float:
     """
     be, count = sets.rows.backend, sets.rows.observations()
     weight = sets.present(0)[1]
-    if count < 2 * weight.shape[0]:
+    are_cells = sets.rows.pooled is not None and not sets.rows.pooled.is_exact
+    if are_cells or count < 2 * weight.shape[0]:
         return 1 / count
     sparse = float(be.xp.sort(weight)[weight.shape[0] // 10]) * count / sets.rows.total_weight
     return 1 / (count * max(1.0, sparse))
@@ -51,8 +56,10 @@ class SplineCalibrator(Searching, BaseCalibrator):
         Including both ends. Knots that coincide, as on tied scores, count once.
     degree : int
         From 1 to 7.
-    knots : {"quantile", "uniform"}
-        Whether knots are evenly spaced in weight or in score.
+    knots : {"quantile", "uniform", "log_odds"}
+        Whether knots are evenly spaced in weight, in score, or in the log-odds of scores that are
+        probabilities; other scores are taken for log-odds. Quantiles leave the tails with no knot,
+        so beyond 10,000 observations ``n_knots="auto"`` also tries 40 knots in log-odds.
     alpha : float or "auto"
         The penalty on bends.
     link : {"logit", "identity"}
@@ -62,7 +69,8 @@ class SplineCalibrator(Searching, BaseCalibrator):
     scoring : {"auto", "log_loss", "brier"}
         The loss that selects it.
     max_cv_samples : int or None
-        About the most rows that the search uses.
+        About the most rows that the search uses. Beyond 20,000 rows with 0/1 labels and shuffled
+        folds, all of them take part instead, through a :class:`Summary`.
     random_state : int, Generator, RandomState or None
         For the folds and the subsample.
     clip_output : bool
@@ -111,7 +119,7 @@ class SplineCalibrator(Searching, BaseCalibrator):
         *,
         n_knots: int | Auto = "auto",
         degree: int = 3,
-        knots: Literal["quantile", "uniform"] = "quantile",
+        knots: Literal["quantile", "uniform", "log_odds"] = "quantile",
         alpha: float | Auto = "auto",
         link: Literal["logit", "identity"] = "logit",
         cv: CV = 5,
@@ -142,8 +150,8 @@ class SplineCalibrator(Searching, BaseCalibrator):
             calibrator.link = "identity"
         return calibrator
 
-    def _candidates(self) -> list[dict[str, Any]]:
-        counts: Sequence[int] = _KNOT_COUNTS
+    def _candidates(self, has_tails: bool = False) -> list[dict[str, Any]]:
+        counts: Sequence[int] = (*_KNOT_COUNTS, _TAIL_KNOTS) if has_tails else _KNOT_COUNTS
         alphas: Sequence[float] = _ALPHAS
         if not is_auto("n_knots", self.n_knots):
             counts = [check_integer("n_knots", self.n_knots, 2, 500)]
@@ -158,7 +166,7 @@ class SplineCalibrator(Searching, BaseCalibrator):
         super()._check_parameters()
         self._candidates()
         check_integer("degree", self.degree, 1, 7)
-        check_option("knots", self.knots, ("quantile", "uniform"))
+        check_option("knots", self.knots, ("quantile", "uniform", "log_odds"))
         check_option("link", self.link, ("logit", "identity"))
         self._check_search()
 
@@ -181,8 +189,9 @@ class SplineCalibrator(Searching, BaseCalibrator):
         x, weight, total = points = sets.present(number)
         if x.shape[0] == 1:
             return Curve(np.array([float(x[0])]), np.array([float(total[0] / weight[0])]))
-        shape = int(self.degree), self.knots == "quantile", self.link == "logit"
-        return Spline(sets.rows, points, n_knots, *shape)
+        is_for_tails = self.n_knots == "auto" and n_knots == _TAIL_KNOTS
+        placement = "log_odds" if is_for_tails else self.knots
+        return Spline(sets.rows, points, n_knots, int(self.degree), placement, self.link == "logit")
 
     def _try(self, sets: TrainingSets, n_knots: int, alpha: float) -> Sequence[Learned]:
         """Fit a candidate, starting from the last one on the same knots."""
@@ -191,9 +200,10 @@ class SplineCalibrator(Searching, BaseCalibrator):
         return [self._fit_one(spline, n_knots, alpha, rough=True) for spline in splines]
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        if sets.folds is None and self._searches() and self._pools_well():
-            sets = TrainingSets(pooled_if_large(sets.rows))
-        candidates = self._candidates()
+        if self._searches() and self._pools_well():
+            sets = TrainingSets(pooled_if_large(sets.rows, _POOLED_ROWS))
+        has_tails = self.knots == "quantile" and sets.rows.observations() > _FEWEST_FOR_TAILS
+        candidates = self._candidates(has_tails)
         if self.alpha == "auto":
             lightest = _lightest_penalty(sets)
             candidates = [candidate for candidate in candidates if candidate["alpha"] >= lightest]

@@ -6,7 +6,6 @@ from .._data.columns import check_columns
 from .._data.source import opened
 from .._solvers.points import Points
 from .._solvers.ranks import rank_correlation
-from .._statistics.ties import count_distinct, tie_starts
 from .._types import Array, ArrayLike, Correlations, UniqueCounts
 from ..backends._api import segment_ends
 
@@ -49,7 +48,7 @@ def unique_value_counts(
     named = {"predictions": predictions, **_given(original_predictions=original_predictions)}
     with opened(predictions) as source:
         be = source.backend
-        after, *before = (count_distinct(be, column) for column in check_columns(source, named))
+        after, *before = (be.count_distinct(column) for column in check_columns(source, named))
     counts: UniqueCounts = {"n_unique_predictions": after}
     if before:
         counts["n_unique_original_predictions"] = before[0]
@@ -110,7 +109,7 @@ def tie_preservation_score(
         joint = by_second.spread(be.arange(len(by_second))) * size + xp.astype(
             by_second.y, xp.int64
         )
-        both = tied_pairs(tie_starts(be, joint))
+        both = tied_pairs(be.run_starts(be.xp.sort(joint, stable=False)))
         differing = tied_pairs(by_first.starts) + tied_pairs(by_second.starts) - 2 * both
     return 1 - differing / max(1, size * (size - 1) // 2)
 

@@ -9,7 +9,6 @@ from .._data.columns import check_columns, check_scores
 from .._data.options import check_integer
 from .._data.source import opened
 from .._drawing.style import BLUE, GREY, axes_for, check_named, histogram, name_points, styles
-from .._statistics.ties import count_distinct
 from .._types import AnyCalibrator, Array, ArrayLike
 from ..backends._api import Backend, Floats, on_host
 from ..metrics import unique_value_counts
@@ -97,7 +96,7 @@ def _strip(be: Backend, values: Array, scores: Array, edges: Floats) -> tuple[Fl
     order = be.order(scores)
     starts = be.take(order, be.run_starts(be.take(values, order)))
     marks = histogram(be, be.take(scores, starts), be.full(starts.shape[0], 1.0), edges)
-    return marks, count_distinct(be, values)
+    return marks, be.count_distinct(values)
 
 
 def plot_resolution_loss(

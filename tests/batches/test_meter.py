@@ -1,6 +1,7 @@
 """The meter and the multiclass report, against plain formulas, torch and torchmetrics."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import calibre
 from calibre import CalibrationMeter, calibration_report
 
 from ..oracles import classes, close, overconfident
+from ..summaries.scores import weights
 
 FIGURES = ("accuracy", "mean_confidence", "log_loss", "brier_score", "expected_calibration_error")
 
@@ -247,3 +249,44 @@ def test_clipping_hides_no_infinity(on, bad):
     meter.update([0, 1], on(np.array([bad, 1.2])))
     with pytest.raises(ValueError, match="found 1 other element"):
         meter.compute()
+
+
+@pytest.mark.parametrize("kind", ["none", "frequency", "down-sampled", "survey"])
+def test_a_meter_of_one_score_gives_the_reports_figures(on, kind, monkeypatch):
+    monkeypatch.setattr("calibre._totals.running.MOST_WAITING", 250)
+    p, y = overconfident(600)
+    w = weights(kind, y)
+    meter = CalibrationMeter(ignore_index=-1)
+    meter.update(on([-1, -1]), on([0.5, np.nan]))
+    for rows in np.split(np.arange(600), [100, 400]):
+        meter.update(on(y[rows]), on(p[rows]), None if w is None else w[rows])
+    expected = calibration_report(y, p, sample_weight=w).to_dict()
+    for each in (meter, pickle.loads(pickle.dumps(meter))):
+        found = each.compute().to_dict()
+        assert {name: found[name] for name in expected if name != "intervals"} == pytest.approx(
+            {name: value for name, value in expected.items() if name != "intervals"}
+        )
+    fits = (calibre.PlattCalibrator().fit(*data).slope_ for data in ([meter.summary()], [p, y, w]))
+    close(*fits, 1e-7)
+
+
+@pytest.mark.parametrize("kind", ["frequency", "survey"])
+@pytest.mark.parametrize("most_kept", [0, 1000])
+def test_a_meter_of_classes_takes_a_weight_for_each_image(on, kind, most_kept, monkeypatch):
+    monkeypatch.setattr("calibre.batches._meter.MOST_KEPT", most_kept)
+    _, y, logits = classes(600, 4)
+    w = weights(kind, y[:20])
+    meter = CalibrationMeter(input="logit", class_axis=1)
+    meter.update(on(y.reshape(20, 30)), on(logits.reshape(20, 30, 4).transpose(0, 2, 1).copy()), w)
+    each = w[np.arange(600) // 30]
+    expected = calibration_report(y, logits, input="logit", sample_weight=each)
+    found = pickle.loads(pickle.dumps(meter)).compute()
+    close(figures(found), figures(expected))
+    assert (found.n_observations, found.verdict) == (expected.n_observations, expected.verdict)
+    with warnings.catch_warnings(action="ignore"):
+        top = calibration_report(meter.summary())
+    close([top.base_rate, top.mean_prediction], [found.accuracy, found.mean_confidence])
+    with pytest.raises(ValueError, match="must not be negative"):
+        meter.update(y[:1], logits[:1], [-1])
+    with pytest.raises(ValueError, match="one kind of weights"):
+        meter.update(y[:2], logits[:2], [0.5, 1])

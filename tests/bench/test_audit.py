@@ -23,6 +23,8 @@ RUNS = 100
         ("95% Brier interval", "15 groups"),
         ("95% Brier interval", "aggregated"),
         ("95% Brier interval", "down-sampled, 10% events"),
+        ("5% test, size", "summary, down-sampled"),
+        ("95% Brier interval", "summary, aggregated"),
         ("90% confidence band", "plain, 200"),
         ("90% confidence band", "1% events, 200"),
         ("90% confidence band", "1% events, 2,000"),

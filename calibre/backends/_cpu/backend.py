@@ -303,18 +303,17 @@ class Cpu(InPlace):
         stratum: Array | None,
         n_strata: int,
     ) -> CellSums:
-        kernels = _kernels(x.size)
+        kernels = _kernels(x.size, ".cells")
         if kernels is None:
             return super().cell_sums(edges, x, y, w, unit, stratum, n_strata)
-        buckets = build_map(edges, 8 * edges.size, pivots=False)
         fences = _frozen(np.concatenate([[-np.inf], edges, [np.inf]]))
-        jump = kernels.jump_table(buckets, fences[:-1], np.array([0, edges.size + 1]))[:, 0]
+        shift = kernels.hint_shift(edges)
 
         def share(rows: slice) -> CellSums:
             own = CellSums.empty(edges.size + 1, n_strata, w is not None)
             optional = _part(w, rows, _NO_WEIGHTS), 1 / unit, _part(stratum, rows, _NO_CODES)
             columns = _frozen(x[rows]), _frozen(y[rows]), *optional
-            kernels.total_cells(buckets, _frozen(jump), fences, *columns, *own)
+            kernels.total_cells(fences, shift, *columns, *own)
             return own
 
         # A thread's table must not outweigh its rows.
@@ -388,6 +387,14 @@ class Cpu(InPlace):
             return sums
 
         return add_all(run_all(share, split(len(z), max(1, (1 << 16) * len(z) // z.size)))).T
+
+    def count_distinct(self, values: Array) -> int:
+        kernels = _kernels(values.size // 8, ".distinct")  # a million sort before it would load
+        if kernels is None:
+            return super().count_distinct(values)
+        values = _frozen(values)
+        sizes = add_all(run_all(lambda rows: kernels.pile_sizes(values[rows]), split(values.size)))
+        return sum(run_all(functools.partial(kernels.count_distinct, values, sizes), range(4)))
 
     def order(self, values: Array) -> Array:
         if values.dtype != np.float64 or not _tuning.PACKED_SORT_ROWS <= values.size < 1 << 28:

@@ -150,67 +150,6 @@ def evaluate_rows(
 
 
 @compiled
-def _find_cells(buckets: BucketMap, jump: Array, fences: Array, x: Array, cells: Array) -> None:
-    """Find the last of the ``fences`` that each score reaches."""
-    one = np.uint64(1)
-    _locate_tile(buckets, x, cells)
-    for i in range(x.size):
-        value, bucket = np.float64(x[i]), cells[i]
-        # Few buckets hold two fences, so one step without a branch nearly always ends the search.
-        low = np.uint64(jump[bucket])
-        low += np.uint64(fences[low + one] <= value)
-        if fences[low + one] <= value:
-            high = np.uint64(jump[bucket + one])
-            while low < high:
-                middle = (low + high + one) >> one
-                if fences[middle] <= value:
-                    low = middle
-                else:
-                    high = middle - one
-        cells[i] = low
-
-
-@compiled
-def total_cells(
-    buckets: BucketMap,
-    jump: Array,
-    fences: Array,
-    x: Array,
-    y: Array,
-    w: Array,
-    scale: float,
-    stratum: Array,
-    sums: Array,
-    ends: Array,
-) -> None:
-    """Add rows to the parts of a ``CellSums``. The ``fences`` are its edges between infinities."""
-    cells = np.empty(_TILE, np.uint64)
-    entries = sums.reshape(-1, sums.shape[3])
-    for start in range(0, x.size, _TILE):
-        rows = slice(start, start + _TILE)
-        scores, labels, weights, strata = x[rows], y[rows], w[rows], stratum[rows]
-        _find_cells(buckets, jump, fences, scores, cells)
-        for i in range(scores.size):
-            if weights.size and not weights[i] > 0.0:
-                continue
-            value, cell = np.float64(scores[i]), cells[i]
-            ends[cell, 0] = min(ends[cell, 0], value)
-            ends[cell, 1] = min(ends[cell, 1], -value)
-            if strata.size:
-                cell = cell * np.uint64(sums.shape[1]) + np.uint64(strata[i])
-            entry = cell + cell + np.uint64(labels[i])
-            if weights.size:
-                weight = weights[i] * scale
-                entries[entry, 0] += weight
-                entries[entry, 1] += weight * value
-                entries[entry, 2] += 1.0
-                entries[entry, 3] += weight * weight
-            else:
-                entries[entry, 0] += 1.0
-                entries[entry, 1] += value
-
-
-@compiled
 def segment_sum(values: Array, starts: Array, out: Array) -> None:
     for row in range(values.shape[0]):
         for segment in range(starts.size):

@@ -313,6 +313,10 @@ class Backend(Device):
     def count_nonzero(self, values: Array) -> int:
         return int(self.xp.count_nonzero(values))
 
+    def count_distinct(self, values: Array) -> int:
+        """Count the different floats, none of which is NaN."""
+        return int(self.run_starts(self.xp.sort(values, stable=False)).shape[0])
+
     def weighted_sum(self, values: Array, w: Array | None) -> float:
         """Return the sum of ``w * values``, leaving out rows without weight."""
         xp = self.xp

@@ -62,6 +62,8 @@ class SoftmaxSums(NamedTuple):
 
 
 def _clip(xp: Any, values: Array, low: float, high: float) -> Array:
+    if isinstance(values, np.ndarray):  # one pass, and not six
+        return values.clip(low, high)
     values = xp.where(values < low, xp.full_like(values, low), values)
     return xp.where(values > high, xp.full_like(values, high), values)
 

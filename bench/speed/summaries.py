@@ -1,0 +1,48 @@
+"""Summaries, and the calls that use them, beside scikit-learn's isotonic fit of the same rows."""
+
+import calibre
+
+from .calls import forecasts
+from .harness import Case, call, run_case, verdict
+
+ROWS = 10**7
+_MOST_LOST = 1e-4
+
+
+def _timings():
+    yield Case("summarize", ROWS, call("summary"), call("plain_sums", "two sums"), 1 / 5, None)
+    yardstick = call("fit", "scikit-learn's isotonic fit", library="sklearn")
+    for title, timed, target, most_bytes in [
+        ("ensemble fit", call("calibrator", kind="Ensemble"), 6, 50e6),
+        ("ensemble transform", call("ensemble_transform"), 15, None),
+        ("calibration_report", call("measure", function="calibration_report"), 8, 100e6),
+        ("compare_calibrators", call("comparison"), 1, None),
+        ("compare_calibrators, of a summary", call("summary_comparison"), 4, None),
+        ("confidence_bands", call("measure", function="confidence_bands"), 1, None),
+        ("consistency_bands", call("measure", function="consistency_bands"), 1, None),
+        ("calibration_test", call("measure", function="calibration_test"), 1, None),
+        ("Brier interval", call("brier_interval"), 1, None),
+        ("validation_statistics", call("measure", function="validation_statistics"), None, None),
+    ]:
+        yield Case(title, ROWS, timed, yardstick, target, None, most_bytes)
+
+
+def _held_out(kind, saturated, n=10**6):
+    """Return the log loss of a fit to the summary, less that of a fit to the rows."""
+    x, y = forecasts(n, saturated=saturated)
+    new_x, new_y = forecasts(n, seed=1, saturated=saturated)
+    model = getattr(calibre, f"{kind}Calibrator")
+    # Folds by number keep a fit that searches on the rows themselves.
+    options = {"cv": calibre.assign_folds(x, y)} if "cv" in model().get_params() else {}
+    fits = model().fit(calibre.summarize(y, x)), model(**options).fit(x, y)
+    pooled, exact = (calibre.log_loss(new_y, fitted.transform(new_x)) for fitted in fits)
+    title = f"{kind}{', saturated' * saturated}"
+    lost = pooled - exact
+    print(f"{title:24}held-out log loss {lost:+.1e} {verdict(lost <= _MOST_LOST)}")
+    return {"title": title, "rows": n, "lost": lost, "wrong": lost > _MOST_LOST}
+
+
+def summaries():
+    yield from map(run_case, _timings())
+    for kind in ("Platt", "Isotonic", "VennAbers", "Spline", "Ensemble"):
+        yield from (_held_out(kind, saturated) for saturated in (False, True))
