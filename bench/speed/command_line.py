@@ -97,6 +97,21 @@ def _fit(folder, title, name, piped):
     }
 
 
+def _large_fit(folder, n):
+    rows = Path(folder, "large.parquet")
+    _process("-c", _WRITE, rows, n, repeats=1)
+    for method in ("auto", "isotonic"):
+        fit = "fit", rows, "--label", "label", "--method", method, *_FLAGS, Path(folder, "large")
+        seconds, peak = _process("-m", "calibre", *fit, repeats=1)
+        print(
+            f"fit --method {method}, {n:,} rows of Parquet: {duration(seconds)}, peak "
+            f"{peak / 1e6:.0f} MB (target 500 MB {verdict(peak <= 500e6)})"
+        )
+        title = f"fit --method {method}"
+        yield {"title": title, "input": "Parquet", "rows": n, "seconds": seconds, "peak": peak}
+    rows.unlink()
+
+
 def _apply(folder, title, name, piped, n):
     rows, model = Path(folder, f"{n}-{name}"), Path(folder, "model")
     _process("-c", _WRITE, rows, n, repeats=1)
@@ -116,6 +131,7 @@ def cli(sizes=(10**7, 10**8)):
     with tempfile.TemporaryDirectory() as folder:
         for case in (*on_disk, ("Parquet on standard input", "rows.parquet", True)):
             yield _fit(folder, *case)
+        yield from _large_fit(folder, max(sizes))
         for case in (*on_disk, ("CSV on standard input", "rows.csv", True)):
             for n in sizes:
                 yield _apply(folder, *case, n)

@@ -44,6 +44,14 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")
 
 
+class _Files(argparse.Action):
+    """Keeps all the ``files``. Only summaries may be several, so rows are in the first ``file``."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, *_: Any) -> None:
+        namespace.files = values
+        namespace.file = values[0]
+
+
 def _whole_number(least: int) -> Callable[[str], int]:
     def read(text: str) -> int:
         if not (text.isascii() and text.isdecimal() and least <= int(text) < 2**32):
@@ -84,14 +92,17 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _add_scores(command: argparse.ArgumentParser) -> None:
+def _add_scores(command: argparse.ArgumentParser, takes_summaries: bool) -> None:
     add = command.add_argument
-    add(
-        "file",
-        type=Path,
-        help="text, Parquet (or a folder or glob of parts), Feather, JSON Lines, .xlsx, .npy or "
-        ".npz, which may be compressed; - is standard input",
+    words = (
+        "text, Parquet (or a folder or glob of parts), Feather, JSON Lines, .xlsx, .npy or .npz, "
+        "which may be compressed; - is standard input"
     )
+    if takes_summaries:
+        words += "; or any number of summaries, with no --score or --label"
+        add("file", type=Path, nargs="+", action=_Files, help=words)
+    else:
+        add("file", type=Path, help=words)
     add(
         "--score",
         nargs="+",
@@ -112,7 +123,6 @@ def _add_labels(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add(
         "--label",
-        required=True,
         nargs="+",
         metavar="COL",
         help="what happened: a column, a 0/1 column for each class, or another file",
@@ -143,7 +153,6 @@ def _add_labels(command: argparse.ArgumentParser) -> None:
         help="weights count identical rows, or are survey or down-sampling weights",
     )
     add("--group", metavar="COL", help="rows with the same value are related")
-    add("--seed", type=_whole_number(0), default=0, help="for folds and resamples (0)")
 
 
 def _add_settings(command: argparse.ArgumentParser) -> None:
@@ -198,14 +207,15 @@ def _add_export(command: argparse.ArgumentParser) -> None:
 def _parser() -> _Parser:
     parser = _Parser(prog="calibre-xp", description="Calibrate a file of predictions.")
     parser.add_argument("--version", action="version", version=f"calibre-xp {__version__}")
-    parser.set_defaults(time=None, multi_label=False)
+    parser.set_defaults(time=None, out_of_fold=None, multi_label=False)
     commands = parser.add_subparsers(dest="command", required=True)
-    report, compare, fit, apply, export, *_ = (
+    report, compare, fit, summarize, apply, export, *_ = (
         commands.add_parser(name, help=words, description=f"{words.capitalize()}.")
         for name, words in {
             "report": "say how well calibrated the scores are",
             "compare": "say which calibrator does best out of fold, if any",
             "fit": "fit a calibrator and save it",
+            "summarize": "total a file into a small one, for report, compare and fit",
             "apply": "add calibrated values to a file",
             "export": "write a saved calibrator for a database or a runtime",
             "demo": "calibrate a real, overconfident model",
@@ -215,10 +225,14 @@ def _parser() -> _Parser:
     for command in (apply, export):
         command.add_argument("model", type=Path, help="a file that fit wrote")
     _add_export(export)
-    for command in (report, compare, fit, apply):
-        _add_scores(command)
-    for command in (report, compare, fit):
+    for command in (report, compare, fit, summarize, apply):
+        _add_scores(command, takes_summaries=command is not apply)
+    for command in (report, compare, fit, summarize):
         _add_labels(command)
+    for command in (report, compare, fit):
+        command.add_argument(
+            "--seed", type=_whole_number(0), default=0, help="for folds and resamples (0)"
+        )
     for command in (compare, fit):
         _add_folds(command)
         _add_settings(command)
@@ -226,6 +240,7 @@ def _parser() -> _Parser:
         (report, "add a table of the segments in this column"),
         (compare, "also try a correction for each segment in this column"),
         (fit, "correct one shared fit for each segment in this column"),
+        (summarize, "keep the segments in this column"),
         (apply, "a column of segments (those of the fit)"),
     ):
         command.add_argument("--by", action="append", metavar="COL", help=f"{words}; may repeat")
@@ -255,6 +270,15 @@ def _parser() -> _Parser:
     )
     for command, output in ((report, None), (fit, "MODEL"), (apply, "OUT"), (export, None)):
         _add_writing(command, output)
+    summarize.add_argument(
+        "-o",
+        "--output",
+        default=Path("-"),
+        type=Path,
+        metavar="OUT",
+        help="the file to write (standard output)",
+    )
+    _add_writing(summarize, None)
     return parser
 
 

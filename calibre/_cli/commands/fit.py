@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from contextlib import ExitStack
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from ..._data.source import opened
 from ...backends._api import HOST
 from ...calibrators._registry import BY_METHOD, load_class
 from ..messages import note_once
-from ..read.dataset import Dataset, read_dataset
+from ..read.dataset import Dataset
 from ..read.reader import complete
 from ..read.table import Batch
 from ..write.destination import check_outputs, format_named, in_words, results_stream, writing
 from .methods import check_segmented, chosen, comparison, fold_options, pooled, settings
 from .model import Inputs, write_model
+from .summaries import read_data
 
 
 class _OutOfFold:
@@ -27,7 +28,9 @@ class _OutOfFold:
     def __init__(self, data: Dataset) -> None:
         from ..write.rows import Addition
 
-        self._data = data
+        assert data.reader is not None
+        self._reader = data.reader
+        self._kept = data.kept
         self._n_written = 0
         self._addition = Addition(data.reader, self._next_values)
 
@@ -39,16 +42,16 @@ class _OutOfFold:
         return self._values[start : self._n_written]
 
     def _changed(self) -> ValueError:
-        return ValueError(f"{self._data.reader.table.title} changed while it was being read.")
+        return ValueError(f"{self._reader.table.title} changed while it was being read.")
 
     def write(self, held: np.ndarray, file: BinaryIO) -> None:
         from ..write.rows import write_rows
 
         if untested := np.count_nonzero(~complete(held)):
             note_once(f"The earliest {untested:,} rows are only trained on, and get no value.")
-        kept = self._data.kept
+        kept = self._kept
         self._values = HOST.scatter(np.flatnonzero(kept), held, kept.size)
-        write_rows(self._addition, self._data.reader.arguments.out_of_fold, file)
+        write_rows(self._addition, self._reader.arguments.out_of_fold, file)
         if self._n_written != kept.size:
             raise self._changed()
         file.flush()
@@ -63,16 +66,43 @@ def _without_splitters(model: Any, n_folds: int) -> Any:
     return model
 
 
-def _fitted_directly(arguments: Namespace, data: Dataset, scores: Any) -> Any:
-    """Fit without importing scikit-learn, which takes longer than the fit; or return ``None``."""
+def _fitted_directly(data: Dataset) -> Any:
+    """Fit the rows themselves by an isotonic method, where that needs no estimator; else ``None``.
+
+    Importing scikit-learn takes longer than such a fit, and a large file's stays exact.
+    """
+    arguments = data.arguments
+    rows = data.rows
     entry = BY_METHOD.get(arguments.method)
-    needs_estimator = data.rows.n_classes or arguments.out_of_fold or settings(arguments)
-    if entry is None or entry.without_sklearn is None or needs_estimator or data.reader.are_logs:
+    needs_estimator = rows.n_classes or rows.pooled or arguments.out_of_fold or settings(arguments)
+    if entry is None or entry.without_sklearn is None or needs_estimator:
         return None
+    told = data.kind if data.kind == "log_probability" else None
+    model = load_class(entry.without_sklearn)(input=told)
+    if data.summarise or isinstance(scores := data.first_argument(), np.ndarray):
+        return model._fit_rows(rows)
     with opened(scores) as source:
-        on_host = isinstance(scores, np.ndarray)
-        rows = data.rows if on_host else check_rows(source, scores, data.labels, data.weights)
-        return load_class(entry.without_sklearn)()._fit_rows(rows)
+        checked = check_rows(source, scores, data.labels, data.weights, are_logs=bool(told))
+        return model._fit_rows(checked)
+
+
+def _fitted(data: Dataset, options: dict[str, Any], results: TextIO) -> tuple[str, Any]:
+    """Return the model, and what to call it."""
+    name = data.arguments.method
+    others = data.labels, data.weights, options["groups"]
+    if data.has_segments or data.arguments.multi_label:
+        check_segmented(data)
+        by = {"segments": data.segments} if data.segments else {}
+        model = pooled(data, options).fit(data.first_argument(), *others, **by)
+        shared = "spline" if name == "auto" else name
+        return f"{shared} by {'segment' if data.has_segments else 'label'}", model
+    if name == "auto":
+        compared = comparison(data)
+        print(compared, file=results)
+        return compared.best_name, compared.best_calibrator
+    if (model := _fitted_directly(data)) is None:
+        model = chosen(data, options).fit(data.first_argument(), *others)
+    return name, model
 
 
 def fit(arguments: Namespace, stack: ExitStack) -> None:
@@ -81,31 +111,17 @@ def fit(arguments: Namespace, stack: ExitStack) -> None:
         format_named(arguments.out_of_fold, arguments.format)
     elif arguments.format:
         raise ValueError("--format goes with --out-of-fold; a model is always JSON.")
-    data = read_dataset(arguments, stack)
+    data = read_data(arguments, stack)
     results = results_stream(arguments.output, arguments.out_of_fold)
     out_of_fold = _OutOfFold(data) if arguments.out_of_fold else None
-    scores = calibre.to_device(data.scores, arguments.device)
-    name = arguments.method
     options = fold_options(data)
-
     with data.sums.explained():
-        if data.segments or arguments.multi_label:
-            check_segmented(data)
-            by = {"segments": data.segments} if data.segments else {}
-            model = pooled(data, options)
-            model.fit(scores, data.labels, data.weights, options["groups"], **by)
-            name = f"{'spline' if name == 'auto' else name} by {'segment' if by else 'label'}"
-        elif name == "auto":
-            compared = comparison(data, scores)
-            name = compared.best_name
-            model = compared.best_calibrator
-            print(compared, file=results)
-        elif (model := _fitted_directly(arguments, data, scores)) is None:
-            model = chosen(data, options).fit(scores, data.labels, data.weights, options["groups"])
+        name, model = _fitted(data, options, results)
 
     # Neither file takes its place until both are written.
     with ExitStack() as drafts:
         if out_of_fold:
+            scores = data.first_argument()
             held = calibre.cross_val_calibrate(
                 model, scores, data.labels, uncovered="nan", segments=data.segments, **options
             )
@@ -113,9 +129,8 @@ def fit(arguments: Namespace, stack: ExitStack) -> None:
             out_of_fold.write(calibre.to_device(held, "cpu"), file)
         if data.times is not None and hasattr(model, "get_params"):
             model = _without_splitters(model, arguments.cv)
-        if not data.reader.is_matrix:
-            model.feature_names_in_ = np.array(data.reader.score_names, object)
-        inputs = Inputs(data.classes, "percent" if arguments.percent else "unit", data.kind)
-        write_model(model, inputs, arguments.output)
+        if data.score_names:
+            model.feature_names_in_ = np.array(data.score_names, object)
+        write_model(model, Inputs(data.classes, data.scale, data.kind), arguments.output)
     place = in_words(arguments.output)
-    print(f"Fitted {name} on {len(data.labels):,} rows, and saved it to {place}.", file=results)
+    print(f"Fitted {name} on {data.n_rows:,} rows, and saved it to {place}.", file=results)

@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import calibre
@@ -31,7 +32,7 @@ def _set(models: Iterable[Any], arguments: Namespace, user: str) -> None:
 
 
 def fold_options(data: Dataset) -> dict[str, Any]:
-    arguments = data.reader.arguments
+    arguments = data.arguments
     is_timed = data.times is not None
     return {
         "sample_weight": data.weights,
@@ -50,7 +51,7 @@ def chosen(data: Dataset, options: dict[str, Any]) -> Any:
     """Return the calibrator that ``--method`` names."""
     from ...calibrators._lineup import for_method
 
-    arguments = data.reader.arguments
+    arguments = data.arguments
     method = arguments.method
     model = for_method(method, _task(data, options))
     if model is None and BY_METHOD[method].load()._tags.matrix and not data.rows.n_classes:
@@ -69,9 +70,9 @@ def pooled(data: Dataset, options: dict[str, Any]) -> Any:
     """Return the calibrator for ``--by`` or ``--multi-label``, with ``--method`` as shared fit."""
     from ...calibrators._lineup import for_method
 
-    arguments = data.reader.arguments
-    flag = "--by" if data.segments else "--multi-label"
-    kind = calibre.SegmentedCalibrator if data.segments else calibre.MultiLabelCalibrator
+    arguments = data.arguments
+    flag = "--by" if data.has_segments else "--multi-label"
+    kind = calibre.SegmentedCalibrator if data.has_segments else calibre.MultiLabelCalibrator
     is_told = arguments.input or arguments.time or arguments.seed or settings(arguments)
     if arguments.method == "auto" and not is_told:
         return kind()
@@ -87,24 +88,31 @@ def pooled(data: Dataset, options: dict[str, Any]) -> Any:
 
 
 def check_segmented(data: Dataset) -> None:
-    if data.segments and data.rows.n_classes:
+    if data.has_segments and data.rows.n_classes:
         raise ValueError(
             f"A fit with --by needs one score column, found {data.rows.n_classes}. Leave out --by, "
             "or pass one class's score with --positive LABEL --one-vs-rest."
         )
 
 
-def comparison(data: Dataset, scores: Any) -> Any:
+def comparison(data: Dataset) -> Any:
     from ...calibrators._lineup import lineup
+    from ...comparison import _kind_of
 
-    arguments = data.reader.arguments
+    arguments = data.arguments
     options = fold_options(data)
     check_segmented(data)
     if settings(arguments):
         options["calibrators"] = lineup(
-            _task(data, options)._replace(in_each_fold=True), by_segment=bool(data.segments)
+            _task(data, options)._replace(in_each_fold=True), by_segment=data.has_segments
         )
         _set(options["calibrators"].values(), arguments, "any calibrator of these scores")
     if arguments.input:
         options["input"] = arguments.input
-    return calibre.compare_calibrators(scores, data.labels, segments=data.segments, **options)
+    scores = data.first_argument()
+    found = calibre.compare_calibrators(scores, data.labels, segments=data.segments, **options)
+    if data.summarise and not arguments.input:
+        # The summary was told its kind, so the comparison does not know that it was a guess.
+        _, notes = _kind_of(data.rows, "auto")
+        return replace(found, _notes=(*notes, *found._notes))
+    return found

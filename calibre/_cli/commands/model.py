@@ -26,7 +26,7 @@ def write_model(model: Any, inputs: Inputs, path: Path) -> None:
         write_document({"calibrator": entry, "inputs": inputs._asdict()}, file)
 
 
-def _inputs(value: Any, n_features: int) -> Inputs:
+def read_inputs(value: Any, n_features: int) -> Inputs:
     if not isinstance(value, dict):
         raise ValueError("its inputs must be an object.")
     inputs = Inputs(*map(value.get, Inputs._fields))
@@ -43,5 +43,7 @@ def _inputs(value: Any, n_features: int) -> Inputs:
 def read_model(path: Path) -> tuple[Any, Inputs]:
     with loading(path):
         document = read_document(path)
+        if "summary" in document:
+            raise ValueError(f"it is a summary, not a model. Run fit {path} -o MODEL first.")
         model = decode(document.get("calibrator"))
-        return model, _inputs(document.get("inputs", {}), model.n_features_in_)
+        return model, read_inputs(document.get("inputs", {}), model.n_features_in_)

@@ -14,21 +14,23 @@ import numpy as np
 import calibre
 
 from ..._data.forecasts import check_forecasts
-from ..._data.kind import is_probability_range
 from ..._data.source import ON_HOST
 from ..._data.top_label import binary_rows
 from ..._data.weights import kind_of
 from ..messages import note_once
-from ..read.dataset import Dataset, read_dataset
+from ..read.dataset import Dataset
+from ..read.scores import check_kind_is_known
 from ..write import with_nulls
 from ..write.destination import check_outputs, results_stream, writing
 from .methods import comparison
+from .summaries import read_data
 
 _MOST_ROWS_WITH_BANDS = 200_000
 
 
 class _Forecasts(NamedTuple):
-    labels: np.ndarray
+    labels: Any
+    """Or a summary, which stands for the four below too."""
     scores: Any
     weights: Any
     groups: np.ndarray | None
@@ -38,6 +40,11 @@ class _Forecasts(NamedTuple):
     @property
     def options(self) -> dict[str, Any]:
         return {"sample_weight": self.weights, "input": self.input}
+
+    def on(self, device: str) -> "_Forecasts":
+        if self.scores is None:
+            return self
+        return self._replace(scores=calibre.to_device(self.scores, device))
 
 
 class _Part(NamedTuple):
@@ -55,18 +62,18 @@ def _print(parts: list[_Part], as_json: bool, file: TextIO) -> None:
         print("\n\n".join(part.text for part in parts), file=file)
 
 
-def _plot(path: Path, forecasts: _Forecasts, seed: int) -> None:
+def _plot(path: Path, data: Dataset, forecasts: _Forecasts) -> None:
     from ..._drawing.style import pyplot
 
     pyplot().switch_backend("agg")
-    labels, scores, weights, groups, *_ = forecasts
+    labels, scores, _, groups, *_ = forecasts
     bands = []
-    if len(labels) <= _MOST_ROWS_WITH_BANDS:
+    if data.n_rows <= _MOST_ROWS_WITH_BANDS:
         options = forecasts.options
-        options.update(random_state=seed, progress=sys.stderr.isatty())
+        options.update(random_state=data.arguments.seed, progress=sys.stderr.isatty())
         # Consistency bands draw outcomes row by row, and cannot allow for groups or for sampling.
-        if groups is None and kind_of(weights) != "sampling":
-            bands.append(calibre.consistency_bands(scores, **options))
+        if not data.has_groups and data.rows.weight_kind != "sampling":
+            bands.append(calibre.consistency_bands(labels if data.summarise else scores, **options))
         bands.append(calibre.confidence_bands(labels, scores, groups=groups, **options))
     ax: Any = calibre.corp_reliability(labels, scores, **forecasts.options).plot(bands=bands)
     with writing(path) as file:
@@ -75,21 +82,11 @@ def _plot(path: Path, forecasts: _Forecasts, seed: int) -> None:
 
 def _input(arguments: Namespace, data: Dataset) -> str:
     """Return the scores' kind. A report's figures rest on it, so it is never a guess."""
-    low, high = data.rows.x_range
-    if not (arguments.input or is_probability_range((low, high))):
-        remedy = "--percent if they are percentages"
-        if data.kind == "clipped":
-            remedy = "--input clipped to clip them"
-        elif high <= 0:
-            remedy = "--input log_probability if they are logarithms of probabilities"
-        raise ValueError(
-            f"A report needs probabilities, but scores run from {low:g} to {high:g}. Pass "
-            f"{remedy}, or --input logit if they are logits."
-        )
+    check_kind_is_known(arguments, data.rows, data.kind, "A report")
     if data.kind == "clipped":
         note_once("The scores were clipped to [0, 1].")
     elif data.kind == "logit":
-        each_alone = data.scores.ndim == 1 or arguments.multi_label
+        each_alone = not data.rows.n_classes or arguments.multi_label
         note_once(f"The report is on their {'sigmoid' if each_alone else 'softmax'}.")
     return data.kind
 
@@ -100,6 +97,10 @@ def _top_label(forecasts: _Forecasts) -> _Forecasts:
     rows = check_forecasts(ON_HOST, labels, scores, input=forecasts.input, matrix=True)
     top = binary_rows(rows)
     return forecasts._replace(labels=np.asarray(top.y), scores=top.x, input="probability")
+
+
+def _has_ties(data: Dataset) -> bool:
+    return data.labels is not None and data.labels.dtype.kind == "f"
 
 
 def _with_ties_split(forecasts: _Forecasts, are_counts: bool) -> _Forecasts:
@@ -137,34 +138,35 @@ def _page(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> bytes:
         return draft.read_bytes()
 
 
-def _report_on(forecasts: _Forecasts, arguments: Namespace) -> Any:
+def _report_on(forecasts: _Forecasts, data: Dataset) -> Any:
+    arguments = data.arguments
     return calibre.calibration_report(
         forecasts.labels,
-        calibre.to_device(forecasts.scores, arguments.device),
+        forecasts.on(arguments.device).scores,
         multilabel=arguments.multi_label,
         groups=forecasts.groups,
         include_brier_interval=not arguments.multi_label
-        and (arguments.interval or forecasts.groups is not None),
+        and (arguments.interval or data.has_groups),
         random_state=arguments.seed,
         progress=sys.stderr.isatty(),
         **forecasts.options,
     )
 
 
-def _key_to(word: str, numbers: list[int], names: list[str]) -> str:
+def _key_to(word: str, numbers: list[int], names: Any) -> str:
     """Return a line that names the columns which a report gives by number."""
     named = [f"{word} {at} is {names[at]!r}" for at in numbers if names[at] != str(at)]
     return f"\nAbove, {', '.join(named)}." if named else ""
 
 
-def _multi_label(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> _Part:
-    found = _report_on(forecasts, arguments)
+def _multi_label(data: Dataset, forecasts: _Forecasts) -> _Part:
+    found = _report_on(forecasts, data)
     text = f"{found}{_key_to('label', found.worst_labels, data.classes)}"
     return _Part(text, found.to_dict() | {"labels": data.classes})
 
 
-def _multiclass(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> _Part:
-    found = _report_on(forecasts, arguments)
+def _multiclass(data: Dataset, forecasts: _Forecasts) -> _Part:
+    found = _report_on(forecasts, data)
     title, _, figures = str(found).partition("\n")
     key = _key_to("class", found.worst_classes, data.classes)
     return _Part(
@@ -173,9 +175,9 @@ def _multiclass(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> _
     )
 
 
-def _one_column(arguments: Namespace, data: Dataset, forecasts: _Forecasts) -> _Part:
-    found = _report_on(forecasts, arguments)
-    if data.labels.dtype.kind == "f":  # a tie is one observation, not two
+def _one_column(data: Dataset, forecasts: _Forecasts) -> _Part:
+    found = _report_on(forecasts, data)
+    if _has_ties(data):  # a tie is one observation, not two
         count = data.rows.observations()
         ratio = found.unique_prediction_ratio * found.n_observations / count
         found = replace(found, n_observations=count, unique_prediction_ratio=ratio)
@@ -202,41 +204,42 @@ def _check_report_flags(arguments: Namespace) -> None:
 
 def report(arguments: Namespace, stack: ExitStack) -> None:
     _check_report_flags(arguments)
-    data = read_dataset(arguments, stack)
+    data = read_data(arguments, stack)
     kind = _input(arguments, data)
-    forecasts = _Forecasts(data.labels, data.scores, data.weights, data.groups, data.segments, kind)
+    first = data.summarise() if data.summarise else data.labels
+    forecasts = _Forecasts(first, data.scores, data.weights, data.groups, data.segments, kind)
     if arguments.multi_label:
-        return _print([_multi_label(arguments, data, forecasts)], arguments.json, sys.stdout)
-    if data.labels.dtype.kind == "f":
+        return _print([_multi_label(data, forecasts)], arguments.json, sys.stdout)
+    if _has_ties(data):
         counts = arguments.weight_kind != "sampling" and data.rows.count_unit is not None
         forecasts = _with_ties_split(forecasts, counts and data.weights is not None)
         if arguments.by or arguments.html:
             note_once("The counts of a table or a page have each tie as a win and as a loss.")
     whole = forecasts
     parts = []
-    if data.scores.ndim == 2:
+    if data.rows.n_classes:
         with data.sums.explained():
             forecasts = _top_label(whole)
         note_once(
             "With several score columns, the first report and any table or diagram are on each "
             "row's most likely class."
         )
-        parts.append(_multiclass(arguments, data, whole))
-    forecasts = forecasts._replace(scores=calibre.to_device(forecasts.scores, arguments.device))
-    parts.insert(0, _one_column(arguments, data, forecasts))
-    if forecasts.segments:
+        parts.append(_multiclass(data, whole))
+    forecasts = forecasts.on(arguments.device)
+    parts.insert(0, _one_column(data, forecasts))
+    if data.has_segments:
         parts.append(_table(forecasts))
     with ExitStack() as drafts:  # the page takes its place only if the diagram does
         if arguments.html:
             page = _page(arguments, data, whole)
             drafts.enter_context(writing(arguments.html)).write(page)
         if arguments.plot:
-            _plot(arguments.plot, forecasts, arguments.seed)
+            _plot(arguments.plot, data, forecasts)
     _print(parts, arguments.json, results_stream(arguments.plot, arguments.html))
 
 
 def compare(arguments: Namespace, stack: ExitStack) -> None:
-    data = read_dataset(arguments, stack)
+    data = read_data(arguments, stack)
     with data.sums.explained():
-        found = comparison(data, calibre.to_device(data.scores, arguments.device))
+        found = comparison(data)
     _print([_Part(str(found), found.to_dict())], arguments.json, sys.stdout)

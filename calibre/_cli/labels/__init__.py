@@ -3,9 +3,7 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-import numpy as np
-
-from ..read.columns import Column
+from ..read.scan import Scan
 from .many_scores import many_classes, outcome_columns
 from .one_score import correct_predictions, two_classes
 from .tally import Outcomes
@@ -36,16 +34,14 @@ def _check_flags(arguments: Namespace, n_scores: int, n_labels: int) -> None:
         raise ValueError("--ties half needs one score column. Pass that alone, or --ties drop.")
 
 
-def read_outcomes(
-    columns: dict[str, list[Column]], names: Sequence[str], scores: np.ndarray, arguments: Namespace
-) -> Outcomes:
+def read_outcomes(scan: Scan, names: Sequence[str], arguments: Namespace) -> Outcomes:
     """Read the labels of the score columns with these ``names``, in the layout of the flags."""
-    labels = [each for column in columns["label"] for each in column.unpacked()]
+    labels = scan.spelt["label"]
     _check_flags(arguments, len(names), len(labels))
     if len(labels) > 1:
         return outcome_columns(labels, names, arguments)
     if arguments.predicted:
-        return correct_predictions(labels[0], columns["predicted"][0], arguments.drop_missing)
+        return correct_predictions(labels[0], scan.spelt["predicted"][0], arguments.drop_missing)
     if len(names) == 1:
         return two_classes(labels[0], arguments)
-    return many_classes(labels[0], names, scores, arguments)
+    return many_classes(labels[0], names, scan.scores[0], arguments)

@@ -1,4 +1,7 @@
-"""The outcomes of several score columns: which label, or which outcome column, goes with each."""
+"""The outcomes of several score columns: which label, or which outcome column, goes with each.
+
+Such a file is read as one chunk.
+"""
 
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -8,7 +11,7 @@ import numpy as np
 from ..._data.names import CrossedNamesError, order_by_name, own_words, plain
 from ..._utils.messages import warn
 from ..messages import listed
-from ..read.columns import Column
+from ..read.spellings import Spellings
 from .tally import HALF, RARE, TIE, UNREADABLE, Outcomes, Tally, binary_key
 
 _ADVICE = "Pass --classes with the label of each score column, in order."
@@ -60,7 +63,7 @@ def _inferred_classes(
     # A label without a column, beside a column without a label, shows that the reading is wrong.
     is_clear = covered(classes) > 0 and (labels <= set(classes) or labels >= set(classes))
     if is_clear and (
-        classes is not positions or _bear_out(scores, tally.coded(_numbered(classes)))
+        classes is not positions or _bear_out(scores, tally.coded(_numbered(classes))(0))
     ):
         return classes
     raise ValueError(
@@ -70,7 +73,7 @@ def _inferred_classes(
 
 
 def many_classes(
-    column: Column, names: Sequence[str], scores: np.ndarray, arguments: Namespace
+    column: Spellings, names: Sequence[str], scores: np.ndarray, arguments: Namespace
 ) -> Outcomes:
     """Return the position of the score column that each row's label stands for."""
     key = binary_key if len(names) == 2 else plain
@@ -95,12 +98,12 @@ def many_classes(
         tally.settle_strays(strays, may_be_slips, arguments.drop_missing, advice)
     if unused := [spelt[at] for at, label in enumerate(classes) if label not in tally.counts]:
         warn(f"No row of {column.name!r} has the label {listed(unused, 10)}.")
+    tally.check(_numbered(classes), "one of the labels", arguments.drop_missing)
     codes = tally.coded(_numbered(classes))
-    column.check(codes == UNREADABLE, "one of the labels", arguments.drop_missing)
     return Outcomes(codes, spelt, f"Labels: {column.name!r}, pairing {_paired(names, spelt)}.")
 
 
-def _in_order_of(names: Sequence[str], columns: Sequence[Column]) -> list[Column]:
+def _in_order_of(names: Sequence[str], columns: Sequence[Spellings]) -> list[Spellings]:
     """Return the outcome column of each score column."""
     titles = [column.name for column in columns]
     if len(columns) != len(names):
@@ -118,15 +121,15 @@ def _in_order_of(names: Sequence[str], columns: Sequence[Column]) -> list[Column
     return [columns[at] for at in order]
 
 
-def _flags(column: Column, arguments: Namespace) -> np.ndarray:
+def _flags(column: Spellings, arguments: Namespace) -> np.ndarray:
     codes = {"0": 0, "1": 1} if arguments.multi_label else {"0": 0, "1": 1, HALF: TIE}
-    flags = Tally(column, binary_key).coded(codes)
-    column.check(flags == UNREADABLE, "0 or 1", arguments.drop_missing)
-    return flags
+    tally = Tally(column, binary_key)
+    tally.check(codes, "0 or 1", arguments.drop_missing)
+    return tally.coded(codes)(0)
 
 
 def outcome_columns(
-    columns: Sequence[Column], names: Sequence[str], arguments: Namespace
+    columns: Sequence[Spellings], names: Sequence[str], arguments: Namespace
 ) -> Outcomes:
     """Return the class whose column holds a row's one 1; with ``--multi-label``, the 0/1 matrix."""
     columns = _in_order_of(names, columns)
@@ -134,7 +137,7 @@ def outcome_columns(
     flags = np.column_stack([_flags(column, arguments) for column in columns])
     pairing = _paired(names, titles)
     if arguments.multi_label:
-        return Outcomes(flags, titles, f"Labels: any number a row, pairing {pairing}.")
+        return Outcomes(lambda _: flags, titles, f"Labels: any number a row, pairing {pairing}.")
 
     wins = (flags == 1).sum(axis=1)
     halves = (flags == TIE).sum(axis=1)
@@ -153,4 +156,4 @@ def outcome_columns(
             f"{columns[0].where(int(tied.argmax()))}: the outcome is a tie. Pass --ties drop, or "
             "one score and its outcome with --ties half."
         )
-    return Outcomes(codes, titles, f"Labels: one column a class, pairing {pairing}.")
+    return Outcomes(lambda _: codes, titles, f"Labels: one column a class, pairing {pairing}.")

@@ -8,7 +8,7 @@ import numpy as np
 from ..._data.names import exact_number, plain, whole_number
 from ..._utils.messages import warn
 from ..messages import listed
-from ..read.columns import Column
+from ..read.spellings import Spellings
 from .tally import HALF, MISSING, RARE, TIE, UNREADABLE, Outcomes, Tally, binary_key
 
 _ADVICE = (
@@ -62,7 +62,7 @@ def _may_be_slips(tally: Tally, strays: list[str], classes: Sequence[str]) -> bo
     return share <= (0.5 if are_remarks else RARE)
 
 
-def two_classes(column: Column, arguments: Namespace) -> Outcomes:
+def two_classes(column: Spellings, arguments: Namespace) -> Outcomes:
     tally = Tally(column, binary_key)
     negative, positive = _sides(tally, arguments)
     codes = {HALF: TIE} | dict.fromkeys(negative, 0) | dict.fromkeys(positive, 1)
@@ -75,10 +75,9 @@ def two_classes(column: Column, arguments: Namespace) -> Outcomes:
             f"{tally.first([HALF])} looks like a tie, as in {n_ties:,} row(s). Pass --ties half "
             "to count each as half a win and half a loss, or --ties drop."
         )
-    found = tally.coded(codes)
-    column.check(found == UNREADABLE, "one of the labels", arguments.drop_missing)
+    tally.check(codes, "one of the labels", arguments.drop_missing)
     return Outcomes(
-        found,
+        tally.coded(codes),
         [" or ".join(map(tally.spelt, side[:10])) for side in (negative, positive)],
         f"Labels: {column.name!r}. The score is the chance of {tally.counted(positive)}, against "
         f"{tally.counted(negative)}.",
@@ -94,10 +93,10 @@ def _shared_key(truths: list[str], predictions: list[str]) -> Callable[[str], st
     return binary_key if is_binary else plain
 
 
-def correct_predictions(truth: Column, predicted: Column, may_drop: bool) -> Outcomes:
+def correct_predictions(truth: Spellings, predicted: Spellings, may_drop: bool) -> Outcomes:
     """Return 1 where the predicted label is the true one."""
-    truths, _ = truth.distinct_texts()
-    predictions, _ = predicted.distinct_texts()
+    truths = truth.texts
+    predictions = predicted.texts
     key = _shared_key(truths, predictions)
     true_keys = {found for found in map(key, truths) if found.casefold() not in MISSING}
     guessed_keys = {found for found in map(key, predictions) if found.casefold() not in MISSING}
@@ -107,14 +106,23 @@ def correct_predictions(truth: Column, predicted: Column, may_drop: bool) -> Out
             f"({listed(predictions, 5)}). --label and --predicted must use the same names."
         )
     codes = {found: at for at, found in enumerate(true_keys | guessed_keys)}
-    true = Tally(truth, key).coded(codes)
-    guessed = Tally(predicted, key).coded(codes)
-    truth.check(true < 0, "one of the labels", may_drop)
-    predicted.check(guessed < 0, "one of the labels", may_drop)
-    right = np.where((true < 0) | (guessed < 0), UNREADABLE, true == guessed).astype(np.int8)
+    tallies = Tally(truth, key), Tally(predicted, key)
+    for tally in tallies:
+        tally.check(codes, "one of the labels", may_drop)
+    true_in, guessed_in = (tally.coded(codes) for tally in tallies)
+
+    def right(chunk: int) -> np.ndarray:
+        true = true_in(chunk)
+        guessed = guessed_in(chunk)
+        return np.where((true < 0) | (guessed < 0), UNREADABLE, true == guessed).astype(np.int8)
+
+    n_right = n_read = 0
+    for found in map(right, range(len(truth.positions))):
+        n_right += int(np.count_nonzero(found == 1))
+        n_read += int(np.count_nonzero(found >= 0))
     return Outcomes(
         right,
         ["wrong", "right"],
         f"Labels: the score is the chance that {predicted.name!r} equals {truth.name!r}, as it "
-        f"does in {np.count_nonzero(right == 1):,} of {np.count_nonzero(right >= 0):,} rows.",
+        f"does in {n_right:,} of {n_read:,} rows.",
     )

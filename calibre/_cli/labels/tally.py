@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._data.names import exact_number, plain
 from ..._utils.messages import warn
-from ..read.columns import Column
+from ..read.spellings import Spellings
 
 UNREADABLE = -1
 TIE = -2
@@ -23,7 +23,8 @@ _NO = {"false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso", "0%"}
 
 
 class Outcomes(NamedTuple):
-    codes: np.ndarray
+    codes: Callable[[int], np.ndarray]
+    """From a chunk's number to the code of each of its rows."""
     classes: list[str]
     """What 0 and 1 stand for, or the label of each score column."""
     understood: str
@@ -40,14 +41,14 @@ def binary_key(label: str) -> str:
 
 
 class Tally:
-    def __init__(self, column: Column, key: Callable[[str], str]) -> None:
+    def __init__(self, column: Spellings, key: Callable[[str], str]) -> None:
         self.column = column
-        self._texts, self._positions = column.distinct_texts()
+        self._texts = column.texts
         self._keys = list(map(key, self._texts))
         self.counts: Counter[str] = Counter()
         """The number of rows with each key."""
-        for found, count in zip(self._keys, np.bincount(self._positions).tolist(), strict=True):
-            self.counts[found] += count
+        for found, text in zip(self._keys, self._texts, strict=True):
+            self.counts[found] += column.counts[text]
 
     def labels(self, named: Collection[str] = ()) -> list[str]:
         """Return the keys, commonest first. One such as ``na`` is a label only if ``named``."""
@@ -68,13 +69,20 @@ class Tally:
 
     def first(self, keys: Collection[str]) -> str:
         """Say where one of some labels first occurs, and how it is spelt there."""
-        row = int((self.coded(dict.fromkeys(keys, 0)) == 0).argmax())
-        return f"{self.column.where(row)}: {self._texts[self._positions[row]][:60]!r}"
+        return self.column.first(self._by_text(dict.fromkeys(keys, 0)) == 0)
 
-    def coded(self, codes: dict[str, int]) -> np.ndarray:
-        """Return each row's code, or ``UNREADABLE`` if its label has none."""
+    def _by_text(self, codes: dict[str, int]) -> np.ndarray:
         kind = np.min_scalar_type(TIE - len(codes))
-        return np.array([codes.get(key, UNREADABLE) for key in self._keys], kind)[self._positions]
+        return np.array([codes.get(key, UNREADABLE) for key in self._keys], kind)
+
+    def coded(self, codes: dict[str, int]) -> Callable[[int], np.ndarray]:
+        """Return what gives a chunk's codes, with ``UNREADABLE`` where a label has none."""
+        by_text = self._by_text(codes)
+        return lambda chunk: by_text.take(self.column.positions[chunk])
+
+    def check(self, codes: dict[str, int], expected: str, may_drop: bool) -> None:
+        """Refuse the first label that has no code."""
+        self.column.check(self._by_text(codes) == UNREADABLE, expected, may_drop)
 
     def settle_strays(self, strays: list[str], may_be_slips: bool, drop: bool, advice: str) -> None:
         """Stop at labels that fit no class. Dropping them could remove a whole outcome."""

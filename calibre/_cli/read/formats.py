@@ -45,7 +45,7 @@ _ARCHIVES_NOT_READ = {
 }
 
 
-def _source(path: Path, stack: ExitStack) -> Source:
+def open_source(path: Path, stack: ExitStack) -> Source:
     """Return a file's bytes. Those of a pipe are copied, since they are read more than once."""
     if str(path) == "-":
         if sys.stdin is None or sys.stdin.isatty():
@@ -55,6 +55,16 @@ def _source(path: Path, stack: ExitStack) -> Source:
         return Source(path, str(path))
     with open(path, "rb") as pipe:
         return Source(spooled(blocks_of(pipe), stack), str(path))
+
+
+def is_saved(source: Source) -> bool:
+    """Say whether a file is a saved model or summary."""
+    return bool(re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"format"\s*:\s*"calibre-xp"', source.head))
+
+
+def names_parts(path: Path) -> bool:
+    """Say whether a path is a folder or a glob."""
+    return path.is_dir() or (not path.exists() and glob.escape(str(path)) != str(path))
 
 
 def _members(source: Source, path: Path) -> list[str]:
@@ -93,6 +103,11 @@ def _text_table(source: Source, wanted: Sequence[str], encoding: str | None) -> 
     for mark, kind in _NOT_READ.items():
         if re.match(mark, source.head, re.DOTALL):
             raise not_read(source.title, kind)
+    if is_saved(source):
+        raise ValueError(
+            f"{source.title} is a saved summary or model, and has no rows. To report, compare or "
+            "fit from a summary, leave out --score and --label."
+        )
     text = Text(source, encoding)
     if text.head[:4096].count("\0") > 2 or "\0" in text.head[:16]:  # a stray one is let pass
         raise not_read(
@@ -113,9 +128,9 @@ def open_table(
     ``wanted`` names the columns that will be read, scores first; they show where the header is.
     Temporary files last until ``stack`` closes.
     """
-    if path.is_dir() or (not path.exists() and glob.escape(str(path)) != str(path)):
+    if names_parts(path):
         return ParquetTable(str(path), find_parts(path))
-    source = _source(path, stack)
+    source = open_source(path, stack)
     title = source.title
     are_arrays = False
     while source.head.startswith((b"PK\x03\x04", b"PK\x05\x06")) and not are_arrays:

@@ -44,6 +44,22 @@ def decide_kind(arguments: Namespace, rows: Rows) -> str:
     return found
 
 
+def check_kind_is_known(arguments: Namespace, rows: Rows, kind: str, user: str) -> None:
+    """Refuse a guess at the scores' kind, where figures will rest on it."""
+    low, high = rows.x_range
+    if arguments.input or is_probability_range((low, high)):
+        return
+    remedy = "--percent if they are percentages"
+    if kind == "clipped":
+        remedy = "--input clipped to clip them"
+    elif high <= 0:
+        remedy = "--input log_probability if they are logarithms of probabilities"
+    raise ValueError(
+        f"{user} needs probabilities, but scores run from {low:g} to {high:g}. Pass {remedy}, or "
+        "--input logit if they are logits."
+    )
+
+
 def tell_scores(reader: Reader, kind: str | None, extent: tuple[float, float] | None) -> None:
     words = [f"Scores: {reader.described}"]
     if kind in KIND_IN_WORDS:

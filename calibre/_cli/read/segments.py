@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, time
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from ..._data.names import exact_number
 from ..._utils.messages import warn
 from ..messages import listed, note_once
-from .columns import Column, columns_of
+from .columns import columns_of
 from .reader import Reader
 from .table import Batch
 
@@ -62,21 +63,35 @@ def _typed(texts: Sequence[str]) -> list[Any]:
     return list(texts)
 
 
-def numbered(column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """Return a column's segments, and each row's position among them; an empty cell is -1."""
-    texts, index = column.distinct_texts()
+def numbered(name: str, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's segments, and each text's position among them; an empty cell is -1."""
     identities = {text: _identity(text) for text in texts if text not in _EMPTY}
     first: dict[Hashable, str] = {}
     for text, identity in identities.items():
         first.setdefault(identity, text)
     if merged := [(first[key], text) for text, key in identities.items() if first[key] != text]:
         warn(
-            f"Column {column.name!r} spells one value in several ways, such as {merged[0][0]!r} "
+            f"Column {name!r} spells one value in several ways, such as {merged[0][0]!r} "
             f"and {merged[0][1]!r}. Each value is one segment."
         )
     position = {identity: at for at, identity in enumerate(first)}
     codes = np.array([position[identities[t]] if t in identities else -1 for t in texts])
-    return np.array(_typed(list(first.values())), object), codes[index]
+    return np.array(_typed(list(first.values())), object), codes
+
+
+def in_common(columns: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """Return the labels that several files gave one column, as they would be in one file."""
+    first: dict[Hashable, str] = {}
+    identities = [[_identity(str(label)) for label in labels] for labels in columns]
+    for labels, own in zip(columns, identities, strict=True):
+        if len(set(own)) < len(own):  # not from a file, where those would have been one
+            return list(columns)
+        for label, identity in zip(labels, own, strict=True):
+            first.setdefault(identity, str(label))
+    if len(first) == len(set().union(*columns)) and len(set(map(type, chain(*columns)))) == 1:
+        return list(columns)
+    typed = dict(zip(first, _typed(list(first.values())), strict=True))
+    return [tuple(typed[identity] for identity in own) for own in identities]
 
 
 class FittedSegments:

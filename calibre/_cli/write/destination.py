@@ -109,7 +109,7 @@ def check_outputs(
 
     The ``results`` may replace no input. The ``rows`` may replace the file that they extend.
     """
-    inputs = [getattr(arguments, "model", None) or arguments.file]
+    inputs = [arguments.model] if "model" in arguments else list(arguments.files)
     if "label" in arguments:
         names = chain.from_iterable(named_columns(arguments).values())
         inputs += [Path(name) for name in names if Path(name).suffix]

@@ -77,6 +77,8 @@ class Reader:
         self._source = source
         self._layout = layout
         self.cache_bytes = cache_bytes
+        self.part_values = _PART_VALUES
+        """A caller that is short of memory may lower this before the first pass."""
         self._progress = progress
         self.distributed = distributed
         self._cache: list[Part] | None = None
@@ -152,7 +154,7 @@ class Reader:
         n_waiting = 0
         for columns in self._batches():
             n_rows, *row_shape = columns[0].shape
-            size = max(1, _PART_VALUES // math.prod(row_shape))
+            size = max(1, self.part_values // math.prod(row_shape))
             at = 0
             while at < n_rows:
                 rows = slice(at, min(at + size - n_waiting, n_rows))

@@ -1,0 +1,27 @@
+"""The command ``summarize``."""
+
+import sys
+from argparse import Namespace
+from contextlib import ExitStack
+
+from ..read.scores import check_kind_is_known
+from ..write.destination import check_outputs, descriptor, in_words, results_stream
+from .summaries import read_data, write_summary
+
+
+def summarize(arguments: Namespace, stack: ExitStack) -> None:
+    output = arguments.output
+    check_outputs(arguments, [output])
+    if descriptor(output) == 1 and sys.stdout.isatty():
+        raise ValueError("A summary is not for reading. Name a file, as in -o summary.json.")
+    if arguments.ties == "half":
+        raise ValueError("A summary holds wins and losses alone. Pass --ties drop.")
+    data = read_data(arguments, stack, may_hold=False)
+    check_kind_is_known(arguments, data.rows, data.kind, "A summary")
+    summary = write_summary(data, output)
+    loss = "exact" if summary.is_exact else f"error bound {summary.error_bound:.2g}"
+    print(
+        f"Summarised {data.n_rows:,} rows in {summary.n_cells:,} cells ({loss}), and saved them to "
+        f"{in_words(output)}.",
+        file=results_stream(output),
+    )
