@@ -98,8 +98,8 @@ def dask():
         print(
             f"  Report, comparison and ensemble from one summary: "
             f"{duration(found['summary_seconds'])} in {found['summary_passes']:g} pass, "
-            f"{ratio:.2f} times a plain one (target 1.5 at 10^9 {verdict(ratio <= 1.5)}), error bound "
-            f"{found['error_bound']:.1e}"
+            f"{ratio:.2f} times a plain one (target 1.5 at 10^9 {verdict(ratio <= 1.5)}), "
+            f"error bound {found['error_bound']:.1e}"
         )
         yield {"title": "exact fit", "rows": n, **found}
     print(f"Ten times the rows take {times[1] / times[0]:.1f} times as long.")

@@ -73,3 +73,8 @@ def pooled_by_fold(rows: Rows, folds: Partition) -> tuple[Rows, Partition] | Non
     if rows.groups is None:
         pooled = replace(pooled, groups=None)
     return _like(rows, pooled), Partition(numbers, folds.count)
+
+
+def in_fewest_rows(rows: Rows, budget: int | None = None) -> Rows:
+    """Return a summary's rows for a fit that makes no folds, and any others as they are."""
+    return rows if rows.pooled is None else pooled_again(replace(rows, groups=None), budget)

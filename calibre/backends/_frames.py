@@ -50,7 +50,7 @@ def named_columns(frame: Any) -> list[tuple[Hashable, Any]] | None:
         return list(frame.items())
     if _is_a(frame, "pyarrow", "Table", "RecordBatch"):
         return list(zip(frame.column_names, frame.columns, strict=True))
-    if hasattr(type(frame), "columns"):
+    if hasattr(type(frame), "columns") and getattr(frame, "ndim", 2) == 2:  # not Dask's Series
         return [(name, frame[name]) for name in frame.columns]
     return None
 

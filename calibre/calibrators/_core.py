@@ -36,6 +36,7 @@ from .._data.source import RowSource
 from .._solvers.curves import clipped
 from .._solvers.plateaus import plateau_report
 from .._solvers.training_sets import TrainingSets
+from .._summary.pooling import in_fewest_rows
 from .._types import Array, Auto, ScoreKind
 from .._utils.messages import once_each, tracked, warn
 from ..backends._api import EPS
@@ -340,7 +341,7 @@ class NeedsKind(Calibrator):
         raise NotImplementedError
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        return sets.each_subset(self._fit_one)
+        return sets.each_subset(lambda rows: self._fit_one(in_fewest_rows(rows)))
 
 
 class ClippedOutput(Calibrator):

@@ -159,6 +159,6 @@ def test_examples_in_the_docs_run_and_links_lead_somewhere(page, tmp_path, monke
     assert [link for link in links if not ((ROOT / page).parent / link).exists()] == []
     names = {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        for package in re.findall(r"(?:import|from) (dask|onnx|polars|torch)\b", block):
+        for package in re.findall(r"(?:import|from) (dask|duckdb|onnx|polars|torch)\b", block):
             pytest.importorskip(package)
         exec(block, names)

@@ -226,3 +226,12 @@ def test_distributed_needs_a_process_group():
     meter.update([0, 1], [0.2, 0.4])
     with pytest.raises(RuntimeError, match="init_process_group"):
         meter.compute()
+
+
+def test_the_columns_of_a_dask_frame():
+    frame = pytest.importorskip("dask.dataframe").from_pandas(FRAME, npartitions=3)
+    for names in ("shop", ["shop", "user"]):
+        found = calibre.calibration_table(frame["y"], frame["p"], by=frame[names])
+        expected = calibre.calibration_table(FRAME["y"], FRAME["p"], by=FRAME[names])
+        assert (found.names, found.segments) == (expected.names, expected.segments)
+        close(found.lower, expected.lower)

@@ -32,6 +32,7 @@ Each cell comes from making the call on {n_rows} rows. An empty cell means that 
 
 {inputs}
 
+- Stream is for one that outgrows its cache. One that fits is taken by every call.
 - A calibrator's row is for `fit` and then `transform`.
 - A call that wraps a calibrator or a score was given Platt's, a temperature or `brier_score`. Another
   may take less.
