@@ -27,6 +27,8 @@ CASES = [
     ("EnsembleCalibrator", "MLISplineCalibrator", 3000, 2, 3, None),
     ("EnsembleCalibrator", "SVSCalibrator", 50_000, 1000, 1, 500e6),
     ("EnsembleCalibrator", None, 30, 2, None, None),
+    ("EnsembleCalibrator", None, 500, 32, None, None),
+    ("EnsembleCalibrator", None, 10_000, 32, None, None),
     ("EnsembleCalibrator", None, 10**7, 2, None, None),
     ("EnsembleCalibrator", None, 1000, 50_000, None, None),
 ]

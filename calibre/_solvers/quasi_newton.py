@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from .._utils.messages import warn
-from ..backends._api import Floats
+from ..backends._api import Floats, small_algebra
 from .newton import has_fallen
 
 _MOST_STEPS = 3000
@@ -18,7 +18,7 @@ _ABSOLUTE = 1e-15
 _ROUNDING = 1e-8
 """A promised gain under this share of the loss may be lost in the rounding of its sum."""
 _STEPS_A_GUESS = 4
-"""How long a guess at the Hessian is kept."""
+"""How long a guess at the Hessian is kept. Keeping it until progress stalls costs passes."""
 
 Inverse: TypeAlias = Callable[[Floats], Floats]
 """Multiplies by a positive definite guess at the inverse of a Hessian."""
@@ -35,8 +35,8 @@ class Slope(NamedTuple):
     """Makes the guess for this point, which may be dear."""
 
 
-def _direction(gradient: Floats, inverse: Inverse, history: History) -> Floats:
-    """Return the step, by the two-loop recursion (Nocedal and Wright 2006, algorithm 7.4)."""
+def _direction(gradient: Floats, inverse: Inverse, history: History) -> tuple[Floats, float]:
+    """Return the step and its gain, by the two loops of Nocedal and Wright 2006, algorithm 7.4."""
     step, shares = -gradient, []
     for moved, turned, product in reversed(history):
         shares.append(moved @ step / product)
@@ -44,19 +44,23 @@ def _direction(gradient: Floats, inverse: Inverse, history: History) -> Floats:
     step = inverse(step)
     for (moved, turned, product), share in zip(history, reversed(shares), strict=True):
         step += (share - turned @ step / product) * moved
-    return step
+    return step, -float(gradient @ step)
 
 
 def minimise(objective: Callable[[Floats], Slope], start: Floats, tolerance: float) -> Floats:
     """Return a point from which the loss can fall by about ``tolerance`` of itself, or warn."""
     point, at = start, objective(start)
     history: History = deque(maxlen=_MEMORY)
+    with small_algebra():
+        inverse = at.inverse()
     for number in range(_MOST_STEPS):
-        if number % _STEPS_A_GUESS == 0:
-            inverse = at.inverse()
-        step = _direction(at.gradient, inverse, history)
-        gain = -float(at.gradient @ step)
-        if gain <= tolerance * at.loss + _ABSOLUTE:
+        enough = tolerance * at.loss + _ABSOLUTE
+        with small_algebra():
+            step, gain = _direction(at.gradient, inverse, history)
+            if number and number % _STEPS_A_GUESS == 0 and gain > enough:
+                inverse = at.inverse()
+                step, gain = _direction(at.gradient, inverse, history)
+        if gain <= enough:
             # Near a minimum one more step adds digits, and needs no pass to check it.
             return point + step if abs(step).max() <= 1e-2 else point
         share = 1.0

@@ -10,15 +10,16 @@ coefficients are held end to end as (a, b, v, M), and each step of L-BFGS is one
 """
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 
 from .._data.rows import Rows
 from .._types import Array
-from ..backends._api import Backend, Floats, Scaling, ScalingSums, add_all
+from ..backends._api import Backend, Floats, Scaling, ScalingSums, add_all, small_algebra
 from .newton import pilot
 from .quasi_newton import Slope, minimise
-from .scaling_curvature import MOST_DENSE_CLASSES, preconditioner
+from .scaling_curvature import FEW_CLASSES, preconditioner
 
 FLOOR = -36.0
 """About log(2**-52). A class's own corrections see no log-probability below this."""
@@ -56,7 +57,10 @@ def _ridge(rows: Rows, like: Scaling, penalty: float) -> Floats:
 
 def _mean_sums(rows: Rows, scaling: Scaling) -> ScalingSums:
     def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
-        return be.scaling_sums(scaling, x, y, w)
+        # A larger part is shared among the backend's threads, which the limit on BLAS can lower.
+        is_small = math.prod(x.shape) <= _CHEAP_VALUES
+        with small_algebra() if is_small else nullcontext():
+            return be.scaling_sums(scaling, x, y, w)
 
     totals = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
     return ScalingSums.unpack(totals / rows.total_weight, rows.n_classes)
@@ -87,7 +91,7 @@ def _solve(rows: Rows, start: Scaling, penalty: float, tolerance: float) -> Scal
 def fit_scaling(rows: Rows, start: Scaling, penalty: float, rough: bool = False) -> Scaling:
     """Return the best coefficients for the temperature of ``start``.
 
-    A ``rough`` fit is good enough to rank penalties.
+    A ``rough`` fit is good enough to rank penalties, or to weigh an ensemble's members.
     """
     sample = pilot(rows)
     if sample is not None and len(sample) >= _PILOT_ROWS_A_COEFFICIENT * _packed(start).size:
@@ -95,6 +99,6 @@ def fit_scaling(rows: Rows, start: Scaling, penalty: float, rough: bool = False)
         # A separable sample would start the fit where the loss has no curvature.
         start = found if abs(found.scale) < 3 else start
     is_cheap = rows.source.in_memory and math.prod(rows.x.shape) <= _CHEAP_VALUES
-    # Without the whole Hessian the last digits are slow: at 100 classes, 6 passes out of 15.
-    large = _ENOUGH if rows.n_classes <= MOST_DENSE_CLASSES else _ROUGH
+    # Without a close guess the last digits are slow: at 100 classes, 6 passes out of 15.
+    large = _ENOUGH if rows.n_classes <= FEW_CLASSES else _ROUGH
     return _solve(rows, start, penalty, _ROUGH if rough else _EXACT if is_cheap else large)

@@ -1,8 +1,8 @@
 """Guesses at the inverse Hessian of vector and matrix scaling, on which only speed depends.
 
 With ``g[i]`` the derivatives of class i's logit in the coefficients, a row's Hessian is the
-covariance of g under its probabilities. That is formed on a sample where the classes are few.
-Otherwise they are taken as independent, and each has a block of its own.
+covariance of g under its probabilities. That is formed on a sample where coefficients are few.
+Otherwise the classes are taken as independent, and each has a block of its own.
 """
 
 import itertools
@@ -13,18 +13,25 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.rows import Rows
-from ..backends._api import HOST, Floats, Scaling, ScalingSums, log_probabilities
+from ..backends._api import HOST, Floats, Integers, Scaling, ScalingSums, log_probabilities
 from .quasi_newton import Inverse
 
-MOST_DENSE_CLASSES = 32
-"""Measured at 26 classes and a penalty of 0.01: the whole Hessian turns 740 passes into 26."""
-_SAMPLE_VALUES, _BLOCK_SAMPLE_VALUES = 1 << 15, 1 << 19
-"""Forming the whole Hessian on the first takes about as long as ten passes over a small fit."""
+FEW_CLASSES = 32
+"""Up to this, a close guess pays from the first step."""
+_MOST_DENSE_MATRIX_CLASSES = 13
+"""A matrix's whole Hessian takes time in k**4 a row, and k**6 to factor.
+
+Measured on real forecasts, it takes two thirds of the blocks' passes at 11 classes, in as little
+time. At 26 it takes four times as long to make, and saves no passes.
+"""
+_SAMPLE_VALUES = 1 << 15
+_BLOCK_SAMPLE_VALUES = 1 << 19
 _MOST_BLOCK_CLASSES = 128
 """Each class's block has k**2 entries: 17 MB in all."""
 _GUESSES_A_BLOCK = 6
-"""Blocks are dear, so they are made only after this many cheap guesses, and as seldom renewed."""
+"""Many classes' blocks are dear: they wait for this many cheap guesses, and last as long."""
 _LEAST_CURVATURE = 1e-12
+_LEAST_CHANCE = 1e-100
 
 
 class _Sample(NamedTuple):
@@ -57,32 +64,73 @@ def _probabilities(sample: _Sample, at: Scaling) -> Floats:
     return softmax(np.where(sample.masked, -np.inf, z), axis=1)
 
 
-def _dense(sample: _Sample, ridge: Floats, at: Scaling, sums: ScalingSums) -> Inverse:
-    from scipy.linalg import lu_factor, lu_solve
+def _variance(sample: _Sample, p: Floats, values: Floats) -> float:
+    centred = values - (p * values).sum(axis=1, keepdims=True)
+    return float(sample.shares @ (p * centred * centred).sum(axis=1))
 
-    x, f, _, shares, is_all = sample
-    (n, k), p = x.shape, _probabilities(sample, at)
-    centred, classes = x - (p * x).sum(axis=1, keepdims=True), np.arange(k)
-    # Each class's own coefficients: their places, and what multiplies them, as (k, n, own).
-    places, features = [1 + classes, 1 + k + classes], [np.ones((k, n)), f.T]
-    if at.cross is not None:
-        places += [1 + 2 * k + classes * k + other for other in classes]
-        features += [np.outer(classes != other, f[:, other]) for other in classes]
-    place, g = np.stack(places, axis=1), np.stack(features, axis=2)
-    likely = g * p.T[:, :, None]
-    means = likely.transpose(1, 0, 2).reshape(n, -1) * np.sqrt(shares)[:, None]
-    hessian = np.zeros((ridge.size, ridge.size))
-    hessian[np.ix_(place.ravel(), place.ravel())] = -(means.T @ means)
-    weighted = likely.transpose(0, 2, 1) * shares
-    hessian[place[:, :, None], place[:, None, :]] += weighted @ g
-    hessian[0, place] = hessian[place, 0] = (weighted @ centred.T[:, :, None])[:, :, 0]
-    hessian[0, 0] = shares @ (p * centred * centred).sum(axis=1)
-    extra = ridge + _LEAST_CURVATURE + 1e-10 * np.abs(np.diag(hessian))
-    if not is_all:  # a sample can miss a rare class, whose curvature is known from the pass
+
+def _places(k: int, matrix: bool) -> Integers:
+    """Return where each class's own coefficients are: b, and v or a row of M that holds v."""
+    classes = np.arange(k)
+    slopes = 1 + k + classes
+    if not matrix:
+        return np.column_stack([1 + classes, slopes])
+    cross = 1 + 2 * k + np.arange(k * k).reshape(k, k)
+    np.fill_diagonal(cross, slopes)
+    return np.column_stack([1 + classes, cross])
+
+
+def _unseen(sample: _Sample, ridge: Floats, sums: ScalingSums) -> Floats:
+    """Return curvature to add, since a sample can miss a rare class that the pass has seen."""
+    extra = np.zeros(ridge.size)
+    if not sample.is_all:
+        n, k = sample.x.shape
         known = np.concatenate([[sums.scale_curvature], *sums.curvatures[::2]])
-        extra[: known.size] += known * (k / n)
-    hessian[np.diag_indices(ridge.size)] += extra
-    return partial(lu_solve, lu_factor(hessian, check_finite=False), check_finite=False)
+        extra[: known.size] = known * (k / n)
+    return extra
+
+
+def _dense(sample: _Sample, ridge: Floats, at: Scaling, sums: ScalingSums) -> Inverse:
+    """Factor the whole Hessian, in the order of the scale and then each class's coefficients."""
+    from scipy.linalg import blas, lapack
+
+    x, f, _, shares, _ = sample
+    n, k = x.shape
+    p = _probabilities(sample, at)
+    places = _places(k, at.cross is not None)
+    order = np.append(0, places)
+    own = places.shape[1]
+    # What multiplies each class's coefficients, as (k or 1, own, n).
+    if at.cross is None:
+        g = np.stack([np.ones((k, n)), f.T], axis=1)
+    else:
+        g = np.vstack([np.ones(n), f.T])[None]
+    g = np.ascontiguousarray(g * np.sqrt(shares))
+    # Products of smaller chances would be subnormal, which is many times slower.
+    chances = np.ascontiguousarray(np.where(p > _LEAST_CHANCE, p, 0.0).T)
+    means = np.zeros((order.size, n))
+    likely = means[1:].reshape(k, own, n)
+    np.multiply(g, chances[:, None, :], out=likely)
+    hessian = blas.dsyrk(-1.0, means.T, trans=1, lower=1)
+    for i, block in enumerate(likely @ g.transpose(0, 2, 1)):
+        span = slice(1 + i * own, 1 + (i + 1) * own)
+        hessian[span, span] += block
+    centred = (x - (p * x).sum(axis=1, keepdims=True)).T * np.sqrt(shares)
+    hessian[1:, 0] = (likely @ centred[:, :, None]).ravel()
+    hessian[0, 0] = np.vdot(chances * centred, centred)
+    extra = ridge + _LEAST_CURVATURE + _unseen(sample, ridge, sums)
+    hessian[np.diag_indices(order.size)] += extra[order] + 1e-10 * np.abs(np.diag(hessian))
+    factor, failed = lapack.dpotrf(hessian, lower=1, clean=0, overwrite_a=1)
+    if failed:  # rounding has outweighed a tiny penalty
+        return _by_class(ridge, at, sums)
+
+    def inverse(gradient: Floats) -> Floats:
+        half = blas.dtrsv(factor, gradient[order], lower=1)
+        step = np.zeros(gradient.size)
+        step[order] = blas.dtrsv(factor, half, lower=1, trans=1)
+        return step
+
+    return inverse
 
 
 def _by_class(ridge: Floats, at: Scaling, sums: ScalingSums) -> Inverse:
@@ -138,24 +186,47 @@ def _shared_moments(sample: _Sample, ridge: Floats) -> Callable[[Scaling, Scalin
 
 
 def _blocks(sample: _Sample, ridge: Floats, at: Scaling, sums: ScalingSums) -> Inverse:
-    """Invert each class's own block: its intercept, and its row of M with v on the diagonal."""
-    p, k = _probabilities(sample, at), at.slopes.size
-    curves, g = (p * (1 - p)).T * sample.shares, np.column_stack([np.ones(len(p)), sample.f])
-    is_own, blocks = np.eye(k, dtype=np.bool_), np.empty((k, k + 1, k + 1))
-    for i, curve in enumerate(curves):
-        telling = curve >= 1e-4 * curve.max()
-        blocks[i] = (g[telling].T * curve[telling]) @ g[telling]
-        extra = np.append(ridge[1], np.where(is_own[i], ridge[1], ridge[-1]))
-        blocks[i] += np.diag(extra + 1e-10 * np.diag(blocks[i]))
+    """Invert each class's own block, and take exactly the directions that only the penalty holds.
+
+    Class i's block is row i of the table (b, M with v on its diagonal). No forecast changes if all
+    rows move alike, nor, above the floor, if the scale rises as all of v falls. Blocks take those
+    directions for steep, so they are projected out, and solved apart (Mandel 1993, balancing).
+    That brings the passes down to about those of the whole Hessian.
+    """
+    p = _probabilities(sample, at)
+    k = at.slopes.size
+    roots = np.sqrt(np.ascontiguousarray((p * (1 - p)).T) * sample.shares)
+    g = np.column_stack([np.ones(len(p)), sample.f])
+    places = _places(k, True)
+    blocks = np.empty((k, k + 1, k + 1))
+    for i, root in enumerate(roots):
+        telling = np.flatnonzero(root >= 1e-2 * root.max())
+        weighted = g.take(telling, axis=0)
+        weighted *= root[telling, None]
+        blocks[i] = weighted.T @ weighted
+    diagonals = np.einsum("ijj->ij", blocks)
+    ridges = ridge[places] + _LEAST_CURVATURE + 1e-10 * diagonals
+    diagonals += ridges + _unseen(sample, ridge, sums)[places]
     inverses = np.linalg.inv(blocks)
+    held = ridges.sum(axis=0)
+    # How the table moves as the scale rises by 1, shifted so as to be conjugate to every shift.
+    trade = -np.eye(k, k + 1, 1)
+    trade -= (ridges * trade).sum(axis=0) / held
+    trade_curvature = np.vdot(ridges, trade**2) + _variance(sample, p, sample.x - sample.f)
 
     def inverse(gradient: Floats) -> Floats:
-        by_intercepts, by_slopes, by_cross = np.split(gradient[1:], [k, 2 * k])
-        by_row = np.column_stack([by_intercepts, by_cross.reshape(k, k) + np.diag(by_slopes)])
-        steps = (inverses @ by_row[:, :, None])[:, :, 0]
-        scale = gradient[:1] / (sums.scale_curvature + _LEAST_CURVATURE)
-        cross = steps[:, 1:]
-        return np.concatenate([scale, steps[:, 0], cross[is_own], (cross * ~is_own).ravel()])
+        table = gradient[places]
+        shift = table.sum(axis=0) / held
+        traded = (gradient[0] + np.vdot(trade, table)) / trade_curvature
+        rest = table - ridges * (shift + traded * trade)
+        steps = (inverses @ rest[:, :, None])[:, :, 0]
+        shift -= (ridges * steps).sum(axis=0) / held
+        traded -= np.vdot(ridges * trade, steps) / trade_curvature
+        step = np.zeros(gradient.size)
+        # Under a heavy penalty the trade is stiff, and the scale must be able to move alone.
+        step[0] = traded + gradient[0] / (sums.scale_curvature + _LEAST_CURVATURE)
+        step[places] = steps + shift + traded * trade
+        return step
 
     return inverse
 
@@ -165,12 +236,18 @@ def preconditioner(
 ) -> Callable[[Scaling, ScalingSums], Inverse]:
     """Return what makes the guess, from a point and the sums of a pass there."""
     k = rows.n_classes
-    is_dense = k <= MOST_DENSE_CLASSES
-    sample = _sample(rows, start, _SAMPLE_VALUES) if is_dense or start.cross is not None else None
+    is_matrix = start.cross is not None
+    is_few = k <= FEW_CLASSES
+    is_dense = k <= _MOST_DENSE_MATRIX_CLASSES if is_matrix else is_few
+    n_values = _SAMPLE_VALUES
+    if is_few and not is_dense:
+        # With a quarter of the rows, making the blocks takes about as long as four passes.
+        n_values = min(max(len(rows) * k // 4, 2 * _SAMPLE_VALUES), _BLOCK_SAMPLE_VALUES)
+    sample = _sample(rows, start, n_values) if is_few or is_matrix else None
     if sample is None:
         return partial(_by_class, ridge)
-    if is_dense:
-        return partial(_dense, sample, ridge)
+    if is_few:
+        return partial(_dense if is_dense else _blocks, sample, ridge)
     cheap, numbers, dear = _shared_moments(sample, ridge), itertools.count(1), None
 
     def guess(at: Scaling, sums: ScalingSums) -> Inverse:

@@ -16,7 +16,7 @@ from .logistic import log_floor
 from .scaling import FLOOR, fit_scaling, penalised_loss
 from .temperature import Tempered, fit_smoothed_temperature, fit_temperature
 
-_MAX_LOG_TEMPERATURE = 6.0
+MAX_LOG_TEMPERATURE = 6.0
 _SAMPLE_VALUES, _FEWEST_ROWS = 1 << 19, 200
 _LEAST_GAIN = 2.0
 """In total log likelihood, as for any smoothing."""
@@ -42,7 +42,7 @@ def _gains(rows: Rows, usual: Scaling, smoothing: float) -> bool:
     sample = rows if rows.source.in_memory and len(rows) <= size else rows.sample(size)
     if sample.x is None or not sample.total_weight > 0:
         return False
-    found = fit_temperature(sample, usual.logits, _MAX_LOG_TEMPERATURE, smoothing)
+    found = fit_temperature(sample, usual.logits, MAX_LOG_TEMPERATURE, smoothing)
     if found is None:
         return False
     other = _as_scaling(k, usual.logits, usual.cross is not None, found, smoothing)
@@ -57,7 +57,7 @@ def tempered_start(
     rows: Rows, logits: bool, matrix: bool, smoothing: float | Auto
 ) -> tuple[Scaling, int]:
     """Return the plain temperature as a scaling, and how many rows it had to leave out."""
-    found, value = fit_smoothed_temperature(rows, logits, _MAX_LOG_TEMPERATURE, smoothing)
+    found, value = fit_smoothed_temperature(rows, logits, MAX_LOG_TEMPERATURE, smoothing)
     start = _as_scaling(rows.n_classes, logits, matrix, found, value)
     least = _least_smoothing(rows, logits) if smoothing == "auto" and value > 0 else None
     if least is not None and _gains(rows, start, least):

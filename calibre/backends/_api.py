@@ -47,7 +47,7 @@ from ._reference.pooling import segment_ends, with_first
 from ._reference.scaling import Scaling, ScalingSums, log_probabilities
 from ._reference.tally import CELL_EDGES, Tally, TallyRules, tally_size
 from ._stored import as_array, with_three_axes
-from ._threads import single_threaded
+from ._threads import single_threaded, small_algebra
 from ._types import Blocks, Floats, Integers, Knots, RowLimits, Totals, add_all, join_columns
 
 HOST = Cpu()
@@ -119,6 +119,7 @@ __all__ = [
     "sigmoid",
     "significand_bits",
     "single_threaded",
+    "small_algebra",
     "stored",
     "stream_key",
     "tally_blocks",

@@ -48,6 +48,33 @@ def single_threaded() -> Iterator[None]:
         _inside_worker.reset(token)
 
 
+@functools.cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401 - it has a BLAS of its own, which is found only once loaded
+    import threadpoolctl
+
+    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@contextmanager
+def small_algebra() -> Iterator[None]:
+    """Keep BLAS to one thread: on small matrices its others gain little, and fight for busy cores.
+
+    The limit may be the whole process's, so hold it briefly, and never around a caller's code.
+    Each holder puts back only what it lowered, so in whatever order threads leave, none restores
+    another's 1. The last to leave may run unlimited, which costs only time.
+    """
+    counts = [(library, library.get_num_threads() or 1) for library in _blas_libraries()]
+    lowered = [(library, count) for library, count in counts if count > 1]
+    try:
+        for library, _ in lowered:
+            library.set_num_threads(1)
+        yield
+    finally:
+        for library, count in lowered:
+            library.set_num_threads(count)
+
+
 def run_all(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """Return ``[function(item) for item in items]``, computed on all allowed cores."""
     n_threads = min(len(items), thread_count()) if len(items) > 1 else 1

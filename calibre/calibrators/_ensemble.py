@@ -32,8 +32,8 @@ from ._binary_temperature import BinaryTemperature
 from ._conversion import AsProbabilities
 from ._core import Learned, NeedsKind, Task, for_probabilities, pools_well
 from ._learned import read_calibrators, read_floats, read_floor
-from ._members import default_members
-from ._scaling import VectorScaler
+from ._members import QuietTemperature, default_members
+from ._scaling import VectorScaler, roughly
 from ._uncalibrated import Uncalibrated
 
 _PSEUDO_ROWS = 2.0
@@ -122,7 +122,7 @@ def _chances(trial: CrossFit, member: Any, places: Integers) -> Floats:
     """Return the probability that a member gives each outcome, out of fold."""
     be = trial.rows.backend
     xp = be.xp
-    values = trial.predict(member)
+    values = trial.predict(roughly(member))
     if not all(map(math.isfinite, be.extent(values))):
         raise ValueError(f"calibrators must give finite values, found others from {member!r}.")
     p = _as_forecasts(be, values, trial.held.x)
@@ -144,8 +144,9 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
         The members, which are cloned; each must take the scores that it gets. By default, for one
         column: a temperature, Venn-Abers, and beta calibration (for logits, Platt's), whose mixture
         never falls as the score rises. For a matrix: :class:`MatrixScaler`, or above 100 classes
-        :class:`VectorScaler`; and up to 32 classes also two lightly penalised matrix scalers
-        and, if all classes occur and there are at most 2**24 scores, Venn-Abers for each class.
+        :class:`VectorScaler` and :class:`TemperatureScaler`; and up to 32 classes also two lightly
+        penalised matrix scalers and, if all classes occur and there are at most 2**24 scores,
+        Venn-Abers for each class.
     input : {"probability", "logit", "log_probability", "clipped"}
         ``"logit"`` takes any real score, whose sigmoid or softmax is the uncalibrated member.
         ``"clipped"`` takes probabilities that may stray outside [0, 1], and clips them.
@@ -290,6 +291,7 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
         weights = self._weights(rows, members, floor)
         fitted = [fit_clone(member, rows) for member in members]
         fitted = [m.as_platt() if isinstance(m, BinaryTemperature) else m for m in fitted]
+        fitted = [m.as_scaler() if isinstance(m, QuietTemperature) else m for m in fitted]
         return [{"calibrators_": fitted, "weights_": weights, "floor_": floor}]
 
     def _build_model(self) -> Model:

@@ -7,15 +7,18 @@ import numpy as np
 
 from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor
-from .._solvers.scaling_start import tempered_start
+from .._solvers.scaling_start import MAX_LOG_TEMPERATURE, tempered_start
 from .._solvers.smoothing import choose_smoothing
+from .._solvers.temperature import fit_smoothed_temperature
 from .._types import ScoreKind
 from .._utils.messages import warn
 from ..backends._api import EPS, LOG_ODDS, Floats
 from ._binary_temperature import BinaryTemperature
+from ._core import Learned
 from ._logistic import BetaCalibrator, PlattCalibrator
 from ._one_vs_rest import OneVsRestCalibrator
 from ._scaling import MatrixScaler, VectorScaler
+from ._temperature import TemperatureScaler
 from ._venn_abers import VennAbersCalibrator
 
 _LIGHT_PENALTY = 0.03
@@ -27,6 +30,26 @@ _MOST_FLEXIBLE_CLASSES = 32
 """Beyond this the light penalties and the fits by class take most of the time, for little gain."""
 _MOST_SORTED_VALUES = 1 << 24
 """Venn-Abers sorts each column: measured at about 0.3 s a million values."""
+
+
+class QuietTemperature(TemperatureScaler):
+    """A temperature that gives no warnings, as a member.
+
+    The ensemble's user cannot raise its bound, and the scaler beside it tells of rows left out.
+    """
+
+    def _fit_one(self, rows: Rows) -> Learned:
+        logits = self.input == "logit"
+        bound = self.max_log_temperature
+        found, smoothing = fit_smoothed_temperature(rows, logits, bound, self.smoothing)
+        return {"temperature_": found.temperature, "smoothing_": smoothing}
+
+    def as_scaler(self) -> TemperatureScaler:
+        """Return the fit as the public class, which can be saved."""
+        scaler = TemperatureScaler(**self.get_params())
+        names = vars(self).get("feature_names_in_")
+        scaler._set_learned(dict(vars(self)), self.n_features_in_, names, self.training_range_)
+        return scaler
 
 
 def _for_one_column(rows: Rows, input: ScoreKind) -> list[Any]:
@@ -58,8 +81,12 @@ def _for_one_column(rows: Rows, input: ScoreKind) -> list[Any]:
 def _for_a_matrix(rows: Rows, input: ScoreKind) -> list[Any]:
     k, logits = rows.n_classes, input == "logit"
     smoothing = tempered_start(rows, logits, k <= _MOST_MATRIX_CLASSES, "auto")[0].smoothing
-    scaler = MatrixScaler if k <= _MOST_MATRIX_CLASSES else VectorScaler
-    members: list[Any] = [scaler(input=input, smoothing=smoothing)]
+    if k > _MOST_MATRIX_CLASSES:
+        temperature = QuietTemperature(
+            max_log_temperature=MAX_LOG_TEMPERATURE, input=input, smoothing=smoothing
+        )
+        return [VectorScaler(input=input, smoothing=smoothing), temperature]
+    members: list[Any] = [MatrixScaler(input=input, smoothing=smoothing)]
     if k > _MOST_FLEXIBLE_CLASSES:
         return members
     members.append(MatrixScaler(input=input, smoothing=smoothing, penalty=_LIGHT_PENALTY))

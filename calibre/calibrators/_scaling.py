@@ -83,6 +83,7 @@ class _ByClassScaler(Scaler):
         "intercepts_": read_floats,
     }
     _most_compared_classes: ClassVar[int]
+    _is_rough = False
     temperature_: float
     penalty_: float
     scale_: float
@@ -157,7 +158,7 @@ class _ByClassScaler(Scaler):
 
     def _fit_one(self, rows: Rows) -> Learned:
         penalty = self._selected_penalty(rows) if self.penalty == "auto" else float(self.penalty)
-        found = fit_scaling(rows, self._tempered(rows), penalty)
+        found = fit_scaling(rows, self._tempered(rows), penalty, self._is_rough)
         return {
             "temperature_": 1 / found.beta,
             "smoothing_": found.smoothing,
@@ -173,6 +174,13 @@ class _ByClassScaler(Scaler):
         return Scaled(
             *first, self.scale_, self.slopes_, self.intercepts_, vars(self).get("matrix_")
         )
+
+
+def roughly(calibrator: Any) -> Any:
+    """Return the calibrator for fits that are only scored: a scaler then skips its last digits."""
+    if isinstance(calibrator, _ByClassScaler):
+        return calibrator._copy(_is_rough=True)
+    return calibrator
 
 
 class VectorScaler(_ByClassScaler, BaseCalibrator):

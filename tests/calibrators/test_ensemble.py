@@ -141,11 +141,36 @@ def test_it_gains_on_overconfident_scores_and_loses_little_on_calibrated_ones():
     [
         (3, ["MatrixScaler", "MatrixScaler", "MatrixScaler", "OneVsRestCalibrator"]),
         (33, ["MatrixScaler"]),
-        (101, ["VectorScaler"]),
+        (101, ["VectorScaler", "TemperatureScaler"]),
     ],
 )
 def test_the_default_members_follow_the_classes(k, expected):
     assert names(EnsembleCalibrator(cv=2).fit(*matrix(60, k))) == ["Uncalibrated", *expected]
+
+
+@pytest.mark.parametrize("input", ["probability", "logit", "log_probability", "clipped"])
+def test_many_classes_get_a_temperature_that_is_saved_and_exported(input, tmp_path):
+    p, y = matrix(300, 101)
+    x = np.log(p) if input.startswith("log") else p
+    model = EnsembleCalibrator(input=input, cv=2).fit(x, y)
+    scaler, temperature = model.calibrators_[1:]
+    assert type(temperature) is TemperatureScaler
+    assert temperature.smoothing_ == scaler.smoothing_
+    assert temperature.temperature_ == pytest.approx(scaler.temperature_)
+    calibre.save(model, tmp_path / "model.json")
+    loaded = calibre.load(tmp_path / "model.json")
+    np.testing.assert_array_equal(loaded.transform(x), model.transform(x))
+    runtime = pytest.importorskip("onnxruntime")
+    exported = calibre.to_onnx(loaded, dtype="float64")
+    session = runtime.InferenceSession(exported.SerializeToString())
+    close(session.run(None, {"scores": x})[0], model.transform(x))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_temperature_at_its_bound_draws_no_warning():
+    p, _ = matrix(60, 101)
+    model = EnsembleCalibrator(cv=2).fit(p, p.argmax(axis=1))
+    assert model.calibrators_[-1].temperature_ == pytest.approx(np.exp(-6))
 
 
 def test_an_absent_class_keeps_a_chance_and_a_masked_one_has_none():

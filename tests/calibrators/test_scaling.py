@@ -5,12 +5,14 @@ import json
 
 import numpy as np
 import pytest
+import threadpoolctl
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.base import clone
 
 import calibre
 from calibre import MatrixScaler, TemperatureScaler, VectorScaler
+from calibre.backends._api import small_algebra
 from calibre.backends._cpu.backend import Cpu
 
 from ..marks import each_kernel
@@ -69,6 +71,7 @@ def solved(kind, k, penalty):
         (VectorScaler, 4, 1.0),
         (VectorScaler, 110, 0.1),
         (MatrixScaler, 3, 0.03),
+        (MatrixScaler, 14, 0.03),
         (MatrixScaler, 34, 0.1),
     ],
 )
@@ -88,6 +91,29 @@ def test_a_large_fit_from_a_pilot_takes_few_passes(kind, monkeypatch):
     model = kind(smoothing=0.0).fit(p, y)
     assert 0 < sizes.count(60_000) <= 7
     close(model.transform(p), general_optimum(model, p, y, np.ones(60_000), flat=1e-7), 5e-4)
+
+
+def test_a_light_penalty_on_many_classes_takes_few_passes(monkeypatch):
+    fused_pass = Cpu.scaling_sums
+    passes = []
+    monkeypatch.setattr(Cpu, "scaling_sums", lambda *a: passes.append(1) or fused_pass(*a))
+    MatrixScaler(input="logit", penalty=0.03, smoothing=0.0).fit(*biased(500, 32))
+    assert 0 < len(passes) <= 20
+
+
+def test_blas_gets_its_threads_back_in_whatever_order_fits_end():
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    with blas.limit(limits=2):
+        before = blas.info()
+        first = small_algebra()
+        second = small_algebra()
+        first.__enter__()
+        second.__enter__()
+        during = blas.info()
+        first.__exit__(None, None, None)
+        second.__exit__(None, None, None)
+        assert blas.info() == before
+    assert not during or min(library["num_threads"] for library in during) == 1
 
 
 @both_scalers
@@ -121,8 +147,9 @@ def test_it_corrects_what_a_temperature_cannot(kind):
 
 
 @both_scalers
-def test_a_heavy_penalty_leaves_the_temperature(kind):
-    z, y = biased(200, 4)
+@pytest.mark.parametrize("k", [4, 14])
+def test_a_heavy_penalty_leaves_the_temperature(kind, k):
+    z, y = biased(200, k)
     found = kind(input="logit", penalty=1e9, smoothing=0.0).fit_transform(z, y)
     close(found, TemperatureScaler(input="logit").fit_transform(z, y), 1e-6)
 
@@ -164,15 +191,16 @@ def test_a_masked_class_gets_no_chance(kind, smoothing):
 @pytest.mark.parametrize(
     "case", ["separable", "reversed", "constant", "one row", "one class", "huge"]
 )
-def test_degenerate_rows_give_probabilities(kind, case):
-    z, y = biased(40, 3)
+@pytest.mark.parametrize("k", [3, 14])
+def test_degenerate_rows_give_probabilities(kind, case, k):
+    z, y = biased(40, k)
     z, y = {
         "separable": (z, z.argmax(axis=1)),
         "reversed": (-z, y),
         "constant": (0 * z, y),
         "one row": (z[:1], y[:1]),
         "one class": (z, 0 * y),
-        "huge": (np.where(np.eye(3)[(y + 1) % 3], -3e38, z), y),
+        "huge": (np.where(np.eye(k)[(y + 1) % k], -3e38, z), y),
     }[case]
     p = kind(input="logit").fit_transform(z, y)
     close(p.sum(axis=1), np.ones(len(z)))
