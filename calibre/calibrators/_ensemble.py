@@ -84,8 +84,9 @@ class Mixture(NamedTuple):
 
     def _block(self, backend: Backend, x: Array) -> Array:
         def piece(be: Backend, x: Array, *known: Array | None) -> Array:
-            halves = be.xp.full_like(x, 0.5, dtype=be.xp.float64)
-            total = self.floor * _as_forecasts(be, halves, x)
+            total: Any = self.floor / 2
+            if self.matrix:
+                total = self.floor * _as_forecasts(be, be.xp.ones_like(x, dtype=be.xp.float64), x)
             for weight, model, values in zip(
                 self.weights.tolist(), self.models, known, strict=True
             ):

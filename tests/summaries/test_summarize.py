@@ -34,12 +34,11 @@ def small_sample(monkeypatch):
 
 
 @each_kernel
-@pytest.mark.usefixtures("small_sample")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_the_pass_totals_each_cell(on, dtype, weighted):
+def test_the_pass_totals_each_cell(on, dtype, weighted, n=1500):
     rng = np.random.default_rng(0)
-    x = np.append(rng.normal(0, 2, 1500), [0.0, -0.0, 1.0, 1e-40, -1e30, 1e30]).astype(dtype)
+    x = np.append(rng.normal(0, 2, n), [0.0, -0.0, 1.0, 1e-40, -1e30, 1e30]).astype(dtype)
     y, stratum = rng.integers(0, 2, x.size, np.uint8), rng.integers(0, 3, x.size, np.int32)
     w = rng.integers(0, 3, x.size).astype(float) if weighted else None
     edges = np.unique(np.append(x[:300].astype(float), [0.0, 1e-42]))

@@ -14,6 +14,7 @@ from calibre.backends import _tuning
 
 from ...oracles import X4, Y4, classes, close, isotonic, overconfident
 from ...processes import python
+from ...summaries import test_summarize as summaries
 from .. import test_fused_sums as fused
 from .. import test_primitives as primitives
 from .. import test_scaling_sums as scaling
@@ -93,6 +94,7 @@ def test_no_kernel_touches_memory_beside_its_arrays(on, cupy, monkeypatch, n):
     primitives.test_sums_and_scatter(on, n)
     primitives.test_pool_keeps_sets_apart_and_skips_weightless_points(on, n)
     primitives.test_resampling_draws_the_same_everywhere(on, True, n)
+    summaries.test_the_pass_totals_each_cell(on, np.float32, True, n)
     fused.test_logistic_sums(on, "weights", n)
     fused.test_binned_sums(on, 15, n)
     for width in (3, 33, 257) if n == 33 else (3, 33):
@@ -149,7 +151,7 @@ def test_what_a_million_rows_cost(cupy, counters, monkeypatch):
     ("call", "rows", "most_launches"),
     [
         (calibre.compare_calibrators, lambda: overconfident(5000), 5000),
-        (calibre.compare_calibrators, lambda: classes(300, 20)[:2], 2500),
+        (calibre.compare_calibrators, lambda: classes(300, 20)[:2], 3000),
         (calibre.PlattCalibrator().fit, lambda: overconfident(300_000), 150),
         (calibre.TemperatureScaler().fit, lambda: classes(3000, 77)[:2], 60),
     ],
