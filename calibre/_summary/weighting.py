@@ -58,12 +58,13 @@ def as_rows(cells: Cells, weighting: Weighting, scores: Floats | None = None) ->
         w = w / unit
     count_unit = 1.0 if are_counts or least == greatest else None
     x = cells.mean[entries.cell] if scores is None else scores
-    x = np.where(x == LOWEST, -math.inf, x)
+    ends = np.array([cells.low.min(), cells.high.max()])
+    x, ends = (np.where(values == LOWEST, -math.inf, values) for values in (x, ends))
     return Rows(
         ON_HOST,
         x,
         entries.label.astype(np.uint8),
-        x_range=(float(x.min()), float(x.max())),
+        x_range=(float(ends[0]), float(ends[1])),
         y_range=(0.0, 1.0),
         w=w,
         weight_unit=unit,

@@ -48,6 +48,11 @@ def unpooled(monkeypatch):
     return call
 
 
+def test_a_fit_knows_the_true_range_of_the_pooled_scores():
+    x, y = overconfident(30_000)
+    assert calibre.PlattCalibrator().fit(summarize(y, x)).training_range_ == (x.min(), x.max())
+
+
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_an_exact_summary_gives_the_figures_and_fits_of_the_rows(kind):
     x, y = tied()
