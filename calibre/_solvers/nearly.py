@@ -69,6 +69,9 @@ def _path(
     threshold = _thresholds(be, totals, blocks)
     # Points that have joined never part as the penalty grows, so each fit starts from the last.
     runs = _unpenalised(be, totals)
+    # A summary of many rows is no small job, though its points are few.
+    pooled = sets.rows.pooled
+    size = len(batch) * (x.shape[0] if pooled is None else int(pooled.counts.sum()))
     path = []
     for lam in penalties(threshold):
         steps = isotonic
@@ -77,7 +80,7 @@ def _path(
             if lam.any():
                 owner = runs.first // x.shape[0]
                 each_lam = xp.take(be.from_host(np.minimum(lam, threshold)), owner)
-                ends, size = _set_ends(be, owner), len(batch) * x.shape[0]
+                ends = _set_ends(be, owner)
                 last, falls = be.taut_string(runs.weight, total, ends, each_lam, size)
                 runs = _join(be, runs, last)
                 moved = xp.take(each_lam, last) * xp.astype(falls, xp.float64)

@@ -82,21 +82,21 @@ class Mixture(NamedTuple):
             total = total + as_forecasts(model._describe(x)) * ((1 - self.floor) * weight)
         return total
 
-    def _block(self, backend: Backend, x: Array) -> Array:
-        def piece(be: Backend, x: Array, *known: Array | None) -> Array:
-            total: Any = self.floor / 2
-            if self.matrix:
-                total = self.floor * _as_forecasts(be, be.xp.ones_like(x, dtype=be.xp.float64), x)
-            for weight, model, values in zip(
-                self.weights.tolist(), self.models, known, strict=True
-            ):
-                values = model.apply(be, x) if values is None else values
-                total += (1 - self.floor) * weight * _as_forecasts(be, values, x)
-            return total
+    def _mixed(self, be: Backend, x: Array, *known: Array | None) -> Array:
+        total: Any = self.floor / 2
+        if self.matrix:
+            total = self.floor * _as_forecasts(be, be.xp.ones_like(x, dtype=be.xp.float64), x)
+        for weight, model, values in zip(self.weights.tolist(), self.models, known, strict=True):
+            values = model.apply(be, x) if values is None else values
+            if self.matrix or not _is_formula(model):  # one column's formulas give probabilities
+                values = _as_forecasts(be, values, x)
+            total += (1 - self.floor) * weight * values
+        return total
 
+    def _block(self, backend: Backend, x: Array) -> Array:
         # A formula is cheap to call often, so it is mixed in while its piece is in the cache.
         known = (None if _is_formula(model) else model.apply(backend, x) for model in self.models)
-        return map_pieces(backend, piece, x, *known)
+        return map_pieces(backend, self._mixed, x, *known)
 
     def apply(self, backend: Backend, x: Array) -> Array:
         return in_blocks(backend, partial(self._block, backend), x, backend.xp.float64)

@@ -23,6 +23,8 @@ from ._searching import best_or_most_regular
 
 _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
 MOST_MATRIX_CLASSES = 300
+_CHEAP_CLASSES = 10
+"""Up to this, the last digits of a fit take a pass or two, so none skips them."""
 _SEARCH_ROWS = 20000
 _SEARCH_VALUES = 1 << 23
 
@@ -158,7 +160,8 @@ class _ByClassScaler(Scaler):
 
     def _fit_one(self, rows: Rows) -> Learned:
         penalty = self._selected_penalty(rows) if self.penalty == "auto" else float(self.penalty)
-        found = fit_scaling(rows, self._tempered(rows), penalty, self._is_rough)
+        is_rough = self._is_rough and rows.n_classes > _CHEAP_CLASSES
+        found = fit_scaling(rows, self._tempered(rows), penalty, is_rough)
         return {
             "temperature_": 1 / found.beta,
             "smoothing_": found.smoothing,

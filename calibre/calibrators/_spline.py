@@ -26,6 +26,8 @@ _TAIL_KNOTS = 40
 _FEWEST_FOR_TAILS = 10_000
 """Observations. With fewer, the tails hold too few to tell one placement of knots from another."""
 _POOLED_ROWS = 20_000
+_STRAIGHTENING_ROWS = 10_000
+"""A penalty worth this many observations leaves bends under 0.01, so no heavier one is tried."""
 
 
 def _lightest_penalty(sets: TrainingSets) -> float:
@@ -206,7 +208,8 @@ class SplineCalibrator(Searching, BaseCalibrator):
         candidates = self._candidates(has_tails)
         if self.alpha == "auto":
             lightest = _lightest_penalty(sets)
-            candidates = [candidate for candidate in candidates if candidate["alpha"] >= lightest]
+            heaviest = max(_STRAIGHTENING_ROWS / sets.rows.observations(), _ALPHAS[-2])
+            candidates = [each for each in candidates if lightest <= each["alpha"] <= heaviest]
         best = self._select(self._try, candidates, sets.rows) if self._searches() else candidates[0]
         splines = (self._spline(sets, best["n_knots"], number) for number in range(len(sets)))
         return [self._fit_one(spline, **best, rough=False) for spline in splines]

@@ -97,9 +97,7 @@ def measures():
 @pytest.mark.parametrize("name", read(LATEST, "expected"))
 def test_the_same_calls_make_the_same_objects(objects, name):
     expected = freeze.without_prose(read(LATEST, "expected")[name]["values"])
-    # This one's weights come from fold fits that skip their last digits.
-    tolerance = 10 * SOLVER_TOLERANCE if name == "ensemble_matrix" else SOLVER_TOLERANCE
-    assert_holds(objects[name], expected, name, tolerance)
+    assert_holds(objects[name], expected, name, SOLVER_TOLERANCE)
 
 
 @pytest.mark.parametrize("name", read(LATEST, "measures"))
