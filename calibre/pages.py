@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple, cast
 
 from ._data.columns import check_indexes
-from ._data.forecasts import Forecasts
+from ._data.forecasts import Forecasts, opened_forecasts
 from ._data.segments import check_segments
 from ._data.source import opened
 from ._data.top_label import binary_rows
@@ -23,7 +23,7 @@ from ._results.report import report_on
 from ._results.table import CalibrationTable, table_of
 from ._results.validation import validation_of
 from ._statistics.quick_band import band_for
-from ._summary.door import Data, forecasts_of, needs_summary, opened_or_summarised, summary_for
+from ._summary.door import Data, forecasts_of, needs_summary, summary_for
 from ._summary.summary import Summary
 from ._types import ArrayLike, Labels, ScoreKind, Seed
 from ._utils.files import replacing
@@ -163,7 +163,8 @@ def _of_summary(name: str, summary: Summary) -> _Forecast:
 
 
 def _of_rows(name: str, data: Data, input: ScoreKind) -> _Forecast:
-    with opened_or_summarised(data, input, matrix=None, keep_logits=True) as rows:
+    arguments = data.labels, data.scores, data.weights, data.groups
+    with opened_forecasts(*arguments, input=input, matrix=None, keep_logits=True) as rows:
         column = binary_rows(rows)
         table = None
         if data.segments is not None:

@@ -117,7 +117,7 @@ def assign_folds(
     >>> assign_folds([0.1, 0.2, 0.3, 0.4], [0, 1, 0, 1], groups=["a", "a", "b", "b"])
     array([1, 1, 0, 0], dtype=int8)
     """
-    with opened(X, in_parts=True) as source:
+    with opened(X, in_parts=splits_parts(cv) or not is_held(X)) as source:
         be = source.backend
         folds = _folds(
             check_rows(source, X, y, groups=groups, matrix=None, multilabel=None, are_logs=True),

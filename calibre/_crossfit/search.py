@@ -9,7 +9,7 @@ from .._data.options import check_integer, fixed_seed
 from .._data.rows import Rows
 from .._scores.means import mean_loss
 from .._scores.registry import check_scoring
-from .._summary.pooling import pooled_again
+from .._summary.pooling import SEARCH_CELLS, pooled_again
 from .._types import Array, Seed
 from .._utils.messages import tracked, warn
 from .by_parts import gathered_sample
@@ -17,9 +17,6 @@ from .counts import divided
 from .out_of_fold import CrossFit
 from .splitting import build_folds, is_count
 from .subsample import restrict, subsample
-
-_SEARCH_CELLS = 512
-"""Candidates are ranked on a coarser summary, which costs them all alike."""
 
 
 def is_better(loss: float, lowest: float) -> bool:
@@ -36,7 +33,7 @@ def search_folds(
 ) -> CrossFit:
     """Return about ``budget`` of the rows, in memory, with their folds. A summary's all count."""
     if rows.pooled is not None:
-        return CrossFit(*divided(pooled_again(rows, _SEARCH_CELLS), cv, random_state))
+        return CrossFit(*divided(pooled_again(rows, SEARCH_CELLS), cv, random_state))
     if not rows.source.in_memory:
         seed = fixed_seed(random_state)
         sample, cv = gathered_sample(rows, cv, budget, seed, reweight)

@@ -21,7 +21,7 @@ def is_whole(source: RowSource, values: Array) -> bool:
     )
 
 
-class Pooled(NamedTuple):
+class Pooling(NamedTuple):
     """What the rows of a summary stand for. Such rows are on the host."""
 
     counts: Floats
@@ -32,7 +32,7 @@ class Pooled(NamedTuple):
     is_exact: bool
     """Whether no two different scores were pooled."""
 
-    def take(self, index: Integers) -> "Pooled":
+    def take(self, index: Integers) -> "Pooling":
         return self._replace(counts=self.counts[index], sizes=self.sizes[index])
 
     @property
@@ -71,7 +71,7 @@ class Rows:
     names: tuple[str, ...] | None = None
     """Of the score columns, if they came in a frame."""
     segments: tuple[Segments, ...] | None = None
-    pooled: Pooled | None = None
+    pooled: Pooling | None = None
     """For the rows of a summary. Their ``weight_range`` is that of the true rows."""
 
     def __len__(self) -> int:

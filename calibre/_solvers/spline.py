@@ -31,7 +31,7 @@ def _padded(knots: Floats, degree: int) -> Floats:
     return np.concatenate([before, knots, knots[-1] + (knots[-1] - knots[-2]) * steps])
 
 
-def _even_in_log_odds(be: Backend, x: Array, n_knots: int, degree: int) -> Floats:
+def _even_in_log_odds(x: Array, n_knots: int, degree: int) -> Floats:
     """Return padded knots for rising probabilities.
 
     The coefficients of a straight line in log-odds then rise about evenly, so the penalty leaves
@@ -127,7 +127,7 @@ class Spline:
             reached = be.from_host(shares[1:-1] * mass * (1 - 1e-12))
             inner = be.to_host(be.take(x, xp.searchsorted(before[:-1], reached)))
         if placement == "log_odds" and low >= 0 and high <= 1:
-            padded = _even_in_log_odds(be, x, n_knots, degree)
+            padded = _even_in_log_odds(x, n_knots, degree)
         else:
             padded = _padded(np.unique([low, *inner, high]), degree)
         self._knots = knots = padded[degree:-degree]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.rows import Pooled, Rows
+from .._data.rows import Pooling, Rows
 from .._scores.log_loss import LOG_LOSS
 from .._scores.means import each_loss
 from .._solvers.ranks import mid_ranks
@@ -50,7 +50,7 @@ def _dependence(p: Floats, y: Floats, w: Floats) -> float:
     return float(rank @ outcome / np.sqrt(variance)) if variance > 0 else 0.0
 
 
-def _pooled_dependence(p: Floats, y: Floats, w: Floats, pooled: Pooled) -> float:
+def _pooled_dependence(p: Floats, y: Floats, w: Floats, pooled: Pooling) -> float:
     """Return the same for the rows of a summary, from the weights themselves, by cell."""
     cell = np.unique(p, return_inverse=True)[1]
     terms = pooled.counts, pooled.counts * y, w, w * y, w * w / pooled.sizes

@@ -31,7 +31,7 @@ class Sample:
         if rows.groups is not None and self.units.count < 2:
             raise ValueError("groups must name at least two groups, found one.")
         self.w = self.units.w
-        self.v = self.w if self.are_counts else self.units.per_unit(self.w * self.w)
+        self.v = self.w if self.are_counts else self.units.per_observation(self.w * self.w)
         """What multiplies a row's squared influence, in a variance."""
 
     def sums(self, *columns: Array) -> list[float]:
@@ -47,7 +47,7 @@ class Sample:
         """
         units = self.units
         terms = units.ungrouped().squares(influence)
-        own_square = influence * influence if self.are_counts else units.per_unit(terms)
+        own_square = influence * influence if self.are_counts else units.per_observation(terms)
         squares, fourths = self.sums(terms, terms * own_square)
         if units.index is not None:
             least = max(least, squares)

@@ -10,7 +10,7 @@ from .._utils.cached import cached_property
 from ..backends._api import Floats, Integers
 from .cuts import edges_for, node_of
 
-MOST_CELLS = 1 << 12
+_MOST_CELLS = 1 << 12
 _FEWEST_CELLS = 1 << 8
 _MOST_PAIRS = 1 << 17
 """Of cell and stratum, while that leaves the fewest cells."""
@@ -25,7 +25,7 @@ LOWEST = -float(np.finfo(np.float64).max)
 
 def budget_for(n_strata: int) -> int:
     """Return how many cells there may be, for this many pairs of shard and segment."""
-    return min(max(_MOST_PAIRS // n_strata, _FEWEST_CELLS), MOST_CELLS)
+    return min(max(_MOST_PAIRS // n_strata, _FEWEST_CELLS), _MOST_CELLS)
 
 
 class Entries(NamedTuple):

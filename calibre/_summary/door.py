@@ -158,7 +158,7 @@ def needs_summary(scores: Any) -> bool:
     return is_lazy(scores) and not is_held(scores) and _width(scores) == 1
 
 
-def check_alone(summary_name: str, **others: Any) -> None:
+def _check_alone(summary_name: str, **others: Any) -> None:
     """Refuse other data beside a summary."""
     for name, value in others.items():
         if value is not None:
@@ -168,7 +168,7 @@ def check_alone(summary_name: str, **others: Any) -> None:
             )
 
 
-def check_kind(summary: Summary, kind: str | None, user: str) -> None:
+def _check_kind(summary: Summary, kind: str | None, user: str) -> None:
     """Refuse a summary of other scores than those that were declared."""
     if kind not in (None, summary.input) and {kind, summary.input} != {"probability", "clipped"}:
         raise ValueError(
@@ -181,9 +181,9 @@ def rows_to_fit(data: Data, kind: str | None, user: str, by_segment: bool) -> Ro
     """Return a summary's rows, if the scores are a summary or need one."""
     if isinstance(data.scores, Summary):
         summary = data.scores
-        check_alone("X", y=data.labels, sample_weight=data.weights, groups=data.groups)
-        check_alone("X", segments=data.segments)
-        check_kind(summary, kind, user)
+        _check_alone("X", y=data.labels, sample_weight=data.weights, groups=data.groups)
+        _check_alone("X", segments=data.segments)
+        _check_kind(summary, kind, user)
     elif needs_summary(data.scores):
         # Any real scores pass for logits here. The fit checks their range.
         summary = summarised(data, "log_probability" if kind == "log_probability" else "logit")
@@ -209,9 +209,9 @@ def summary_for(data: Data, input: Any) -> Summary | None:
         )
     if not isinstance(data.labels, Summary):
         return summarised(data, kind) if needs_summary(data.scores) else None
-    check_alone("y_true", y_pred=data.scores, sample_weight=data.weights, groups=data.groups)
-    check_alone("y_true", segments=data.segments)
-    check_kind(data.labels, None if kind == "probability" else kind, "This call")
+    _check_alone("y_true", y_pred=data.scores, sample_weight=data.weights, groups=data.groups)
+    _check_alone("y_true", segments=data.segments)
+    _check_kind(data.labels, None if kind == "probability" else kind, "This call")
     return data.labels
 
 

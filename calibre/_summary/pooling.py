@@ -14,6 +14,8 @@ from .totalling import MOST_STRATA
 
 R = TypeVar("R", bound=Rows)
 
+SEARCH_CELLS = 512
+"""Candidates are ranked on a coarser summary, which costs them all alike."""
 _SHARDS_A_FOLD = 12
 _MOST_FOLDS = 32
 
@@ -49,7 +51,10 @@ def pooled_if_large(rows: R, least: int | None = None) -> R:
 
 def pooled_again(rows: Rows, budget: int | None = None) -> Rows:
     """Join pooled rows that were divided among folds or segments, in about ``budget`` cells."""
-    return _like(rows, _summary(rows, budget)._as_rows())
+    joined = _summary(rows, budget)._as_rows()
+    assert rows.pooled is not None and joined.pooled is not None
+    pooled = joined.pooled._replace(is_exact=joined.pooled.is_exact and rows.pooled.is_exact)
+    return _like(rows, replace(joined, pooled=pooled))
 
 
 def pooled_by_fold(rows: Rows, folds: Partition) -> tuple[Rows, Partition] | None:

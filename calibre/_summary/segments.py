@@ -62,7 +62,7 @@ def united(parts: Sequence[Combinations]) -> tuple[Combinations, list[Integers]]
         own = _names(part)
         if None not in names and sorted(map(str, own)) == sorted(map(str, names)):
             part = tuple(part[own.index(name)] for name in names)
-        elif len(own) != len(names) or (len(own) > 1 and own != names):
+        elif own != names and not (len(own) == len(names) == 1 and None in own + names):
             raise ValueError(
                 f"The parts must have the same columns of segments to be added, found {names} and "
                 f"{own}."

@@ -14,8 +14,8 @@ from .._utils.messages import warn
 from . import certificate
 from .cells import Cells, added, budget_for
 from .segments import Combinations, combinations_in, united
-from .totalling import MOST_STRATA, Strata, cells_of
-from .weighting import Weighting, as_rows
+from .totalling import MOST_STRATA, Strata, totalled
+from .weighting import Weighting, stand_in_rows
 
 N_SHARDS = 64
 """Each group goes whole to one of this many shards, which are as independent as the groups."""
@@ -100,11 +100,15 @@ class Summary:
             "a band or a table takes one."
         )
 
+    @property
+    def _loss_in_words(self) -> str:
+        return "exact" if self.is_exact else f"error bound {self.error_bound:.2g}"
+
     def __repr__(self) -> str:
         words = [
             f"{self.n_observations:,} observations of {KIND_IN_WORDS[self.input]} in "
             f"{self.n_cells:,} cells",
-            "exact" if self.is_exact else f"error bound {self.error_bound:.2g}",
+            self._loss_in_words,
         ]
         if self._weighting != Weighting():
             words.append(f"{self._weighting.kind or 'undeclared'} weights")
@@ -138,7 +142,7 @@ class Summary:
         if self._segments and not by_segment:
             cells = cells.without_segments()
         entries = cells.entries
-        rows = as_rows(cells, self._weighting, entries.mean if own_means else None)
+        rows = stand_in_rows(cells, self._weighting, entries.mean if own_means else None)
         segments = [replace(each, codes=each.codes[entries.segment]) for each in self._segments]
         return replace(
             rows,
@@ -177,13 +181,13 @@ def summary_of(
         _check_strata(n_shards, count_of(segments))
         codes = segment if codes is None else segment * n_shards + codes
     strata = Strata(codes, n_shards, count_of(segments))
-    cells = cells_of(
+    cells = totalled(
         replace(rows, groups=None, segments=None), strata, budget or budget_for(strata.size)
     )
     return Summary(kind, cells, Weighting.of(rows), n_shards, segments, bits)
 
 
-def sum_of(parts: Sequence[Summary], budget: int | None = None) -> Summary:
+def sum_of(parts: Sequence[Summary]) -> Summary:
     first = parts[0]
     for part in parts[1:]:
         if part.input != first.input:
@@ -200,6 +204,6 @@ def sum_of(parts: Sequence[Summary], budget: int | None = None) -> Summary:
         replace(cells, entries=cells.entries._replace(segment=own[cells.entries.segment]))
         for cells, own in zip((part._cells for part in parts), numbers, strict=True)
     ]
-    cells = added(renumbered, budget or budget_for(first._n_shards * count_of(segments)))
+    cells = added(renumbered, budget_for(first._n_shards * count_of(segments)))
     bits = min(part._bits for part in parts)
     return Summary(first.input, cells, weighting, first._n_shards, segments, bits)

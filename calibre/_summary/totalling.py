@@ -95,7 +95,7 @@ def _positions_in(rows: Rows, cells: Cells) -> Array:
     return xp.nonzero(xp.concat(each_piece(be, is_inside, rows.x)))[0]
 
 
-def cells_of(rows: Rows, strata: Strata, budget: int, passes: int = _MOST_PASSES) -> Cells:
+def totalled(rows: Rows, strata: Strata, budget: int, passes: int = _MOST_PASSES) -> Cells:
     """Total one column with 0/1 labels. The rows must be in memory."""
     if len(rows) <= SAMPLE_ROWS or rows.pooled is not None:
         return _each_row(rows, strata).within(budget)
@@ -106,5 +106,5 @@ def cells_of(rows: Rows, strata: Strata, budget: int, passes: int = _MOST_PASSES
         return cells
     index = _positions_in(rows, cells.only(again))
     some = strata._replace(codes=rows.backend.take(strata.codes, index))
-    finer = cells_of(rows.take(index), some, budget, passes - 1)
+    finer = totalled(rows.take(index), some, budget, passes - 1)
     return added([cells.only(~again), finer], budget)

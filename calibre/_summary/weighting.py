@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.rows import Pooled, Rows, WeightKind
+from .._data.rows import Pooling, Rows, WeightKind
 from .._data.source import ON_HOST
 from ..backends._api import Floats
 from .cells import LOWEST, Cells
@@ -43,7 +43,7 @@ class Weighting(NamedTuple):
         return float(1 / ((weight / weight.sum()) ** 2 / cells.entries.size).sum())
 
 
-def as_rows(cells: Cells, weighting: Weighting, scores: Floats | None = None) -> Rows:
+def stand_in_rows(cells: Cells, weighting: Weighting, scores: Floats | None = None) -> Rows:
     """Return a row for each entry, by default at the mean score of its cell."""
     entries = cells.entries
     kind, are_counts, least, greatest = weighting
@@ -70,7 +70,7 @@ def as_rows(cells: Cells, weighting: Weighting, scores: Floats | None = None) ->
         weight_unit=unit,
         weight_range=(least / unit, greatest / unit),
         weight_kind=kind,
-        pooled=Pooled(
+        pooled=Pooling(
             entries.count, w if kind == "frequency" else entries.size, count_unit, cells.is_exact
         ),
     )

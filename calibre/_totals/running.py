@@ -103,18 +103,17 @@ class Running:
             self._summarise()
 
     def _waiting(self) -> tuple[Array, Array | None]:
-        """Return the signed confidences and weights of the waiting elements that count."""
-        be = self.backend
-        signed = joined(self._signed) if self._signed else be.full(0, 0.0)
-        w = joined(self._weights) if self._weights else None
-        are_skipped = be.xp.isnan(signed)
-        if not be.count_nonzero(are_skipped):
-            return signed, w
-        index = be.xp.nonzero(~are_skipped)[0]
-        return be.take(signed, index), be.take(w, index)
+        """Return the waiting elements' signed confidences, NaN where skipped, and weights."""
+        signed = joined(self._signed) if self._signed else self.backend.full(0, 0.0)
+        return signed, joined(self._weights) if self._weights else None
 
     def _summarise(self) -> None:
+        be = self.backend
         signed, w = self._waiting()
+        are_skipped = be.xp.isnan(signed)
+        if be.count_nonzero(are_skipped):
+            index = be.xp.nonzero(~are_skipped)[0]
+            signed, w = be.take(signed, index), be.take(w, index)
         if signed.shape[0]:
             new = _summary(self.backend, signed, w, self.weighting, self.bits)
             self._summary = new if self._summary is None else self._summary + new

@@ -71,7 +71,7 @@ class Units:
     def ungrouped(self) -> "Units":
         return Units(self.backend, self.w, self.are_counts, self.count, sizes=self.sizes)
 
-    def per_unit(self, values: Array) -> Array:
+    def per_observation(self, values: Array) -> Array:
         """Divide each row's value by the number of observations that it holds."""
         return values if self.sizes is None else values / self.sizes
 
@@ -89,7 +89,7 @@ class Units:
         if self.index is None and self.are_counts:
             return self.w * influence * influence
         squares = self.sums(self.w * influence) ** 2
-        return self.per_unit(squares) if self.index is None else squares
+        return self.per_observation(squares) if self.index is None else squares
 
     def variance(self, squares: float) -> float:
         """Return the variance from the total of those terms, for influences that total zero."""

@@ -193,7 +193,9 @@ class CalibrationMeter:
                 if (checked := _checked_weights(source, sample_weight, labels)) is None:
                     return
                 w, weighting = checked
-                Weighting.shared_by([weighting, *(r.weighting for r in self._running.values())])
+                earlier = [running.weighting for running in self._running.values()]
+                earlier += [] if self._merged is None else [self._merged.weighting]
+                Weighting.shared_by([weighting, *earlier])
             self._n_elements += math.prod(labels.shape)
             keeps = width == 1 or self._n_elements <= MOST_KEPT
             key = be.queue(), bits, keeps, w is None

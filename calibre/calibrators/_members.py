@@ -10,7 +10,7 @@ from .._solvers.logistic import features_for, fit_logistic, log_floor
 from .._solvers.scaling_start import MAX_LOG_TEMPERATURE, tempered_start
 from .._solvers.smoothing import choose_smoothing
 from .._solvers.temperature import fit_smoothed_temperature
-from .._summary.pooling import in_fewest_rows
+from .._summary.pooling import SEARCH_CELLS, in_fewest_rows
 from .._types import ScoreKind
 from .._utils.messages import warn
 from ..backends._api import EPS, LOG_ODDS, Floats
@@ -29,8 +29,6 @@ _SMOOTH = {"smoothing": 0.03, "penalty": 0.01}
 _MOST_MATRIX_CLASSES = 100
 _MOST_FLEXIBLE_CLASSES = 32
 """Beyond this the light penalties and the fits by class take most of the time, for little gain."""
-_SEARCH_CELLS = 512
-"""Of a summary. They are enough to tell one smoothing of the grid from the next."""
 _MOST_SORTED_VALUES = 1 << 24
 """Venn-Abers sorts each column: measured at about 0.3 s a million values."""
 
@@ -57,7 +55,7 @@ class QuietTemperature(TemperatureScaler):
 
 def _for_one_column(rows: Rows, input: ScoreKind) -> list[Any]:
     floor = None if input == "logit" else log_floor(rows)
-    rows = in_fewest_rows(rows, _SEARCH_CELLS).tightened()
+    rows = in_fewest_rows(rows, SEARCH_CELLS).tightened()
 
     def platt(part: Rows, smoothing: float) -> tuple[Floats, float]:
         features = features_for(LOG_ODDS, floor, smoothing)

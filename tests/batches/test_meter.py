@@ -290,3 +290,12 @@ def test_a_meter_of_classes_takes_a_weight_for_each_image(on, kind, most_kept, m
         meter.update(y[:1], logits[:1], [-1])
     with pytest.raises(ValueError, match="one kind of weights"):
         meter.update(y[:2], logits[:2], [0.5, 1])
+
+
+def test_a_meter_from_a_pickle_refuses_another_kind_of_weights():
+    meter = CalibrationMeter()
+    meter.update([0, 1], [0.2, 0.6], calibre.frequency_weights([2, 3]))
+    meter = pickle.loads(pickle.dumps(meter))
+    with pytest.raises(ValueError, match="weights"):
+        meter.update([0, 1], [0.2, 0.6], calibre.sampling_weights([2, 3]))
+    assert meter.compute().n_observations == 5

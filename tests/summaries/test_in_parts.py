@@ -235,3 +235,10 @@ def test_the_columns_of_a_dask_frame():
         expected = calibre.calibration_table(FRAME["y"], FRAME["p"], by=FRAME[names])
         assert (found.names, found.segments) == (expected.names, expected.segments)
         close(found.lower, expected.lower)
+
+
+def test_a_stream_that_is_held_gets_the_folds_of_a_splitter():
+    from sklearn.model_selection import KFold
+
+    folds = calibre.assign_folds(*stream([(X, Y)]), cv=KFold(3))
+    close(folds, calibre.assign_folds(X, Y, cv=KFold(3)))

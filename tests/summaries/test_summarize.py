@@ -266,3 +266,14 @@ def test_logits_keep_their_kind():
         calibre.EnsembleCalibrator().fit(summary)
     with pytest.raises(ValueError, match="takes logits, found a summary of probabilities"):
         calibration_report(summarize(y, x), input="logit")
+
+
+def test_segments_of_different_columns_do_not_add():
+    by = ["a", "b"]
+    country, device, unnamed = (
+        calibre.summarize([0, 1], [0.2, 0.6], segments=segments)
+        for segments in ({"country": by}, {"device": by}, by)
+    )
+    assert (country + unnamed).n_observations == 4
+    with pytest.raises(ValueError, match=r"same columns.*country.*device"):
+        country + device

@@ -26,6 +26,7 @@ from .methods import comparison
 from .summaries import read_data
 
 _MOST_ROWS_WITH_BANDS = 200_000
+"""Where ties count as half. A summary cannot hold those, so each refit takes all the rows."""
 
 
 class _Forecasts(NamedTuple):
@@ -68,7 +69,7 @@ def _plot(path: Path, data: Dataset, forecasts: _Forecasts) -> None:
     pyplot().switch_backend("agg")
     labels, scores, _, groups, *_ = forecasts
     bands = []
-    if data.n_rows <= _MOST_ROWS_WITH_BANDS:
+    if data.arguments.ties != "half" or data.n_rows <= _MOST_ROWS_WITH_BANDS:
         options = forecasts.options
         options.update(random_state=data.arguments.seed, progress=sys.stderr.isatty())
         # Consistency bands draw outcomes row by row, and cannot allow for groups or for sampling.

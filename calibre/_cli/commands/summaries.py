@@ -12,6 +12,7 @@ import calibre
 
 from ..._data.kind import KIND_IN_WORDS
 from ..._summary.summary import Summary
+from ...calibrators._learned import read_name
 from ...persistence._file import loading, read_document, write_document
 from ...persistence._summaries import decode_summary, encode_summary
 from ..labels.tally import binary_key
@@ -58,8 +59,7 @@ def _loaded(path: Path, stack: ExitStack) -> _Saved | None:
             raise ValueError("it is a model, and not a summary or a file of rows.")
         given = document.get("inputs", {})
         inputs = read_inputs(given, 1)
-        if not isinstance(column := given.get("column"), str | None):
-            raise ValueError("its inputs must name the score column by text.")
+        column = read_name("column", given.get("column"))
         return _Saved(source.title, decode_summary(document["summary"]), inputs, column)
 
 

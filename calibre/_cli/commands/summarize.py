@@ -19,9 +19,8 @@ def summarize(arguments: Namespace, stack: ExitStack) -> None:
     data = read_data(arguments, stack, may_hold=False)
     check_kind_is_known(arguments, data.rows, data.kind, "A summary")
     summary = write_summary(data, output)
-    loss = "exact" if summary.is_exact else f"error bound {summary.error_bound:.2g}"
     print(
-        f"Summarised {data.n_rows:,} rows in {summary.n_cells:,} cells ({loss}), and saved them to "
-        f"{in_words(output)}.",
+        f"Summarised {data.n_rows:,} rows in {summary.n_cells:,} cells "
+        f"({summary._loss_in_words}), and saved them to {in_words(output)}.",
         file=results_stream(output),
     )

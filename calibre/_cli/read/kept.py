@@ -12,7 +12,7 @@ from .scan import Scan
 from .segments import numbered
 
 
-class Kept(NamedTuple):
+class KeptChunk(NamedTuple):
     """One chunk, less the rows that are left out."""
 
     flags: np.ndarray
@@ -55,7 +55,7 @@ class KeptRows:
         _, codes = self._segments[name]
         return codes[self._spelt[name].positions[number]]
 
-    def _kept(self, number: int) -> Kept:
+    def _kept(self, number: int) -> KeptChunk:
         labels = self._outcomes.codes(number)
         lowest = labels.min(axis=1) if self._arguments.multi_label else labels
         readable = lowest != UNREADABLE
@@ -70,15 +70,17 @@ class KeptRows:
             labels = np.where(tied, 0.5, labels)
         flags = readable if splits_ties else readable & ~tied
         n_unreadable = len(readable) - int(np.count_nonzero(readable))
-        return Kept(flags, n_ties, n_unreadable, labels if flags.all() else labels[flags], number)
+        return KeptChunk(
+            flags, n_ties, n_unreadable, labels if flags.all() else labels[flags], number
+        )
 
-    def __iter__(self) -> Iterator[Kept]:
+    def __iter__(self) -> Iterator[KeptChunk]:
         return map(self._kept, range(len(self.scan.scores)))
 
-    def scores(self, kept: Kept) -> np.ndarray:
+    def scores(self, kept: KeptChunk) -> np.ndarray:
         return kept.among(self.scan.scores[kept.number])
 
-    def values(self, role: str, kept: Kept) -> np.ndarray | None:
+    def values(self, role: str, kept: KeptChunk) -> np.ndarray | None:
         """Return the weights, groups or times."""
         shelf = self.scan.values.get(role)
         return None if shelf is None else kept.among(shelf[kept.number])
@@ -87,7 +89,7 @@ class KeptRows:
         kind = self._arguments.weight_kind
         return DeclaredWeights(weights, kind) if kind else weights
 
-    def segments(self, kept: Kept) -> dict[str, np.ndarray]:
+    def segments(self, kept: KeptChunk) -> dict[str, np.ndarray]:
         """Return each row's label in each column of ``--by``."""
         return {
             name: labels[kept.among(self._segment_codes(name, kept.number))]

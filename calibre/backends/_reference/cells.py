@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._types import Array, Floats
+from .pooling import segment_ends
 
 
 class CellSums(NamedTuple):
@@ -52,7 +53,7 @@ def add_rows(
     cell = xp.astype(xp.searchsorted(be.from_host(edges), x, side="right"), xp.int64)
 
     first = be.run_starts(cell)
-    last = xp.concat([first[1:], be.from_host(np.array([x.shape[0]]))]) - 1
+    last = segment_ends(xp, first, x.shape[0]) - 1
     occupied = be.to_host(be.take(cell, first))
     ends = be.to_host(xp.stack([be.take(x, first), -be.take(x, last)], axis=1))
     found.ends[occupied] = np.minimum(found.ends[occupied], ends)
