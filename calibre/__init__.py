@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .pages import *  # noqa: F403
     from .persistence import *  # noqa: F403
     from .plots import *  # noqa: F403
+    from .segments import *  # noqa: F403
     from .selection import *  # noqa: F403
     from .summaries import *  # noqa: F403
     from .validation import *  # noqa: F403
@@ -55,6 +56,7 @@ _EXPORTS = {
         plot_mcb_dsc_plane plot_miscalibration_profile plot_reliability_diagram
         plot_resolution_frontier plot_resolution_loss plot_score_decomposition
         plot_calibration_table plot_decision_curve""",
+    "segments": "categorical_segments numeric_segments",
     "selection": "assign_folds cross_val_calibrate make_folds resolve_auto select_by_cv",
     "summaries": "Summary summarize",
     "validation": """CalibrationTable DecisionCurve ValidationStatistics calibration_table

@@ -100,6 +100,11 @@ def by_segment(column: int, values: np.ndarray) -> Node:
     return Node("by_segment", data=(column, values))
 
 
+def segment_value(column: int) -> Node:
+    """Read each row's number in a column of segments that holds amounts."""
+    return Node("segment_value", data=column)
+
+
 def log_odds(p: Node, floor: float, smoothing: float = 0.0) -> Node:
     """Return ``log((p + e) / (1 - p + e))``, with p clipped to ``[floor, 1 - 2**-52]``."""
     p = clip(p, floor, 1 - 2.0**-52)

@@ -1,7 +1,9 @@
 """A scikit-learn classifier with calibrated probabilities."""
 
+import inspect
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,13 +22,14 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
 
-from ._crossfit.contract import check_calibrator, tags_of, takes_logs
+from ._crossfit.contract import check_calibrator, tags_of, takes_logs, takes_segments
 from ._crossfit.fitting import fit_clone, is_search, model_of, weight_keyword
 from ._crossfit.splitting import build_folds
 from ._data.checks import check_rows
 from ._data.columns import check_indexes, check_query
 from ._data.kind import score_kind
 from ._data.rows import Rows
+from ._data.segments import check_segments
 from ._data.source import ON_HOST
 from ._data.weights import DeclaredWeights, undeclared
 from ._types import CV, AnyCalibrator, ArrayLike, Labels, Seed
@@ -154,6 +157,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             has_probabilities = hasattr(self.estimator, "predict_proba")
             calibrator = PlattCalibrator(input="probability" if has_probabilities else "logit")
         check_calibrator(calibrator)
+        if n_classes > 2 and takes_segments(calibrator):
+            raise ValueError(f"{calibrator!r} needs two classes, found {n_classes}.")
         if n_classes > 2 and tags_of(calibrator).matrix is False:
             return OneVsRestCalibrator(calibrator)
         return calibrator
@@ -189,6 +194,16 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             parameters["groups"] = groups
         return parameters
 
+    def _own_segments(self, segments: Any) -> dict[str, Any]:
+        """Return the keyword for an estimator that takes segments, when the calibrator does not."""
+        taken = inspect.signature(self.estimator.fit).parameters.values()
+        if not any(each.name == "segments" or each.kind is each.VAR_KEYWORD for each in taken):
+            raise ValueError(
+                "segments need two classes and calibrator=SegmentedCalibrator(), found "
+                f"calibrator={self.calibrator!r}."
+            )
+        return {"segments": segments}
+
     def _labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -208,6 +223,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         y: Labels,
         sample_weight: ArrayLike | None = None,
         groups: Labels | None = None,
+        *,
+        segments: Labels | Mapping[Any, Labels] | None = None,
         **fit_params: object,
     ) -> Self:
         """Fit the calibrator on out-of-fold scores, and the estimator on all rows.
@@ -226,6 +243,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         groups : array-like of shape (n,), optional
             Rows that must share a fold. They also go to an estimator that takes them, such as a
             search with a ``GroupKFold``.
+        segments : array-like, frame or dict of columns, optional
+            For a :class:`SegmentedCalibrator`, which takes two classes.
         **fit_params : dict
             For the estimator's ``fit``; those with a value for each row are cut down to each fold.
             Under metadata routing, the estimator gets what it has requested.
@@ -249,13 +268,24 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 f"estimator must have predict_proba or decision_function, found {self.estimator!r}."
             )
         given = undeclared(sample_weight)
-        check_indexes({"X": X, "y": y, "sample_weight": given, "groups": groups})
+        named = {"X": X, "y": y, "sample_weight": given, "groups": groups}
+        index = check_indexes(named)
         labels, classes = self._labels(y)
         X, labels = indexable(X, labels)
         codes = _columns_of(labels, classes)
         blank = np.broadcast_to(np.float32(0), (labels.size, classes.size))
         rows = check_rows(ON_HOST, blank, codes, sample_weight, groups, matrix=True)
+        rows = replace(rows, index=index)
         calibrator = self._calibrator(classes.size)
+        if takes_segments(calibrator):
+            if segments is None:
+                raise ValueError(
+                    f"{calibrator!r} needs segments, found none. Pass segments= to fit."
+                )
+            found = check_segments(HOST, "segments", segments, "X", labels.size, named, rows.w)
+            rows = replace(rows, segments=tuple(found))
+        elif segments is not None:
+            fit_params = fit_params | self._own_segments(segments)
         if isinstance(self.estimator, FrozenEstimator):
             estimator = self.estimator
             scores = self._input(calibrator, self.estimator, X, classes)
@@ -312,6 +342,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         weights: Any = rows.given_weights()
         if rows.weight_kind is not None and weights is not None:
             weights = DeclaredWeights(weights, rows.weight_kind)
+        segments = rows.segments
         rows = check_rows(
             ON_HOST,
             scores,
@@ -329,15 +360,22 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
             )
             kind = tags_of(calibrator).score_kind or score_kind(rows)
             calibrator = Uncalibrated(input=kind, matrix=scores.ndim == 2)
-        return fit_clone(calibrator, rows)
+        return fit_clone(calibrator, replace(rows, segments=segments))
 
-    def predict_proba(self, X: ArrayLike | Sequence[object]) -> Floats:
+    def predict_proba(
+        self,
+        X: ArrayLike | Sequence[object],
+        *,
+        segments: Labels | Mapping[Any, Labels] | None = None,
+    ) -> Floats:
         """Return calibrated probabilities.
 
         Parameters
         ----------
         X : array-like
             Whatever the estimator takes.
+        segments : array-like, frame or dict of columns, optional
+            If the calibrator takes them.
 
         Returns
         -------
@@ -350,23 +388,37 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         scores = self._input(self.calibrator_, self.estimator_, X, self.classes_, fitting=False)
         are_logs = takes_logs(self.calibrator_)
         x = check_query(ON_HOST, "X", scores, matrix=scores.ndim == 2, are_logs=are_logs)[0]
-        p = np.clip(model_of(self.calibrator_).apply(HOST, x), 0.0, 1.0)
+        if not takes_segments(self.calibrator_):
+            model = model_of(self.calibrator_)
+        elif segments is None:
+            raise ValueError("This classifier was fitted by segment. Pass segments= here too.")
+        else:
+            model = self.calibrator_._checked_model(HOST, segments, "X", X, len(scores))
+        p = np.clip(model.apply(HOST, x), 0.0, 1.0)
         return p if scores.ndim == 2 else np.column_stack([1 - p, p])
 
-    def predict(self, X: ArrayLike | Sequence[object]) -> np.ndarray:
+    def predict(
+        self,
+        X: ArrayLike | Sequence[object],
+        *,
+        segments: Labels | Mapping[Any, Labels] | None = None,
+    ) -> np.ndarray:
         """Return the class with the highest calibrated probability.
 
         Parameters
         ----------
         X : array-like
             Whatever the estimator takes.
+        segments : array-like, frame or dict of columns, optional
+            If the calibrator takes them.
 
         Returns
         -------
         ndarray of shape (n,)
             One of ``classes_`` a row.
         """
-        best = self.predict_proba(X).argmax(axis=1)
+        given = {} if segments is None else {"segments": segments}  # a subclass may take none
+        best = self.predict_proba(X, **given).argmax(axis=1)
         return self.classes_[best]
 
     def get_metadata_routing(self) -> MetadataRouter:

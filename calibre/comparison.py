@@ -15,7 +15,7 @@ from ._crossfit.search import is_better
 from ._crossfit.splitting import is_splitter
 from ._data.checks import check_rows, check_unit_targets
 from ._data.folds import Partition
-from ._data.kind import SCORE_KINDS, score_kind
+from ._data.kind import SCORE_KINDS, look_like_percentages, score_kind
 from ._data.options import check_option, fixed_seed
 from ._data.rows import Rows
 from ._data.slips import warn_of_label_coding
@@ -33,6 +33,7 @@ from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, ScoreKind
 from ._utils.messages import once_each, tracked, warn
 from .backends._api import tuning
 from .calibrators._core import Task, pools_well
+from .calibrators._direction import check_direction, with_direction
 from .calibrators._lineup import lineup
 from .calibrators._uncalibrated import Uncalibrated
 
@@ -161,11 +162,24 @@ def _kind_of(rows: Rows, input: str) -> tuple[str, list[str]]:
         check_unit_targets(rows, f"input={input!r}")
         return input, []
     kind = score_kind(rows)
+    if kind == "logit" and look_like_percentages(rows):
+        kind = "percent"
     warn_of_label_coding(rows)
+    logits = "The scores are outside [0, 1], and were taken for logits."
+    if rows.x_range[1] <= 0 and not rows.n_classes:
+        logits += " For logarithms of probabilities, pass input='log_probability'."
     return kind, {
         "value": ["y is outside [0, 1], so it was taken for real values and not labels."],
         "clipped": ["Some scores are outside [0, 1], and were clipped."],
-        "logit": ["The scores are outside [0, 1], and were taken for logits."],
+        "logit": [logits],
+        "log_probability": [
+            "No score is above 0, and the outcomes suit logarithms of probabilities, so they were "
+            "taken for those. For logits, pass input='logit'."
+        ],
+        "percent": [
+            "The scores were taken for percentages in 'uncalibrated', and for any real scores by "
+            "the others. To try every calibrator, divide them by 100."
+        ],
     }.get(kind, [])
 
 
@@ -227,6 +241,7 @@ def compare_calibrators(
     progress: bool = False,
     input: ScoreKind | Auto = "auto",
     segments: Labels | Mapping[Any, Labels] | None = None,
+    increasing: bool | Auto = True,
 ) -> CalibratorComparison:
     """Score calibrators out of fold, on the same folds, beside doing nothing.
 
@@ -258,9 +273,13 @@ def compare_calibrators(
     input : {"auto", "probability", "logit", "log_probability", "clipped"}
         What the scores are. ``"auto"`` goes by the rows with weight: a few scores just outside
         [0, 1] are clipped, and otherwise such scores are logits, whose sigmoid or softmax is then
-        "uncalibrated". Your own ``calibrators`` get the scores as they are.
+        "uncalibrated". One column is taken for log-probabilities or percentages instead, where
+        its range and its outcomes suit that. Your own ``calibrators`` get the scores as they are.
     segments : array-like, frame or dict of columns, optional
         Each row's segment, for any :class:`SegmentedCalibrator`; by default one is added.
+    increasing : bool or "auto"
+        For one column, as in :class:`IsotonicCalibrator`. Any value but ``True`` is passed to
+        every calibrator.
 
     Returns
     -------
@@ -280,6 +299,7 @@ def compare_calibrators(
     """
     given = None if calibrators is None else _check_calibrators(calibrators)
     check_option("input", input, ("auto", *SCORE_KINDS))
+    check_direction(increasing)
     seed = fixed_seed(random_state)
     data = Data(X, y, sample_weight, groups, segments, names=("X", "y"))
     if isinstance(X, Summary) and input == "auto":
@@ -294,8 +314,10 @@ def compare_calibrators(
         if _has_one_outcome(rows):
             notes.append("All rows have one outcome, which can show no gain, so none was tried.")
         else:
-            task = Task(kind, rows.n_classes, _inner_cv(cv, trial), seed, in_each_fold=True)
-            entrants |= given or lineup(task, by_segment=rows.segments is not None)
+            offered = "logit" if kind == "percent" else kind
+            task = Task(offered, rows.n_classes, _inner_cv(cv, trial), seed, in_each_fold=True)
+            tried = given or lineup(task, by_segment=rows.segments is not None)
+            entrants |= {name: with_direction(each, increasing) for name, each in tried.items()}
         trial = _pooled(trial, entrants)
         if trial.rows.pooled is not None and not trial.rows.pooled.is_exact:
             notes.append("The rows were pooled into a summary, whose cells limit 'distinct'.")

@@ -168,9 +168,12 @@ def _of_rows(name: str, data: Data, input: ScoreKind) -> _Forecast:
         column = binary_rows(rows)
         table = None
         if data.segments is not None:
-            segments = check_segments(rows.backend, "by", data.segments, "y_pred", len(rows))
+            segments = check_segments(
+                rows.backend, "by", data.segments, "y_pred", len(rows), weights=rows.w
+            )
             table = table_of(column if rows.n_classes else rows, segments, _LEVEL)
-        return _Forecast(name, report_on(rows, _BINS, {}), column, table, tuple(rows.x.shape))
+        shape = (len(rows), rows.n_classes - rows.has_rest) if rows.n_classes else (len(rows),)
+        return _Forecast(name, report_on(rows, _BINS, {}), column, table, shape)
 
 
 def _forecast(name: str, data: Data, input: ScoreKind) -> _Forecast:

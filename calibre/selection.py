@@ -10,6 +10,7 @@ from ._crossfit.by_parts import folds_by_part, splits_parts
 from ._crossfit.contract import (
     check_calibrator,
     check_passes_only,
+    gap_mark,
     is_built_in,
     multilabel_rule,
     tags_of,
@@ -22,11 +23,14 @@ from ._crossfit.splitting import build_folds
 from ._data.checks import check_rows
 from ._data.folds import Folds, Partition
 from ._data.options import check_number, check_option, is_auto
+from ._data.rest import without_rest
 from ._data.rows import Rows
 from ._data.source import opened, source_in_parts
 from ._scores.registry import check_scoring_name
 from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, Scoring, Seed
+from ._utils.messages import withheld
 from .backends._api import Integers, is_held
+from .calibrators._direction import FALLS, RISES
 
 __all__ = ["assign_folds", "cross_val_calibrate", "make_folds", "resolve_auto", "select_by_cv"]
 
@@ -78,7 +82,16 @@ def make_folds(
     """
     with opened(X) as source:
         be = source.backend
-        rows = check_rows(source, X, y, groups=groups, matrix=None, multilabel=None, are_logs=True)
+        rows = check_rows(
+            source,
+            X,
+            y,
+            groups=groups,
+            matrix=None,
+            multilabel=None,
+            are_logs=True,
+            adds_rest=False,
+        )
         return build_folds(rows, cv, random_state).pairs(be)
 
 
@@ -120,7 +133,16 @@ def assign_folds(
     with opened(X, in_parts=splits_parts(cv) or not is_held(X)) as source:
         be = source.backend
         folds = _folds(
-            check_rows(source, X, y, groups=groups, matrix=None, multilabel=None, are_logs=True),
+            check_rows(
+                source,
+                X,
+                y,
+                groups=groups,
+                matrix=None,
+                multilabel=None,
+                are_logs=True,
+                adds_rest=False,
+            ),
             cv,
             random_state,
         )
@@ -232,6 +254,7 @@ def cross_val_calibrate(
             multilabel=rule,
             segments=segments,
             are_logs=takes_logs(calibrator),
+            ignore_index=gap_mark(calibrator),
         )
         trial = CrossFit(rows, _folds(rows, cv, random_state))
         positions = trial.held_positions
@@ -240,6 +263,8 @@ def cross_val_calibrate(
         values = trial.predict(calibrator, progress)
         if positions is not None:
             values = be.scatter(be.from_host(positions), values, len(rows))
+        if rows.has_rest:
+            values = source.map(without_rest, values, width=rows.n_classes - 1)
         if parts is None or in_parts:
             return source.export(values)
         return parts.like(X, source.export(values))
@@ -345,7 +370,8 @@ def select_by_cv(
     def predict(trial: CrossFit, candidate: dict[str, Any]) -> Array:
         if isinstance(calibrator := made[id(candidate)], Exception):
             raise calibrator
-        return trial.predict(calibrator)
+        with withheld(FALLS), withheld(RISES):  # the direction may be what is searched for
+            return trial.predict(calibrator)
 
     usable = [each for each in made.values() if not isinstance(each, Exception)]
     multilabel = any(map(multilabel_rule, usable)) or None
@@ -362,6 +388,7 @@ def select_by_cv(
             multilabel=multilabel,
             segments=segments,
             are_logs=any(map(takes_logs, usable)),
+            ignore_index=next(filter(None, map(gap_mark, usable)), None),
         )
         return search(
             predict,

@@ -70,7 +70,7 @@ def test_weights_and_groups(tmp_path, kind):
         tmp_path / "page.html"
     ).text
     html_report(y, x, tmp_path / "page.html", sample_weight=w, groups=groups)
-    assert "Related rows" in Page(tmp_path / "page.html").text
+    assert "too extreme (overconfident)" in Page(tmp_path / "page.html").text
 
 
 def test_bad_input_leaves_the_old_page(tmp_path):

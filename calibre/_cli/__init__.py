@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -31,6 +32,8 @@ def _as_a_program() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.default_int_handler) if handles_signals else None
     )
     said.set(set())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)

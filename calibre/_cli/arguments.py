@@ -4,6 +4,7 @@ import argparse
 import math
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,6 +15,13 @@ from ..calibrators._registry import BY_METHOD
 METHODS = ("auto", *BY_METHOD)
 INPUTS = ("probability", "logit", "log_probability", "clipped")
 FORMATS = ("csv", "tsv", "parquet", "feather", "jsonl", "npy")
+DIRECTIONS = {
+    "increasing": True,
+    "decreasing": False,
+    "rising": True,
+    "falling": False,
+    "auto": "auto",
+}
 DIALECTS = ("ansi", "sqlite", "duckdb", "postgres")
 
 
@@ -25,13 +33,16 @@ _FIRST_FLAGS = """--classes --column --cv --date-order --decimal --device --drop
     --group --help --interval --json --label --method --out-of-fold --output --percent --plot
     --positive --score --seed --time --version --weight"""
 """Those of release 0.1.0, whose abbreviations keep their meaning beside newer flags."""
+_LATEST_FLAGS = ("--categorical", "--direction", "--numeric")
+"""And those that give way to the flags of release 0.2.0 too."""
 
 
 class _Parser(argparse.ArgumentParser):
     def _get_option_tuples(self, option_string: str) -> list[Any]:
         matches = super()._get_option_tuples(option_string)
         first = [match for match in matches if match[1] in _FIRST_FLAGS.split()]
-        return first if len(first) == 1 else matches
+        second = [match for match in matches if match[1] not in _LATEST_FLAGS]
+        return first if len(first) == 1 else second or matches
 
     def error(self, message: str) -> NoReturn:
         if message.endswith("required: file") and "--label" in self._option_string_actions:
@@ -78,6 +89,17 @@ def _number_or(*words: str) -> Callable[[str], float | str]:
     return read
 
 
+def _column_with_bins(text: str) -> tuple[str, int | list[float]]:
+    """Read ``age``, ``age=4`` for four bins, or ``age=30,65`` for edges."""
+    name, equals, bins = text.rpartition("=")
+    with suppress(ValueError):
+        if equals and "," in bins:
+            return name, [float(edge) for edge in bins.split(",") if edge]
+        if equals:
+            return name, int(bins)
+    return text, 8
+
+
 def _snake_case(name: str) -> str:
     return name.lower().replace("-", "_")
 
@@ -115,7 +137,11 @@ def _add_scores(command: argparse.ArgumentParser, takes_summaries: bool) -> None
     add("--decimal", choices=("point", "comma"), help="the decimal mark, if the file leaves doubt")
     add("--encoding", type=_encoding, metavar="NAME", help="of text, such as cp1251 or shift_jis")
     add("--sheet", metavar="NAME", help="the sheet of a workbook, if several have the columns")
-    add("--drop-missing", action="store_true", help="leave out rows with an empty or bad cell")
+    add(
+        "--drop-missing",
+        action="store_true",
+        help="leave out rows with an empty or bad cell; with --multi-label, just such labels",
+    )
     add("--device", default="auto", metavar="auto|cpu|cuda", help="where to compute (auto)")
 
 
@@ -125,7 +151,7 @@ def _add_labels(command: argparse.ArgumentParser) -> None:
         "--label",
         nargs="+",
         metavar="COL",
-        help="what happened: a column, a 0/1 column for each class, or another file",
+        help="what happened: a column, a 0/1 column for each class, or FILE or FILE:COL",
     )
     add("--predicted", metavar="COL", help="the predicted label, of which the score is confidence")
     add(
@@ -153,10 +179,24 @@ def _add_labels(command: argparse.ArgumentParser) -> None:
         help="weights count identical rows, or are survey or down-sampling weights",
     )
     add("--group", metavar="COL", help="rows with the same value are related")
+    add(
+        "--numeric",
+        action="append",
+        type=_column_with_bins,
+        metavar="COL[=N|=EDGE,...]",
+        help="a column of --by holds amounts: cut it into 8 bins, N bins, or at these edges",
+    )
+    add("--categorical", action="append", metavar="COL", help="one holds labels, however many")
 
 
 def _add_settings(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
+    add(
+        "--direction",
+        type=str.lower,
+        choices=DIRECTIONS,
+        help="whether the chance rises with the score, or falls as in a scorecard (increasing)",
+    )
     add(
         "--smoothing",
         type=_number_or("auto"),

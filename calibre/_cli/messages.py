@@ -11,9 +11,13 @@ _IN_OUR_WORDS = {
     r"^(y|y_true) ": "--label ",
     r"^sample_weight ": "--weight ",
     r"^groups ": "--group ",
-    r" For logits or other real scores, use .*": " If they are logits, fit with --input logit.",
+    r"use a calibrator with input=": "fit with input=",
+    r"divide them by 100": "pass --percent",
     r"(calibre\.)?\b(frequency|sampling)_weights\b(\(\w*\))?": r"--weight-kind \2",
     r"""\b(input|smoothing)=['"]?([\w.]*\w)['"]?""": r"--\1 \2",
+    r"\bincreasing=False": "--direction decreasing",
+    r"\bincreasing=True": "--direction increasing",
+    r"\b(numeric|categorical)_segments\b": r"--\1",
     r"\bmax_log_temperature\b=?": "--max-log-temperature",
 }
 """The library's messages name its arguments, which here are flags."""
@@ -22,11 +26,14 @@ said: ContextVar[set[str]] = ContextVar("said")
 """The notes of this run."""
 
 
-def say(kind: str, message: object) -> None:
-    text = str(message)
+def in_our_words(text: str) -> str:
     for pattern, words in _IN_OUR_WORDS.items():
         text = re.sub(pattern, words, text)
-    print(f"{kind}: {text}", file=sys.stderr)
+    return text
+
+
+def say(kind: str, message: object) -> None:
+    print(f"{kind}: {in_our_words(str(message))}", file=sys.stderr)
 
 
 def note_once(message: str) -> None:

@@ -93,6 +93,11 @@ def multilabel_rule(calibrator: Any) -> bool | None:
     return calibrator._is_multilabel if isinstance(calibrator, FitsRows) else None
 
 
+def gap_mark(calibrator: Any) -> Any:
+    """Return the label that it takes for unknown, among several labels a row."""
+    return getattr(calibrator, "ignore_index", None) if multilabel_rule(calibrator) else None
+
+
 def takes_logs(calibrator: Any) -> bool:
     """Say whether its scores are logarithms of probabilities, and so may be -inf."""
     return tags_of(calibrator).score_kind == "log_probability"

@@ -13,7 +13,7 @@ from .._data.labels import number_integers
 from .._data.options import check_integer, check_seed
 from .._data.rows import Rows
 from .._types import Seed
-from ..backends._api import HOST, Backend, Integers, is_device_array, on_host
+from ..backends._api import HOST, Backend, Integers, frames, is_device_array, on_host
 
 _FORMS = "an integer of at least 2, a splitter, pairs of index arrays or an array of fold numbers"
 
@@ -190,6 +190,8 @@ def from_pairs(backend: Backend, given: Iterable[Any], n_rows: int) -> Folds:
 
 def _from_numbers(rows: Rows, cv: Any) -> Folds:
     be, xp = rows.backend, rows.backend.xp
+    if rows.index is not None:
+        rows.index.check("cv", frames.index_of(cv))
     given = check_column(rows.source, "cv", cv, "X", len(rows))
     if not xp.isdtype(given.dtype, "integral"):
         raise ValueError(f"cv must be {_FORMS}; fold numbers are integers, found {given.dtype}.")

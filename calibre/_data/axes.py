@@ -7,6 +7,8 @@ from typing import Any
 from .._types import Array
 from ..backends._api import flat_rows, library_of, own_array, without_label
 from .columns import check_indexes
+from .names import paired_by_name
+from .one_hot import OneHotWatch, class_numbers
 from .options import check_integer
 
 
@@ -51,14 +53,18 @@ def class_axis_of(scores: Array, labels: Array, class_axis: int | None) -> int |
 
 
 def rows_of(
-    scores: Any, labels: Any, class_axis: int | None, ignore_index: int | None
-) -> tuple[Array, Array]:
+    scores: Any, labels: Any, class_axis: int | None, ignore_index: int | None, watch: OneHotWatch
+) -> tuple[tuple[Array, Array], Array]:
+    """Return the rows, and the labels in the shape that other columns follow."""
     check_indexes({"scores": scores, "labels": labels})
+    labels = own_array("labels", paired_by_name("scores", scores, "labels", labels))
     scores = own_array("scores", scores)
-    labels = own_array("labels", labels)
+    labels = class_numbers(scores, labels, class_axis, ignore_index)
     axis = class_axis_of(scores, labels, class_axis)
+    if class_axis is None:
+        watch.see(labels)
     rows = flat_rows(scores, axis), flat_rows(labels, None)
-    return rows if ignore_index is None else without_label(*rows, ignore_index)
+    return rows if ignore_index is None else without_label(*rows, ignore_index), labels
 
 
 def like_labels(name: str, values: Array, labels: Array) -> Array:

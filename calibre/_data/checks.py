@@ -1,9 +1,11 @@
 """Scores with their targets. Public functions check here; inner code takes the result on trust."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 from .._types import Array
+from .._utils.messages import warn
 from ..backends._api import Backend, as_array, each_piece, frames, significand_bits, unwidened
 from ..exceptions import NotDistributedError
 from .columns import (
@@ -15,11 +17,14 @@ from .columns import (
     finite_range,
     widened,
 )
+from .gaps import GAPS, without_gaps
 from .groups import check_groups
 from .kind import as_probabilities, check_row_sums
+from .names import names_of, paired_by_name
+from .rest import lack_mass, rows_with_rest
 from .rows import Rows, is_whole
 from .segments import check_segments
-from .slips import warn_if_swapped
+from .slips import advice_on_ignored, advice_on_targets, warn_if_swapped
 from .source import RowSource
 from .weights import kind_of, undeclared, with_weights
 
@@ -31,8 +36,7 @@ def check_unit_targets(rows: Rows, user: str) -> None:
     if not rows.unit_targets:
         raise ValueError(
             f"y must hold 0/1 labels or targets in [0, 1] for {user}, found values from "
-            f"{rows.y_range[0]:g} to {rows.y_range[1]:g}. Convert a coding such as -1/1 or 1/2 "
-            "with y == positive_label."
+            f"{rows.y_range[0]:g} to {rows.y_range[1]:g}.{advice_on_targets(rows, 'y')}"
         )
 
 
@@ -51,6 +55,7 @@ def _check_targets(
             raise ValueError(
                 f"{name} must hold integer class labels from 0 to {n_classes - 1}, one for each "
                 f"column, found {'values' if whole else 'fractions'} from {low:g} to {high:g}."
+                + advice_on_ignored(low, high)
             )
         labels = source.map(
             lambda be, a: be.xp.astype(a, be.xp.int64, copy=False),
@@ -102,7 +107,15 @@ def _check_label_matrix(
         if flags is not None:
             return xp.reshape(flags, given.shape), (0.0, 1.0)
     if multilabel:
-        raise ValueError(f"{name} must hold only 0 and 1 for several labels a row, found others.")
+        raise ValueError(
+            f"{name} must hold only 0 and 1 for several labels a row, found others.{GAPS}"
+        )
+    low, high = source.extent(given)
+    if multilabel is None and not (low > -0.5 and high < 1.5):
+        raise ValueError(
+            f"{name} must hold labels in [0, 1], and no NaN or infinity; found values from {low:g} "
+            f"to {high:g}.{GAPS}"
+        )
     soft = given if given.dtype == xp.float32 else widened(source, given)
     soft = as_probabilities(source, name, soft, finite_range(source, name, soft))
     if source.in_memory:
@@ -126,15 +139,22 @@ def check_rows(
     segments: Any = None,
     keep_halves: bool = False,
     are_logs: bool = False,
+    adds_rest: bool = True,
+    ignore_index: Any = None,
 ) -> Rows:
     """Check scores, targets, weights and groups, and bring them to the scores' device.
 
     With ``keep_halves``, a matrix of half precision with one label a row comes as ``Stored``.
+    Scores that ``are_logs`` of the top few probabilities get one more class, if it ``adds_rest``.
     """
     x_name, y_name = names
-    kind, columns = kind_of(sample_weight), frames.column_names(X)
+    kind = kind_of(sample_weight)
+    columns = frames.column_names(X) if matrix is False else names_of(X)
+    if matrix is not False:
+        y = paired_by_name(x_name, X, y_name, y)
     named = {x_name: X, y_name: y, "sample_weight": undeclared(sample_weight), "groups": groups}
-    check_indexes(named)
+    index = check_indexes(named)
+    score_bits = significand_bits(X)
     label_bits = significand_bits(y)
     X, y, sample_weight, groups = source.align(named)
     if keep_halves and source.in_memory:
@@ -143,6 +163,20 @@ def check_rows(
     length = x.shape[0]
     n_classes = x.shape[1] if x.ndim == 2 else 0
     y = source.column(y_name, y) if n_classes else y
+    known = None
+    if ignore_index is not None:
+        y, known = without_gaps(source, y_name, y if n_classes else None, ignore_index)
+        multilabel = True
+    may_lack = (
+        n_classes > 0 and not multilabel and (adds_rest if are_logs else x_range[0] == -math.inf)
+    )
+    is_short = may_lack and lack_mass(source, x, x_range, score_bits)
+    has_rest = is_short and are_logs
+    if is_short and not are_logs:
+        warn(
+            f"{x_name} looks like the top few log-probabilities, and as logits they are scaled "
+            "up to sum to 1. To keep the mass that they lack, pass input='log_probability'."
+        )
     if n_classes and y.ndim == 2 and y.shape[1] > 1:
         check_length(y_name, y.shape[0], x_name, length)
         targets, y_range = _check_label_matrix(source, y_name, y, n_classes, label_bits, multilabel)
@@ -153,26 +187,36 @@ def check_rows(
         )
     else:
         targets = check_column(source, y_name, y, x_name, length)
-        targets, y_range = _check_targets(source, y_name, targets, n_classes)
+        targets, y_range = _check_targets(source, y_name, targets, n_classes + has_rest)
     if not source.in_memory and groups is not None:
         # The labels stay in their parts, and are hashed there.
         codes: Any = check_column(source, "groups", groups, x_name, length)
     else:
         codes = check_groups(groups, x_name, length)
     rows = Rows(
-        source, x, targets, x_range, y_range, groups=codes, was_column=was_column, names=columns
+        source,
+        x,
+        targets,
+        x_range,
+        y_range,
+        groups=codes,
+        was_column=was_column,
+        names=columns,
+        index=index,
+        known=known,
     )
+    if has_rest and rows.has_classes:
+        rows = rows_with_rest(rows)
+    if sample_weight is not None:
+        weights = check_column(source, "sample_weight", sample_weight, x_name, length)
+        rows = with_weights(rows, weights, kind)
     if segments is not None:
         if not source.in_memory:
             raise NotDistributedError("A fit by segment")
         if n_classes:
             raise ValueError(f"segments need one column of scores, found {n_classes}.")
-        found = check_segments(source.backend, "segments", segments, x_name, length, named)
+        found = check_segments(source.backend, "segments", segments, x_name, length, named, rows.w)
         rows = replace(rows, segments=tuple(found))
     if y_name == "y" and length >= 10 and not n_classes:  # a handful of rows may be anything
         warn_if_swapped(rows, names)
-    if sample_weight is None:
-        return rows
-    return with_weights(
-        rows, check_column(source, "sample_weight", sample_weight, x_name, length), kind
-    )
+    return rows

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -60,6 +60,13 @@ def finite_range(source: RowSource, name: str, array: Array) -> Range:
     return low, high
 
 
+_FOR_ONE_SCORE = {
+    "X": " For one score a row, use PlattCalibrator, which is a temperature with an intercept; or "
+    "give two columns, as np.column_stack([0 * z, z]) does for logits.",
+    "y_pred": " For one score a row, call calibration_report or debiased_calibration_error.",
+}
+
+
 def _advice(name: str, shape: tuple[int, ...]) -> str:
     """Say what to call for scores of another shape."""
     if len(shape) > 2:
@@ -85,7 +92,7 @@ def _shaped(source: RowSource, name: str, array: Array, matrix: bool | None = Fa
     if matrix:
         raise ValueError(
             f"{name} must have shape (n, k) for k >= 2 classes, found "
-            f"{shape}.{_advice(name, shape)}"
+            f"{shape}.{_advice(name, shape) or _FOR_ONE_SCORE.get(name, '')}"
         )
     if len(shape) == 2 and shape[1] == 1:
         return source.backend.compact(array[:, 0])
@@ -163,15 +170,29 @@ def differing_indexes(first: str, second: str, index: str, remedy: str) -> Value
     )
 
 
-def check_indexes(named: dict[str, Any]) -> None:
-    """Refuse columns and frames whose indexes disagree, since rows are paired by position."""
-    indexes = {name: frames.index_of(value) for name, value in named.items()}
-    indexed = [name for name, index in indexes.items() if index is not None]
-    for name in indexed[1:]:
-        first = indexes[indexed[0]]
-        if len(first) == len(indexes[name]) and not first.equals(indexes[name]):
+class RowIndex(NamedTuple):
+    """The row labels of one argument."""
+
+    name: str
+    labels: Any
+
+    def check(self, name: str, labels: Any) -> None:
+        if (
+            labels is not None
+            and len(labels) == len(self.labels)
+            and not self.labels.equals(labels)
+        ):
             remedy = "Align them with .reindex(), or pass .to_numpy()"
-            raise differing_indexes(indexed[0], name, "pandas index", remedy)
+            raise differing_indexes(self.name, name, "pandas index", remedy)
+
+
+def check_indexes(named: dict[str, Any]) -> RowIndex | None:
+    """Refuse indexes that disagree, since rows are paired by position; return the first, if any."""
+    found = ((name, frames.index_of(value)) for name, value in named.items())
+    indexes = [RowIndex(name, index) for name, index in found if index is not None]
+    for other in indexes[1:]:
+        indexes[0].check(*other)
+    return indexes[0] if indexes else None
 
 
 def check_columns(source: RowSource, named: dict[str, Any]) -> list[Array]:

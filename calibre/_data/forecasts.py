@@ -12,6 +12,7 @@ from ..backends._api import Backend, Softmax, sigmoid, significand_bits
 from .checks import check_rows
 from .columns import check_scores
 from .kind import (
+    advice_on_kind,
     as_probabilities,
     check_input,
     check_log_range,
@@ -21,7 +22,7 @@ from .kind import (
     exponentials,
 )
 from .rows import Rows
-from .slips import warn_if_swapped
+from .slips import advice_on_targets, warn_if_swapped
 from .source import RowSource, opened
 
 NAMES = "y_pred", "y_true"
@@ -54,8 +55,7 @@ def check_outcomes(rows: Rows, soft: bool, name: str = "y_true") -> None:
         low, high = rows.y_range
         raise ValueError(
             f"{name} must hold 0/1 labels, found other values from {low:g} to {high:g}. Labels "
-            f"come {'first' if name == 'y_true' else 'second'}; convert a coding such as -1/1 or "
-            f"1/2 with {name} == positive_label."
+            f"come {'first' if name == 'y_true' else 'second'}.{advice_on_targets(rows, name)}"
         )
     if rows.has_soft_labels and not soft:
         raise ValueError(
@@ -84,7 +84,7 @@ def _from_probabilities(rows: Forecasts, may_stray: bool) -> Forecasts:
     if may_stray and not rows.is_masked:
         x = clipped_to_unit(rows.source, rows.x)
     else:
-        hint = " For other scores, pass input='logit', 'log_probability' or 'clipped'."
+        hint = advice_on_kind(rows.x_range)
         x = as_probabilities(rows.source, "y_pred", rows.x, rows.x_range, hint)
     if rows.n_classes and not rows.is_multilabel:
         check_row_sums(rows.source, "y_pred", x, rows.bits)

@@ -1,13 +1,14 @@
 """What the scores are: probabilities, logits, or forecasts of real values."""
 
 import math
+from collections.abc import Callable
 from typing import Any, cast, get_args
 
 import numpy as np
 
 from .._types import Array, ScoreKind
 from .._utils.messages import warn
-from ..backends._api import Backend, as_array, each_piece
+from ..backends._api import EPS, Backend, Floats, as_array, each_piece
 from .columns import Range, refuse_values, row_limits
 from .options import check_option
 from .rows import Rows
@@ -20,11 +21,15 @@ KIND_IN_WORDS = {
     "clipped": "probabilities, clipped to [0, 1]",
     "logit": "logits",
     "log_probability": "log-probabilities",
+    "percent": "percentages",
     "value": "forecasts of real values",
 }
 _PROBABILITY_SLACK = 1e-4
 PROBABILITY_MARGIN = _PROBABILITY_SLACK * 1.001
 """The slack, with an allowance for float32, which cannot hold 1 + 1e-4 itself."""
+_READ_ROWS = 1 << 16
+_EVIDENT_GAIN = 3.0
+"""In log likelihood, for scores to be read as other than logits."""
 _FARTHEST_STRAY = 0.25
 _MOST_STRAYS = 1 / 3
 """Small logits lie near [0, 1] too, but about half of them are negative."""
@@ -49,20 +54,32 @@ def exponentials(be: Backend, log_probabilities: Array) -> Array:
         return be.clamp(be.xp.exp(be.widen(log_probabilities)), 0.0, 1.0)
 
 
-def check_log_row_sums(source: RowSource, name: str, matrix: Array, bits: int = 53) -> None:
-    """Refuse log-probabilities whose rows leave out some mass, or are not normalised."""
-    tolerance = sum_tolerance(bits)
+def log_row_sums(source: RowSource, matrix: Array) -> Array:
+    """Return the sum of each row's exponentials."""
 
     def totals(be: Backend, part: Array) -> Array:
         sums = each_piece(be, lambda be, piece: be.row_summary(exponentials(be, piece)).total, part)
         return be.xp.concat(sums)
 
-    sums = source.map(totals, matrix, ndim=1)
+    return source.map(totals, matrix, ndim=1)
+
+
+def check_log_row_sums(
+    source: RowSource, name: str, matrix: Array, bits: int = 53, may_lack: bool = False
+) -> None:
+    """Refuse log-probabilities whose rows are not normalised, or only those with too much mass."""
+    tolerance = sum_tolerance(bits)
+    least = 0.0 if may_lack else 1 - tolerance
+    sums = log_row_sums(source, matrix)
     low, high = source.extent(sums)
-    if max(1 - low, high - 1) > tolerance:
+    if low < least or high > 1 + tolerance:
         rule = f"must have rows whose exponentials sum to 1 within {tolerance:g}, and no other sums"
         hint = " For scores that a softmax should normalise, pass input='logit'."
-        refuse_values(source, name, rule, sums, lambda xp, s: xp.abs(s - 1) > tolerance, hint)
+        if high <= 1 + tolerance:
+            hint += " For the top few alone, give the others -inf, and fit on rows cut likewise."
+        refuse_values(
+            source, name, rule, sums, lambda xp, s: (s < least) | (s > 1 + tolerance), hint
+        )
 
 
 def sum_tolerance(bits: int) -> float:
@@ -72,6 +89,24 @@ def sum_tolerance(bits: int) -> float:
 
 def is_probability_range(extent: Range) -> bool:
     return max(-extent[0], extent[1] - 1) <= PROBABILITY_MARGIN
+
+
+def _is_percent_range(extent: Range) -> bool:
+    return extent[0] >= 0 and 1 + _FARTHEST_STRAY < extent[1] <= 100
+
+
+def advice_on_kind(extent: Range, verb: str = "pass") -> str:
+    """Return the remedy for scores that are not probabilities, the likeliest first."""
+    low, high = extent
+    logits = f" For logits or other real scores, {verb} input='logit'."
+    if high <= _PROBABILITY_SLACK:
+        logarithms = f"for logarithms of probabilities, {verb} input='log_probability'"
+        return f" None is above 0: {logarithms}.{logits}"
+    if _is_percent_range(extent):
+        return f" If they are percentages, divide them by 100.{logits}"
+    if max(-low, high - 1) <= _FARTHEST_STRAY:
+        return f" For probabilities that stray a little, {verb} input='clipped'.{logits}"
+    return logits
 
 
 def check_probability_range(name: str, extent: Range, hint: str = "") -> bool:
@@ -99,6 +134,8 @@ def check_row_sums(
     if max(1 - limits.least_total, limits.greatest_total - 1) > tolerance:
         rule = f"must have rows that sum to 1 within {tolerance:g}, and no other sums"
         sums = source.map(lambda be, part: be.row_summary(part).total, matrix, ndim=1)
+        if not hint and limits.greatest_total - 1 <= tolerance:
+            hint = " For the top few alone, pass their logarithms, with input='log_probability'."
         refuse_values(source, name, rule, sums, lambda xp, s: xp.abs(s - 1) > tolerance, hint)
 
 
@@ -126,11 +163,36 @@ def _stray_share(rows: Rows) -> float:
     return rows.source.reduce(sum, outside, rows.x, rows.w) / rows.total_weight
 
 
+def _beats_logits(rows: Rows, chances: Callable[[Floats], Floats]) -> bool:
+    """Say whether a sample of one column's outcomes is far likelier under another reading."""
+    from scipy.special import expit, xlogy
+
+    some = rows.sample(_READ_ROWS)
+    if rows.n_classes or some.x is None or some.y is None:
+        return False
+    be = some.backend
+    x, y = (be.to_host(be.widen(column)) for column in (some.x, some.y))
+    shares = np.ones(x.size) if some.w is None else be.to_host(some.w) / rows.weight_range[1]
+
+    def log_likelihood(p: Floats) -> float:
+        p = np.clip(p, EPS, 1 - EPS)
+        return float(shares @ (xlogy(y, p) + xlogy(1 - y, 1 - p)))
+
+    with np.errstate(over="ignore", under="ignore"):
+        gain = log_likelihood(chances(x)) - log_likelihood(expit(x))
+    return gain > _EVIDENT_GAIN * rows.observation_weight / rows.weight_range[1]
+
+
+def look_like_percentages(rows: Rows) -> bool:
+    return _is_percent_range(rows.x_range) and _beats_logits(rows, lambda x: x / 100)
+
+
 def score_kind(rows: Rows) -> str:
     """Say what the scores with weight are.
 
     They are ``"value"`` if the targets are real, and otherwise ``"probability"``, ``"logit"``,
-    or ``"clipped"``: probabilities of which a few stray a little outside [0, 1].
+    ``"clipped"``: probabilities of which a few stray a little outside [0, 1], or
+    ``"log_probability"``: one column, at most 0, whose outcomes bear that reading out.
     """
     if not rows.unit_targets:
         return "value"
@@ -139,5 +201,7 @@ def score_kind(rows: Rows) -> str:
     low, high = extent = rows.tightened().x_range
     if is_probability_range(extent):
         return "clipped"  # only rows without weight stray
+    if rows.x_range[1] <= 0 and _beats_logits(rows, np.exp):
+        return "log_probability"
     is_near = max(-low, high - 1) <= _FARTHEST_STRAY
     return "clipped" if is_near and _stray_share(rows) <= _MOST_STRAYS else "logit"

@@ -9,6 +9,7 @@ import decimal
 import enum
 import numbers
 import re
+import unicodedata
 import uuid
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -167,7 +168,7 @@ def _number_keyed(name: str, column: Any, keyed: frames.Keyed) -> Numbered:
     else:
         keys = np.arange(keyed.n_keys)
         codes = keyed.keys
-    labels = list(map(_python_value, keyed.labels_of(keys)))
+    labels, codes = _composed(list(map(_python_value, keyed.labels_of(keys))), codes)
     if keyed.is_ranked:
         return Numbered(labels, True, codes)
     try:
@@ -179,6 +180,19 @@ def _number_keyed(name: str, column: Any, keyed: frames.Keyed) -> Numbered:
         return Numbered(labels, ordered and order == sorted(order), codes)
     rank = np.argsort(order).astype(np.int32)
     return Numbered([labels[at] for at in order], ordered, rank[codes])
+
+
+def _composed(labels: list[Any], codes: Array) -> tuple[list[Any], Array]:
+    """Join texts that differ only in how Unicode spells their accents."""
+    if not any(isinstance(label, str) and not label.isascii() for label in labels):
+        return labels, codes
+    composed = [
+        unicodedata.normalize("NFC", each) if isinstance(each, str) else each for each in labels
+    ]
+    position = {label: at for at, label in enumerate(dict.fromkeys(composed))}
+    if len(position) == len(labels):
+        return labels, codes
+    return list(position), np.array([position[label] for label in composed], np.int32)[codes]
 
 
 def _python_value(label: Any) -> Any:
@@ -198,6 +212,8 @@ def _has_order(label: Any) -> bool:
 
 def storable(label: Hashable) -> Hashable:
     """Return a label as JSON and SQL can hold it, where it has one plain form."""
+    if isinstance(label, enum.Enum) and label == label.value:
+        return storable(label.value)
     if isinstance(label, tuple):
         return repr(tuple(map(storable, label)))
     if isinstance(label, datetime.datetime):

@@ -95,15 +95,55 @@ def order_by_name(names: Sequence[str], others: Sequence[str]) -> list[int] | No
     return None
 
 
+def _numbered_in_order(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def names_of(frame: Any) -> tuple[str, ...] | None:
+    """Return a frame's column names as text, unless they only count from 0."""
+    if (names := frames.column_names(frame)) is not None:
+        return names
+    names = frames.column_texts(frame)
+    return None if names is None or names == _numbered_in_order(len(names)) else names
+
+
+def paired_by_name(x_name: str, scores: Any, y_name: str, labels: Any) -> Any:
+    """Return the labels with a column for each of the scores' in turn, if both have names."""
+    names = frames.column_texts(scores)
+    if names is None or len(names) < 2:
+        return labels
+    others = frames.column_texts(labels)
+    if others is None or len(others) != len(names):
+        numbers = tuple(own_words(names))
+        in_order = _numbered_in_order(len(names))
+        if numbers != in_order and set(numbers) == set(in_order):
+            raise ValueError(
+                f"{x_name} has columns that are numbered out of order, {reprlib.repr(list(names))}"
+                f", and {y_name} goes by position. Sort the columns, or pass .to_numpy() if their "
+                "positions are meant."
+            )
+        return labels
+    try:
+        order = order_by_name(names, others)
+    except CrossedNamesError as error:
+        raise ValueError(f"The columns of {x_name} and {y_name} do not pair. {error}") from None
+    return labels if order in (None, list(range(len(names)))) else frames.reordered(labels, order)
+
+
 def check_column_order(frame: Any, fitted: Sequence[str] | None) -> None:
     """Refuse a frame that has the fit's class columns in other places, and warn of other names."""
-    found = frames.column_names(frame)
-    if found is None or fitted is None or len(found) != len(fitted) or found == tuple(fitted):
+    found = frames.column_texts(frame)
+    if found is None:
         return
-    shown = f"in fit, {reprlib.repr(list(fitted))}; found {reprlib.repr(list(found))}"
-    if _have_moved(found, fitted):
-        raise ValueError(
-            f"X must have its feature names in the same order as {shown}. Select them with "
-            "X[calibrator.feature_names_in_]."
+    expected = _numbered_in_order(len(found)) if fitted is None else tuple(fitted)
+    if len(found) != len(expected) or found == expected:
+        return
+    shown = f"in fit, {reprlib.repr(list(expected))}; found {reprlib.repr(list(found))}"
+    is_permuted = set(found) == set(expected)
+    if is_permuted or (fitted is not None and names_of(frame) and _have_moved(found, expected)):
+        remedy = (
+            "Sort them" if fitted is None else "Select them with X[calibrator.feature_names_in_]"
         )
-    warn(f"X was matched by position, since its feature names are not those {shown}.")
+        raise ValueError(f"X must have its feature names in the same order as {shown}. {remedy}.")
+    if fitted is not None and names_of(frame):
+        warn(f"X was matched by position, since its feature names are not those {shown}.")

@@ -1,14 +1,16 @@
 """Checked input, as inner code receives it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from .._types import Array
 from .._utils.cached import cached_property
 from ..backends._api import Backend, Floats, Integers, add_all
+from .columns import RowIndex
 from .segments import Segments
 from .source import ON_HOST, InMemory, RowSource
 
@@ -70,7 +72,13 @@ class Rows:
     was_column: bool = False
     names: tuple[str, ...] | None = None
     """Of the score columns, if they came in a frame."""
+    index: RowIndex | None = None
+    """That of the caller's columns, which fold numbers must have too."""
     segments: tuple[Segments, ...] | None = None
+    has_rest: bool = False
+    """Whether the last class stands for all that the caller's log-probabilities left out."""
+    known: Array | None = None
+    """For several labels a row with gaps, whether each is known. The others are 0 in ``y``."""
     pooled: Pooling | None = None
     """For the rows of a summary. Their ``weight_range`` is that of the true rows."""
 
@@ -205,6 +213,18 @@ class Rows:
         w = self.w if self.has_weightless else None
         return replace(self, x_range=self.source.reduce(widest, ends, self.x, w))
 
+    def with_scores(
+        self, function: Callable[[Backend, Array], Array], width: int | None = None
+    ) -> Self:
+        """Return the rows with a function of their scores in place of them."""
+        source = self.source
+        x: Any = source.map(function, self.x, width=width)
+        extent = source.extent(x)
+        if not source.in_memory:  # pilot fits read the sample that a lazy column keeps
+            given: Any = self.x
+            x = replace(x, extent=extent, sample=function(source.backend, given.sample))
+        return replace(self, x=x, x_range=extent)
+
     def column(self, number: int) -> Self:
         """Return one class of a matrix against the rest."""
         be = self.backend
@@ -212,16 +232,30 @@ class Rows:
             y = be.compact(be.widen(self.y[:, number]))
         else:
             y = be.xp.astype(self.y == number, be.xp.uint8)
-        return replace(self, x=be.compact(self.x[:, number]), y=y, y_range=(0.0, 1.0), names=None)
+        return replace(
+            self,
+            x=be.compact(self.x[:, number]),
+            y=y,
+            y_range=(0.0, 1.0),
+            names=None,
+            has_rest=False,
+        )
 
     def flattened(self) -> Self:
-        """Return several labels a row as one column, in which each label is a row of its own."""
+        """Return several labels a row as one column, in which each known label is a row."""
         be = self.backend
         width = self.n_classes
         x, y = (be.compact(be.xp.reshape(matrix, (-1,))) for matrix in (self.x, self.y))
         w = None if self.w is None else be.xp.repeat(self.w, width)
         groups = None if self.groups is None else np.repeat(self.groups, width)
-        return replace(self, x=x, y=y, w=w, groups=groups, names=None)
+        flat = replace(self, x=x, y=y, w=w, groups=groups, names=None, known=None)
+        return flat if self.known is None else flat.take(self.known_positions)
+
+    @property
+    def known_positions(self) -> Array:
+        """Where the known labels are, among all of them in a line."""
+        xp = self.backend.xp
+        return xp.nonzero(xp.reshape(self.known, (-1,)))[0]
 
     def take(self, index: Array) -> Self:
         """Return the rows at positions given on the device."""
@@ -230,6 +264,8 @@ class Rows:
             self,
             x=be.take(self.x, index),
             y=be.take(self.y, index),
+            index=None,
+            known=be.take(self.known, index),
             w=be.take(self.w, index),
             segments=self.segments
             and tuple(replace(s, codes=be.take(s.codes, index)) for s in self.segments),

@@ -1,14 +1,16 @@
 """The rules for segments: one or more columns of labels, each numbered."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._types import Array
-from ..backends._api import Backend, frames
+from ..backends._api import HOST, Backend, frames
+from .amounts import N_BINS, Bins, amounts_in, as_amounts, bin_labels, quantile_edges, thresholds_of
 from .columns import check_indexes, check_length
+from .declared import Declared
 from .labels import number_integers, number_labels, objects
 
 
@@ -23,9 +25,52 @@ class Segments:
     """Each row's position in ``labels``, as contiguous int32 on the backend. Never write to it."""
     names: tuple[Hashable, ...]
     """Of each column; ``None`` for one that has no name."""
+    edges: tuple[float, ...] | None = None
+    """Between the bins, for one column of amounts."""
+    is_cut_unasked: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class DeclaredSegments(Declared):
+    """One column, with how it is to be cut."""
+
+    bins: Bins
+    name: Hashable = None
+
+
+def _numbered(be: Backend, title: str, column: DeclaredSegments, weights: Array | None) -> Segments:
+    bins = column.bins
+    names = (column.name,)
+    amounts = None
+    if bins is not None:
+        amounts = (amounts_in if bins == "auto" else as_amounts)(title, column.values)
+    if bins is None or amounts is None:
+        distinct, ordered, codes, home = number_labels(title, column.values)
+        with home.scope():
+            codes = home.compact(home.xp.astype(codes, home.xp.int32, copy=False))
+        return Segments(tuple(distinct), ordered, be.receive(home, codes), names)
+    if not isinstance(bins, tuple):
+        shares = None if weights is None else be.to_host(weights)
+        bins = quantile_edges(amounts, shares, N_BINS if bins == "auto" else bins)
+    codes = np.searchsorted(thresholds_of(bins), amounts, side="right").astype(np.int32)
+    return Segments(
+        bin_labels(bins), True, be.receive(HOST, codes), names, bins, column.bins == "auto"
+    )
+
+
+def said_of_bins(columns: Sequence[Segments]) -> list[str]:
+    """Return a sentence on the columns that were cut into bins unasked, if there are any."""
+    names = [column.names[0] for column in columns if column.is_cut_unasked]
+    if not names:
+        return []
+    shown = f" ({', '.join(map(str, names))})" if None not in names else ""
+    return [
+        f"Segments with many fractional values were cut into quantile bins{shown}. To say which "
+        "columns are amounts and which are labels, use numeric_segments or categorical_segments."
+    ]
 
 
 def check_segments(
@@ -35,24 +80,24 @@ def check_segments(
     other: str,
     length: int,
     paired: Mapping[str, Any] | None = None,
+    weights: Array | None = None,
 ) -> list[Segments]:
     """Number each column of labels, which must be as long as the argument named ``other``.
 
     Several columns come as a frame, a 2-D array, or a dict or list of columns. ``paired`` holds the
-    call's other arguments by name, whose indexes must agree with those of the labels.
+    call's other arguments by name, whose indexes must agree with those of the labels. The
+    ``weights``, on the backend, bear on the quantiles of a column of amounts.
     """
-    columns = named_columns(labels)
+    columns = declared_columns(labels)
     if not columns:
         raise ValueError(f"{name} must have at least one column of labels, found none.")
     found = []
-    for at, (key, column) in enumerate(columns):
-        title = name if len(columns) == 1 else f"{name}[{at if key is None else key!r}]"
-        check_indexes({**(paired or {}), title: column})
-        check_length(title, _length(title, column), other, length)
-        distinct, ordered, codes, home = number_labels(title, column)
-        with home.scope():
-            codes = home.compact(home.xp.astype(codes, home.xp.int32, copy=False))
-        found.append(Segments(tuple(distinct), ordered, be.receive(home, codes), (key,)))
+    for at, column in enumerate(columns):
+        key = at if column.name is None else column.name
+        title = name if len(columns) == 1 else f"{name}[{key!r}]"
+        check_indexes({**(paired or {}), title: column.values})
+        check_length(title, _length(title, column.values), other, length)
+        found.append(_numbered(be, title, column, weights))
     return found
 
 
@@ -74,8 +119,19 @@ def combined(be: Backend, columns: Sequence[Segments]) -> Segments:
     return Segments(tuple(zip(*parts, strict=True)), ordered, codes, names)
 
 
-def named_columns(labels: Any) -> list[tuple[Hashable, Any]]:
-    """Return each column with its name."""
+def declared_columns(labels: Any) -> list[DeclaredSegments]:
+    """Return each column with its name, and with any declaration."""
+    return [
+        replace(column, name=column.name if name is None else name)
+        if isinstance(column, DeclaredSegments)
+        else DeclaredSegments(column, "auto", name)
+        for name, column in _named_columns(labels)
+    ]
+
+
+def _named_columns(labels: Any) -> list[tuple[Hashable, Any]]:
+    if isinstance(labels, DeclaredSegments):
+        return [(None, labels)]
     if isinstance(labels, Mapping):
         return list(labels.items())
     if (columns := frames.named_columns(labels)) is not None:
@@ -86,9 +142,13 @@ def named_columns(labels: Any) -> list[tuple[Hashable, Any]]:
     if len(shape) == 2:
         return [(None, labels[:, at]) for at in range(shape[1])]
     is_list = isinstance(labels, list | tuple) and len(labels) > 0
-    if is_list and all(len(getattr(item, "shape", ())) == 1 for item in labels):
+    if is_list and all(map(_is_column, labels)):
         return [(_name_of(column), column) for column in labels]
     return [(_name_of(labels), labels)]
+
+
+def _is_column(item: Any) -> bool:
+    return isinstance(item, DeclaredSegments) or len(getattr(item, "shape", ())) == 1
 
 
 def _name_of(column: Any) -> Hashable:

@@ -64,11 +64,12 @@ class RowSource(Protocol):
         dtype: Any = None,
         ndim: int | None = None,
         same_values: bool = False,
+        width: int | None = None,
     ) -> Array:
         """Return the column of ``function(backend, *parts)``; by default float64, like the first.
 
         With ``same_values`` the function only casts or rounds the first column, so that what is
-        known of its values still serves.
+        known of its values still serves. A matrix of another ``width`` must give it.
         """
 
     def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
@@ -128,6 +129,7 @@ class InMemory:
         dtype: Any = None,
         ndim: int | None = None,
         same_values: bool = False,
+        width: int | None = None,
     ) -> Array:
         return function(self.backend, *columns)
 

@@ -7,6 +7,8 @@ import numpy as np
 from .._types import Array
 from ..backends._api import Backend, each_piece
 from .forecasts import Forecasts
+from .kind import exponentials
+from .rest import without_rest
 
 
 def softmax_masses(rows: Forecasts) -> tuple[Array, Array]:
@@ -31,7 +33,10 @@ def binary_rows(rows: Forecasts) -> Forecasts:
     if not rows.n_classes:
         return rows.as_probabilities()
     be = rows.backend
-    top = be.row_summary(rows.x)
+    # The rest is no one class, and so is never the top label.
+    top = be.row_summary(without_rest(be, rows.x) if rows.has_rest else rows.x)
     right = be.xp.astype(top.column == rows.y, be.xp.uint8)
-    found = replace(rows, x=top.greatest, y=right, y_range=(0.0, 1.0), names=None)
+    found = replace(rows, x=top.greatest, y=right, y_range=(0.0, 1.0), names=None, has_rest=False)
+    if rows.logits and rows.has_rest:
+        return with_chances(found, exponentials(be, top.greatest))
     return with_chances(found, 1 / softmax_masses(rows)[1]) if rows.logits else found

@@ -1,7 +1,6 @@
 """The rules for weights."""
 
 import math
-import numbers
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +8,9 @@ import numpy as np
 
 from .._types import Array
 from .._utils.messages import warn
-from ..backends._api import Backend, is_device_array, on_host
+from ..backends._api import Backend, on_host
 from .columns import finite_range, refuse_values, widened
+from .declared import Declared
 from .rows import Rows, WeightKind
 
 _WEIGHT_BINADES = 1200
@@ -18,26 +18,10 @@ _WEIGHT_BINADES = 1200
 
 
 @dataclass(frozen=True, eq=False)
-class DeclaredWeights:
-    """Weights with their kind. Indexing keeps the kind, so scikit-learn's folds do too."""
+class DeclaredWeights(Declared):
+    """Weights with their kind."""
 
-    values: Any
     kind: WeightKind
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(getattr(self.values, "shape", None) or (len(self.values),))
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, key: Any) -> "DeclaredWeights":
-        if isinstance(key, numbers.Integral):  # or iterating would yield declarations for ever
-            raise TypeError(
-                "Declared weights are indexed by slices or arrays; use .values for one."
-            )
-        values = self.values if is_device_array(self.values) else np.asarray(self.values)
-        return DeclaredWeights(values[key], self.kind)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(on_host("sample_weight", self.values), dtype, copy=copy)

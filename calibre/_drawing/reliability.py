@@ -13,7 +13,7 @@ from .._data.source import opened
 from .._statistics.quick_band import band_for
 from ..backends._api import HOST, Floats, on_host
 from .bars import draw_bars
-from .style import COLOURS, CURVE, GREY, ORANGE, SKY, axes_for, histogram
+from .style import COLOURS, CURVE, GREY, ORANGE, SKY, as_label, axes_for, draw_legend, histogram
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -147,18 +147,18 @@ def draw(ax: Any, shown: Any, bands: Any, look: Look, is_top_label: bool) -> "Ax
             )
         if bands is not None and bands is not False:
             _draw_bands(ax, bands, span)
-        _draw_curve(ax, shown, look, span, color=colour, label=label, clip_on=limits != span)
+        _draw_curve(
+            ax, shown, look, span, color=colour, label=as_label(label), clip_on=limits != span
+        )
     else:
-        highest = draw_bars(ax, shown, colour, label, bands is True)
+        highest = draw_bars(ax, shown, colour, as_label(label), bands is True)
         limits = 0.0, 1.0 if highest > 0.5 else 1.1 * highest
     if earlier:
         limits = min(limits[0], before[0]), max(limits[1], before[1])
     if look.scale == "logit":
         ax.tick_params(axis="x", labelrotation=45)
     ax.set(xlim=limits, ylim=limits, box_aspect=1)
-    handles, labels = ax.get_legend_handles_labels()
-    once = dict(zip(labels, handles, strict=True))
-    ax.legend(once.values(), once, loc="upper left", frameon=False, fontsize="small")
+    draw_legend(ax, loc="upper left")
     return ax
 
 

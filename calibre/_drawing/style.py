@@ -88,9 +88,16 @@ def name_points(
     markers = itertools.cycle("osD^vP<X>")
     for (name, point), colour in zip(points.items(), itertools.cycle(COLOURS)):
         size = 11 if name in strong else 7
-        ax.plot(*point, next(markers), color=colour, markersize=size, label=name, clip_on=False)
+        ax.plot(
+            *point,
+            next(markers),
+            color=colour,
+            markersize=size,
+            label=as_label(name),
+            clip_on=False,
+        )
     if legend:
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+        draw_legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 CURVE = "calibre-curve"
@@ -98,3 +105,19 @@ CURVE = "calibre-curve"
 
 LITERAL = {"parse_math": False, "usetex": False}
 """Keeps text from being set as mathematics."""
+
+_SHOWN = "\u200b"
+
+
+def as_label(name: str) -> str:
+    """Return an artist's label, which a leading underscore would otherwise keep out of legends."""
+    return _SHOWN + name if name.startswith("_") else name
+
+
+def draw_legend(ax: Any, **options: Any) -> None:
+    """List each label once, as plain text."""
+    handles, labels = ax.get_legend_handles_labels()
+    once = dict(zip(labels, handles, strict=True))
+    legend = ax.legend(once.values(), [""] * len(once), frameon=False, fontsize="small", **options)
+    for text, label in zip(legend.get_texts(), once, strict=True):
+        text.set(text=label.removeprefix(_SHOWN), **LITERAL)

@@ -10,10 +10,9 @@ from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._statistics.errors import debiased, gap
 from .._statistics.verdict import (
-    VERDICT_BINS,
+    Evidence,
     confidence_verdict,
     evidence_of,
-    forecast_verdict,
 )
 from .._totals.bins import Bins
 from .._totals.ordered import Ordered
@@ -237,13 +236,11 @@ def bin_rows(found: Outcomes) -> list[BinRow]:
 
 
 def report_of(
-    found: Outcomes, n_observations: int, is_grouped: bool = False
-) -> BinnedReport | MulticlassReport:
+    found: Outcomes, n_observations: int, evidence: Evidence | None = None
+) -> MulticlassReport:
+    """Report on several classes. The verdict is from the totals, unless there is other evidence."""
     shared: dict[str, Any] = tallied_figures(found)
     shared |= {"n_observations": n_observations, "n_bins": found.n_bins, "bins": bin_rows(found)}
-    if found.width == 1:
-        evidence = evidence_of(found.ordered.equal_mass(VERDICT_BINS), is_grouped)
-        return BinnedReport(verdict=forecast_verdict(evidence), **shared)
     accuracy = shared.pop("base_rate")
     confidence = shared.pop("mean_prediction")
     worst = _worst_classes(found.tally, found.bins.weight.sum())
@@ -254,6 +251,6 @@ def report_of(
         overconfidence=confidence - accuracy,
         worst_classes=[row["label"] for row in worst],
         worst_class_details=worst,
-        verdict=confidence_verdict(evidence_of(found.bins.occupied(), is_grouped)),
+        verdict=confidence_verdict(evidence or evidence_of(found.bins.occupied())),
         **shared,
     )

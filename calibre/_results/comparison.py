@@ -8,7 +8,7 @@ from .._scores.base import Score
 from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._scores.registry import by_name
-from .._utils.tables import pandas, significant
+from .._utils.tables import pandas, significant, told_apart
 from .base import Result
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class CalibratorComparison(Result):
         What is printed after the verdict.
     n_folds : int
         How many folds there were, which may be fewer than were asked for.
-    score_kind : {"probability", "logit", "log_probability", "clipped", "value"}
+    score_kind : {"probability", "logit", "log_probability", "clipped", "percent", "value"}
         What the scores were taken for.
 
     Examples
@@ -125,13 +125,15 @@ class CalibratorComparison(Result):
         scores = compared_scores(by_name()[self.scoring])
         titles = (score.title for score in scores)
         lines = [["", *titles, "from uncalibrated", "from the best", "distinct", "certain errors"]]
-        for name in self._ranked():
+        names = self._ranked()
+        columns = (told_apart([self.rows[name][score.field] for name in names]) for score in scores)
+        for name, *losses in zip(names, *columns, strict=True):
             row = self.rows[name]
             counts = row["n_distinct"], row["n_certain_errors"]
             lines.append(
                 [
                     name,
-                    *(significant(row[score.field]) for score in scores),
+                    *losses,
                     "" if name == BASELINE else change(row, ""),
                     "" if name == self.best_name else change(row, "_from_best"),
                     *("-" if count is None else f"{count:,}" for count in counts),

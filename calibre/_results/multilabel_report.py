@@ -9,8 +9,7 @@ from .._data.forecasts import Forecasts
 from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._statistics.mean_score import mean_score
-from .._statistics.verdict import labels_verdict
-from .._totals.bins import Bins
+from .._statistics.verdict import Evidence, evidence_in, evidence_of, labels_verdict
 from .._totals.columns import label_rows, pooled_labels
 from .._totals.ordered import OrderedRows
 from .._totals.outcomes import share_unit, tallied
@@ -94,14 +93,15 @@ class MultiLabelReport(Report):
 def multilabel_report(rows: Forecasts, n_bins: int) -> MultiLabelReport:
     be = rows.backend
 
-    def of_label(number: int) -> tuple[Bins, dict[str, float]]:
+    def of_label(number: int) -> tuple[Evidence, dict[str, float]]:
         label = label_rows(rows, number)
         ordered = OrderedRows(label.as_probabilities())
         bins = ordered.between(ordered.even_starts(n_bins, rows.bits))
         losses = {score.name: mean_score(score, label) for score in (LOG_LOSS, BRIER)}
-        return bins, figures_of(bins, ordered, n_bins, losses)
+        evidence = evidence_of(bins) if rows.groups is None else evidence_in(ordered)
+        return evidence, figures_of(bins, ordered, n_bins, losses)
 
-    bins, figures = zip(*be.each(of_label, list(range(rows.n_classes))), strict=True)
+    evidence, figures = zip(*be.each(of_label, list(range(rows.n_classes))), strict=True)
     slabs = (tallied(slab, n_bins) for slab in pooled_labels(rows))
     pooled = replace(sum(slabs, next(slabs)), count_unit=share_unit(rows))
     micro = tallied_figures(pooled)
@@ -116,5 +116,5 @@ def multilabel_report(rows: Forecasts, n_bins: int) -> MultiLabelReport:
         macro={field: float(np.mean(values)) for field, values in by_label.items()},
         by_label=by_label,
         worst_labels=worst_first(np.array(by_label["debiased_calibration_error"])),
-        verdict=labels_verdict(bins, rows.groups is not None),
+        verdict=labels_verdict(evidence),
     )

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from .._data.forecasts import Forecasts
+from .._data.top_label import binary_rows
 from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._scores.means import certain_errors
@@ -16,7 +17,7 @@ from .._statistics.errors import debiased, gap
 from .._statistics.mean_score import mean_score
 from .._statistics.smooth import smooth_error
 from .._statistics.sweep import sweep
-from .._statistics.verdict import evidence_in, forecast_verdict
+from .._statistics.verdict import evidence_in, evidence_of, forecast_verdict
 from .._summary.pooling import pooled_if_large
 from .._totals.bins import equal_width
 from .._totals.ordered import OrderedRows
@@ -24,7 +25,7 @@ from .._totals.outcomes import Outcomes, tallied
 from .._utils.tables import significant
 from ..backends._api import tuning
 from .base import Line, Report
-from .binned_reports import BinnedReport, MulticlassReport, bin_rows, report_of
+from .binned_reports import BinnedReport, bin_rows, report_of
 from .multilabel_report import multilabel_report
 
 
@@ -187,5 +188,10 @@ def report_on(rows: Forecasts, n_bins: int, intervals: dict[str, Any]) -> Any:
         return multilabel_report(rows, n_bins)
     if not rows.n_classes:
         return _binary_report(rows, n_bins, intervals)
-    report = report_of(tallied(rows, n_bins), rows.observations(), rows.groups is not None)
-    return replace(cast(MulticlassReport, report), intervals=intervals)
+    found = tallied(rows, n_bins)
+    evidence = None
+    if rows.groups is not None and rows.source.in_memory:
+        evidence = evidence_in(OrderedRows(pooled_if_large(binary_rows(rows))))
+    elif rows.groups is not None:
+        evidence = evidence_of(found.bins.occupied(), is_grouped=True)
+    return replace(report_of(found, rows.observations(), evidence), intervals=intervals)

@@ -1,15 +1,17 @@
 """The table of calibration by segment or period."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._data.amounts import MOST_CATEGORIES
 from .._data.forecasts import Forecasts
-from .._data.segments import Segments, combined
+from .._data.labels import objects
+from .._data.segments import Segments, combined, said_of_bins
 from .._data.weights import warn_if_undeclared
 from .._drawing.table import draw_table
 from .._scores.log_loss import LOG_LOSS
@@ -17,6 +19,7 @@ from .._scores.means import each_loss
 from .._statistics.ratio import holm, ratios
 from .._totals.segments import EVENTS, OTHERS, GroupSums, LabelSums, group_sums, label_sums
 from .._totals.units import Units
+from .._types import Auto
 from .._utils.messages import warn
 from .._utils.tables import label_text, pandas, significant
 from ..backends._api import Floats, Integers
@@ -30,6 +33,10 @@ if TYPE_CHECKING:
 _COLUMNS = """count events base_rate mean_prediction bias observed_expected lower upper log_loss
     p_value flagged"""
 _MOST_PRINTED = 40
+_MOST_NAMED = 5
+_ALWAYS_COMBINED = 3
+_FEWEST_IN_A_COMBINATION = 30
+"""Rows, on average. With fewer, four columns or more are taken one at a time."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +48,8 @@ class CalibrationTable(Result):
     Attributes
     ----------
     segments : tuple
-        The labels in their natural order; tuples, where ``by`` had several columns.
+        The labels in their natural order; tuples, where ``by`` had several columns. Those are
+        combinations, or else pairs of a column and a label, with the column that is most off first.
     count, events : ndarray of int
         Observations, and the events among them. Sampling weights do not enter these two.
     base_rate, mean_prediction : ndarray
@@ -63,7 +71,12 @@ class CalibrationTable(Result):
     ordered : bool
         Whether the order of the segments means something, as for dates.
     names : tuple
-        The name of each column of ``by``, or ``None`` for one that had none.
+        The name of each column of ``by``, or ``None`` for one that had none. It is
+        ``("column", "segment")`` for such pairs.
+    bin_edges : dict
+        By name, the edges of each column that was cut into bins.
+    _notes : tuple of str
+        What is printed after the verdict.
 
     Examples
     --------
@@ -88,6 +101,11 @@ class CalibrationTable(Result):
     level: float
     ordered: bool
     names: tuple[Hashable, ...]
+    bin_edges: dict[Hashable, tuple[float, ...]] = field(default_factory=dict)
+    _notes: tuple[str, ...] = ()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"bin_edges": {}} | state)
 
     def __len__(self) -> int:
         return len(self.segments)
@@ -98,10 +116,12 @@ class CalibrationTable(Result):
         Returns
         -------
         dict
-            A list for ``segments`` and for each column, and ``level``, ``ordered`` and ``names``.
+            A list for ``segments`` and for each column, and ``level``, ``ordered``, ``names`` and
+            ``bin_edges``.
         """
         columns = {name: getattr(self, name).tolist() for name in _COLUMNS.split()}
         about = {"level": self.level, "ordered": self.ordered, "names": list(self.names)}
+        about["bin_edges"] = {name: list(edges) for name, edges in self.bin_edges.items()}
         return {"segments": list(self.segments), **columns, **about}
 
     def to_frame(self) -> "DataFrame":
@@ -141,13 +161,16 @@ class CalibrationTable(Result):
         """
         return draw_table(self, ax, ordered, max_segments)
 
-    def _most_notable(self, most: int) -> Integers:
-        """Return, in order, the flagged segments and then those whose intervals most avoid 1."""
+    def _by_notability(self) -> Integers:
+        """Return the flagged segments first, and then those whose intervals most avoid 1."""
         with np.errstate(all="ignore"):
             ratio = self.observed_expected
             margin = np.where(ratio > 1, self.lower, self.upper) - ratio
             distance = np.nan_to_num((1 - ratio) / margin)
-        return np.sort(np.lexsort((-distance, self.p_value, ~self.flagged))[:most])
+        return np.lexsort((-distance, self.p_value, ~self.flagged))
+
+    def _most_notable(self, most: int) -> Integers:
+        return np.sort(self._by_notability()[:most])
 
     def _heading(self) -> str:
         return ", ".join(label_text(name) for name in self.names if name is not None) or "segment"
@@ -176,6 +199,9 @@ class CalibrationTable(Result):
         return [head, *map(line, self._most_notable(_MOST_PRINTED).tolist())]
 
     def _closing(self) -> list[str]:
+        return [*self._verdict(), *self._notes]
+
+    def _verdict(self) -> list[str]:
         notes = []
         if len(self) > _MOST_PRINTED:
             notes.append(
@@ -204,10 +230,9 @@ def _warn_of_lone_groups(groups: GroupSums) -> None:
         )
 
 
-def table_of(given: Forecasts, columns: Sequence[Segments], level: float) -> CalibrationTable:
+def _figures(given: Forecasts, segments: Segments, level: float) -> dict[str, Any]:
+    """Return the table's columns for one set of segments, each tested on its own."""
     be = given.backend
-    segments = combined(be, columns)
-    warn_if_undeclared(given)
     codes = segments.codes
     if given.has_weightless and given.w is not None:
         codes = be.take(codes, be.xp.nonzero(given.w > 0)[0])
@@ -225,21 +250,91 @@ def table_of(given: Forecasts, columns: Sequence[Segments], level: float) -> Cal
         _warn_of_lone_groups(by_group)
     found = ratios(sums, by_group, level)
     weight = sums.w.sum(axis=0)
-    p_value = holm(found.p_value)
-    return CalibrationTable(
-        segments=tuple(compress(segments.labels, present.tolist())),
-        count=sums.n_observations.sum(axis=0).round().astype(np.int64),
-        events=sums.n_observations[EVENTS].round().astype(np.int64),
-        base_rate=sums.w[EVENTS] / weight,
-        mean_prediction=sums.expected / weight,
-        bias=(sums.wq[OTHERS] - sums.wq[EVENTS]) / weight,
-        observed_expected=found.estimate,
-        lower=found.lower,
-        upper=found.upper,
-        log_loss=loss[present] / weight,
-        p_value=p_value,
-        flagged=(p_value <= 1 - level) & ((found.lower > 1) | (found.upper < 1)),
-        level=level,
-        ordered=segments.ordered,
-        names=segments.names,
-    )
+    return {
+        "segments": objects(segments.labels)[present],
+        "count": sums.n_observations.sum(axis=0).round().astype(np.int64),
+        "events": sums.n_observations[EVENTS].round().astype(np.int64),
+        "base_rate": sums.w[EVENTS] / weight,
+        "mean_prediction": sums.expected / weight,
+        "bias": (sums.wq[OTHERS] - sums.wq[EVENTS]) / weight,
+        "observed_expected": found.estimate,
+        "lower": found.lower,
+        "upper": found.upper,
+        "log_loss": loss[present] / weight,
+        "p_value": found.p_value,
+    }
+
+
+def _tested(figures: dict[str, Any], level: float, **about: Any) -> CalibrationTable:
+    p_value = holm(figures["p_value"])
+    leaves_out_1 = (figures["lower"] > 1) | (figures["upper"] < 1)
+    final: dict[str, Any] = {"segments": tuple(figures["segments"]), "p_value": p_value}
+    flagged = (p_value <= 1 - level) & leaves_out_1
+    return CalibrationTable(**figures | final, flagged=flagged, level=level, **about)
+
+
+def _names(columns: Sequence[Segments]) -> list[Hashable]:
+    """Return each column's name, or else its position."""
+    return [at if each.names[0] is None else each.names[0] for at, each in enumerate(columns)]
+
+
+def _column_by_column(
+    given: Forecasts, columns: Sequence[Segments], level: float
+) -> CalibrationTable:
+    """Return the segments of each column in turn, with all of them in one test."""
+    parts = [_figures(given, column, level) for column in columns]
+    for name, part in zip(_names(columns), parts, strict=True):
+        part["segments"] = objects([(name, label) for label in part["segments"]])
+
+    def joined(order: Iterable[int]) -> CalibrationTable:
+        figures = {key: np.concatenate([parts[at][key] for at in order]) for key in parts[0]}
+        return _tested(figures, level, ordered=False, names=("column", "segment"))
+
+    owners = np.repeat(range(len(parts)), [len(part["count"]) for part in parts])
+    table = joined(range(len(parts)))
+    table = joined(dict.fromkeys(owners[table._by_notability()].tolist()))
+    note = "Each column was taken on its own."
+    flagged: Iterable[Any] = compress(table.segments, table.flagged)
+    off = list(dict.fromkeys(name for name, _ in flagged))
+    if off:
+        note += f" Most off: {', '.join(map(label_text, off[:_MOST_NAMED]))}."
+    return replace(table, _notes=(note,))
+
+
+def _combinations(given: Forecasts, columns: Sequence[Segments], combine: Any) -> Segments | None:
+    """Return the segments of all the columns together, unless each is to be taken on its own."""
+    if len(columns) == 1 or combine is True:
+        return combined(given.backend, columns)
+    if combine is False or any(column.is_cut_unasked for column in columns):
+        return None
+    segments = combined(given.backend, columns)
+    are_thin = len(segments) * _FEWEST_IN_A_COMBINATION > given.observations()
+    return None if are_thin and len(columns) > _ALWAYS_COMBINED else segments
+
+
+def _said_of_codes(table: CalibrationTable, column: Segments) -> list[str]:
+    """Return a sentence, if whole numbers that were taken for labels look like amounts."""
+    are_many_numbers = len(column) > MOST_CATEGORIES and isinstance(column.labels[0], int | float)
+    if not are_many_numbers or np.median(table.count) > 2:
+        return []
+    return [
+        "Most segments have a row or two, which can show nothing. If these numbers are amounts, "
+        "declare them with numeric_segments, which cuts them into bins."
+    ]
+
+
+def table_of(
+    given: Forecasts, columns: Sequence[Segments], level: float, combine: bool | Auto = "auto"
+) -> CalibrationTable:
+    warn_if_undeclared(given)
+    if (segments := _combinations(given, columns, combine)) is None:
+        table = _column_by_column(given, columns, level)
+    else:
+        figures = _figures(given, segments, level)
+        table = _tested(figures, level, ordered=segments.ordered, names=segments.names)
+    notes = [*table._notes, *said_of_bins(columns)]
+    for column in columns:
+        notes += _said_of_codes(table, column)
+    named = zip(_names(columns), columns, strict=True)
+    edges = {name: column.edges for name, column in named if column.edges is not None}
+    return replace(table, bin_edges=edges, _notes=tuple(dict.fromkeys(notes)))

@@ -8,6 +8,9 @@ from .base import Score, true_class
 
 def mean_loss(score: Score, rows: Rows, p: Array) -> float:
     """Return the weighted mean loss of probabilities ``p`` for the rows' targets."""
+    if rows.known is not None:
+        p = rows.backend.take(rows.backend.xp.reshape(p, (-1,)), rows.known_positions)
+        rows = rows.flattened()
 
     def piece(be: Backend, p: Array, y: Array, w: Array | None) -> float:
         return score.total(be, y, p, w) if p.shape[0] else 0.0

@@ -6,6 +6,11 @@ from .._curve import Curve
 from ..backends._api import Floats
 
 
+def rounding_of(scores: Floats) -> Floats:
+    """Return how far a copy of each score may be from it: in float32, or as seven digits."""
+    return 1e-6 * np.abs(scores) + float(np.finfo(np.float32).smallest_subnormal)
+
+
 def curve_through(x: Floats, y: Floats) -> Curve:
     """Return the curve through points, less those that repeat or lie inside a flat stretch."""
     distinct = np.concatenate([[True], x[1:] > x[:-1]])

@@ -109,15 +109,17 @@ def _solve(
 
 
 def fit_logistic(
-    rows: Rows, features: Features, lower: Floats, platt: bool
+    rows: Rows, features: Features, lower: Floats, platt: bool, sign: float = 1.0
 ) -> tuple[Floats, float]:
     """Return the intercept and coefficients of the least mean log loss, and that loss.
 
-    Bounds are 0 or infinite. With ``platt``, labels stand for his targets.
+    Bounds are 0 or infinite, and are on ``sign`` times each coefficient. With ``platt``, labels
+    stand for his targets.
     """
     if not rows.total_weight > 0:
         raise empty_training_set()
     rate, features = event_rate(rows), _standardised(features, rows)
+    features = features._replace(scale=(sign * features.scale[0], sign * features.scale[1]))
     low, high = targets = platt_targets(rate, rows.total_weight / rows.observation_weight)
     mean = low + (high - low) * rate
     start = np.append(math.log(mean / (1 - mean)), np.zeros(features.n_columns))
@@ -125,5 +127,5 @@ def fit_logistic(
         # Smoothed targets keep the start finite, even if the sample happens to be separable.
         start, _ = _solve(sample, features, platt_targets(rate, len(sample)), start, lower)
     theta, loss = _solve(rows, features, targets if platt else (0.0, 1.0), start, lower)
-    slopes = theta[1:] / features.scale[: features.n_columns]
+    slopes = theta[1:] / features.scale[: features.n_columns] + 0.0
     return np.append(theta[0] - slopes @ features.centre[: features.n_columns], slopes), loss

@@ -7,6 +7,11 @@ loss plus ``a**2 / (2 * A) + b**2 / (2 * B)``: Gaussian priors centred on no cha
 maximise the marginal likelihood in Laplace's approximation (Breslow and Clayton 1993), so a segment
 moves as far as its own rows, and the spread among all segments, warrant.
 
+Where a few segments hold most of the rows, the shared fit follows them, and may so be off for all
+the small ones alike. If the marginal likelihood gains enough by it, the priors are then centred on
+a *level*: the offset and slope of generalised least squares, in which no segment counts for more
+than its prior allows.
+
 Each pass totals the gradient and Hessian by segment, and all segments take a Newton step together.
 Columns take turns.
 """
@@ -25,6 +30,10 @@ from ..backends._api import Backend, Floats, add_all, bernoulli, each_piece
 _VARIANCES = np.append(0.0, 2.0 ** np.arange(-17, 7))
 _LEAST_GAIN = 1.0
 """In marginal log likelihood, for a prior to have any width."""
+_LEAST_LEVEL_GAIN = 3.0
+"""The same, for the priors to have a level."""
+_FEW_SEGMENTS = 10
+_WIDE = 2.0**-4
 _LEARNING_STEPS, _MOST_STEPS = 4, 60
 """The priors are learned in the first few steps, and then held so that the fit can converge."""
 _MOST_SEGMENTS_FOR_PRIORS = 1 << 14
@@ -40,6 +49,8 @@ class Correction(NamedTuple):
     slopes: Floats
     prior: tuple[float, float]
     """The standard deviations of a and b."""
+    level: Floats
+    """The offset and slope of a segment without rows."""
 
 
 class _Local(NamedTuple):
@@ -62,30 +73,113 @@ class _Local(NamedTuple):
         )
 
 
-def _learn_prior(local: _Local, r_a: Floats, r_b: Floats) -> tuple[float, float]:
-    some = slice(None, None, 1 + r_a.size // _MOST_SEGMENTS_FOR_PRIORS)
-    local, r_a, r_b = _Local(*(sums[some] for sums in local)), r_a[some], r_b[some]
+class _Prior(NamedTuple):
+    A: float = 0.0
+    B: float = 0.0
+    has_level: bool = False
 
-    def evidence(A: float, B: float) -> float:
-        a, b, det = local.solve(r_a, r_b, A, B)
-        return float((r_a * a + r_b * b - np.log(det)).sum()) / 2 - _LEAST_GAIN * (
-            bool(A) + bool(B)
-        )
 
-    A = max(_VARIANCES, key=lambda A: evidence(A, 0.0))
-    B = max(_VARIANCES, key=lambda B: evidence(A, B))
-    return float(max(_VARIANCES, key=lambda A: evidence(A, B)) if B else A), float(B)
+class _Model(NamedTuple):
+    """Each segment's log likelihood in (a, b), as ``r @ t - t @ H @ t / 2``, with its centre."""
+
+    local: _Local
+    r_a: Floats
+    r_b: Floats
+    centre: Floats
+
+    def level(self, prior: _Prior) -> Floats:
+        """Return the offset and slope on which the prior is centred."""
+        if not prior.has_level:
+            return np.zeros(2)
+        return np.linalg.lstsq(*self._normal_equations(prior), rcond=1e-9)[0].astype(np.float64)
+
+    def _pull(self, level: Floats) -> tuple[Floats, Floats]:
+        """Return H times the (a, b) that a level gives each segment."""
+        at = self.local
+        a = level[0] + level[1] * self.centre
+        return at.h_aa * a + at.h_ab * level[1], at.h_ab * a + at.h_bb * level[1]
+
+    def _normal_equations(self, prior: _Prior) -> tuple[Floats, Floats]:
+        at = self.local
+
+        def unexplained(r_a: Floats, r_b: Floats) -> list[float]:
+            """Total what the segments' own corrections leave of r, in (offset, slope)."""
+            a, b, _ = at.solve(r_a, r_b, prior.A, prior.B)
+            left_a = r_a - at.h_aa * a - at.h_ab * b
+            left_b = r_b - at.h_ab * a - at.h_bb * b
+            return [left_a.sum(), (left_a * self.centre + left_b).sum()]
+
+        matrix = np.array([unexplained(*self._pull(unit)) for unit in np.eye(2)])
+        return matrix, np.array(unexplained(self.r_a, self.r_b))
+
+    def about(self, level: Floats) -> tuple[Floats, Floats]:
+        """Return r for corrections that are measured from a level."""
+        pull_a, pull_b = self._pull(level)
+        return self.r_a - pull_a, self.r_b - pull_b
+
+    def evidence(self, prior: _Prior) -> float:
+        """Return the marginal log likelihood, less a price for each part that the prior has."""
+        a, b, det = self.local.solve(self.r_a, self.r_b, prior.A, prior.B)
+        found = float((self.r_a * a + self.r_b * b - np.log(det)).sum()) / 2
+        if prior.has_level:
+            matrix, score = self._normal_equations(prior)
+            level = np.linalg.lstsq(matrix, score, rcond=1e-9)[0]
+            found += float(score @ level) / 2 - _LEAST_LEVEL_GAIN
+        return found - _LEAST_GAIN * (bool(prior.A) + bool(prior.B))
+
+
+def _best_widths(model: _Model, prior: _Prior) -> _Prior:
+    for name in ("A", "B", "A"):
+        tried = (prior._replace(**{name: variance}) for variance in _VARIANCES.tolist())
+        prior = max(tried, key=model.evidence)
+        if name == "B" and not prior.B:
+            break
+    return prior
+
+
+def _learn_prior(model: _Model) -> _Prior:
+    information = model.local.h_aa
+    n_effective = information.sum() ** 2 / max(information @ information, 1e-300)  # Kish's
+    is_dominated = n_effective < min(_FEW_SEGMENTS, np.count_nonzero(information) / 3)
+    some = np.arange(0, information.size, 1 + information.size // _MOST_SEGMENTS_FOR_PRIORS)
+    if is_dominated:
+        some = np.union1d(some, np.argsort(information)[-_FEW_SEGMENTS:])
+    local = _Local(*(sums[some] for sums in model.local))
+    model = _Model(local, model.r_a[some], model.r_b[some], model.centre[some])
+    plain = _best_widths(model, _Prior())
+    if not is_dominated:
+        return plain
+    # A level shows only where the large segments are free to differ from it.
+    wide = _Prior(max(plain.A, _WIDE), max(plain.B, _WIDE))
+    gain = model.evidence(wide._replace(has_level=True)) - model.evidence(wide)
+    if gain < -_LEAST_LEVEL_GAIN / 2:  # which spares most fits a second search
+        return plain
+    return max(plain, _best_widths(model, _Prior(has_level=True)), key=model.evidence)
 
 
 class _Column:
     def __init__(self, size: int, least_slope: float) -> None:
         self.a, self.b, self.centre = np.zeros((3, size))
-        self.prior, self._least_slope = (0.0, 0.0), least_slope
+        self.prior = _Prior()
+        self.level = np.zeros(2)
+        self._least_slope = least_slope
         self._reach, self._last = np.full(size, _LONGEST_STEP), np.zeros((2, size))
 
     @property
     def offsets(self) -> Floats:
         return self.a - self.b * self.centre
+
+    @property
+    def unseen(self) -> Floats:
+        """The offset and slope of a segment without rows: the level, averaged over its prior.
+
+        The mean of a sigmoid over normal noise is close to a flatter one. Without a level, the
+        shared fit is such a mean already.
+        """
+        if not self.prior.has_level:
+            return np.zeros(2)
+        flattening = 1 / math.sqrt(1 + 0.346 * self.prior.A)
+        return np.array([self.level[0] * flattening, (1 + self.level[1]) * flattening - 1])
 
     def step(self, sums: Floats, number: int) -> float:
         """Take a Newton step from the sums in (offset, slope), and return what it should gain."""
@@ -102,11 +196,17 @@ class _Column:
         )
         r_a = at.h_aa * self.a + at.h_ab * self.b - at.g_a
         r_b = at.h_ab * self.a + at.h_bb * self.b - at.g_b
+        model = _Model(at, r_a, r_b, c)
         if number < _LEARNING_STEPS:
-            self.prior = _learn_prior(at, r_a, r_b)
-        A, B = self.prior
-        b = np.maximum(at.solve(r_a, r_b, A, B)[1], self._least_slope)
-        a = A * (r_a - at.h_ab * b) / (1 + A * at.h_aa)
+            self.prior = _learn_prior(model)
+        A, B, has_level = self.prior
+        self.level = model.level(self.prior)
+        self.level[1] = max(self.level[1], self._least_slope)
+        r_a, r_b = model.about(self.level)
+        own_b = np.maximum(at.solve(r_a, r_b, A, B)[1], self._least_slope - self.level[1])
+        own_a = A * (r_a - at.h_ab * own_b) / (1 + A * at.h_aa)
+        a = self.level[0] + self.level[1] * c + own_a
+        b = self.level[1] + own_b
         move_a, move_b = a - self.a, b - self.b
         # Far out the quadratic model overshoots, so a segment whose step turns back shortens it.
         spread = np.sqrt(np.divide(at.h_bb, h_00, out=np.ones_like(h_00), where=h_00 > 0))
@@ -114,8 +214,8 @@ class _Column:
         length = np.abs(move).sum(axis=0)
         self._reach[((move * self._last).sum(axis=0) < 0) & (length > self._reach)] /= 2
         share = self._reach / np.maximum(length, self._reach)
-        self.a = self.a + share * move_a if A else a
-        self.b = self.b + share * move_b if B else b
+        self.a = self.a + share * move_a if A or has_level else a
+        self.b = self.b + share * move_b if B or has_level else b
         self._last = move
         gain = at.h_aa * move_a**2 + 2 * at.h_ab * move_a * move_b + at.h_bb * move_b**2
         return float((gain + (move_a**2 / A if A else 0)).sum())
@@ -154,7 +254,8 @@ def fit_corrections(
     else:
         warn("The segments' corrections stopped short of their minimum, and may not be the best.")
     return [
-        Correction(c.offsets, c.b, (math.sqrt(c.prior[0]), math.sqrt(c.prior[1]))) for c in columns
+        Correction(c.offsets, c.b, (math.sqrt(c.prior.A), math.sqrt(c.prior.B)), c.unseen)
+        for c in columns
     ]
 
 

@@ -128,6 +128,8 @@ class Spline:
             inner = be.to_host(be.take(x, xp.searchsorted(before[:-1], reached)))
         if placement == "log_odds" and low >= 0 and high <= 1:
             padded = _even_in_log_odds(x, n_knots, degree)
+        elif placement == "log_odds" and low >= -1 and high <= 0:  # negated, for a falling fit
+            padded = -_even_in_log_odds(-xp.flip(x), n_knots, degree)[::-1]
         else:
             padded = _padded(np.unique([low, *inner, high]), degree)
         self._knots = knots = padded[degree:-degree]

@@ -4,6 +4,9 @@ Refitted with one more event at a score, the isotonic fit there is the largest, 
 up to that score, of the least mean of a run that starts at ``a`` and includes the new event. Only
 runs that end where a block of the plain fit ends need trying, and only from the few points ``a``
 that lie within one event of the hull. The bound for a non-event is the mirror image.
+
+Both bounds step at training scores, where a float32 copy would fall on either side. So a score
+within rounding of a training score counts as that score.
 """
 
 import numpy as np
@@ -11,7 +14,7 @@ import numpy as np
 from .._curve import Curve
 from .._types import Array
 from ..backends._api import HOST, Backend, Floats
-from .curves import curve_through
+from .curves import curve_through, rounding_of
 
 _LARGEST = np.finfo(np.float64).max
 
@@ -28,7 +31,8 @@ def _with_an_event(be: Backend, x: Array, weight: Array, total: Array, unit: flo
     # Every block's first point is near, so sums between near points never straddle two blocks.
     sums = [be.segment_sum(column, near) for column in (weight, total)]
     previous = xp.take(x, be.clamp(near - 1, 0, x.shape[0]))
-    block, edge = be.to_host(xp.take(block, near)), be.to_host(previous)
+    block = be.to_host(xp.take(block, near))
+    edge, following = be.to_host(xp.stack([previous, xp.take(x, near)]))
     before = [np.append(0, np.cumsum(be.to_host(column))) for column in sums]
     corners = np.flatnonzero(np.diff(block, append=block[-1] + 1)) + 1
 
@@ -44,6 +48,8 @@ def _with_an_event(be: Backend, x: Array, weight: Array, total: Array, unit: flo
         low, high = np.where(onwards, middle + 1, low), np.where(onwards, high, middle)
     values = np.append(np.minimum(np.maximum.accumulate(run_mean(low)), 1.0), 1.0)
     edges = np.append(edge[1:], float(x[-1]))
+    room = 0.49 * np.append(following[1:], _LARGEST) - 0.49 * edges
+    edges = edges + np.minimum(rounding_of(edges), room)
     # Each step is a line between neighbouring floats.
     knots = np.column_stack([edges, np.nextafter(edges, _LARGEST)]).ravel()
     return curve_through(knots, np.repeat(values, 2)[1:-1])

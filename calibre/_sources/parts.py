@@ -160,7 +160,12 @@ class Parts(ABC):
 
     @abstractmethod
     def lazy_map(
-        self, function: Callable[..., Any], arrays: list[Any], dtype: Any, ndim: int
+        self,
+        function: Callable[..., Any],
+        arrays: list[Any],
+        dtype: Any,
+        ndim: int,
+        width: int | None,
     ) -> Any:
         """Return the lazy array whose parts are ``function(backend, *parts)``."""
 
@@ -216,10 +221,11 @@ class Parts(ABC):
         dtype: Any = None,
         ndim: int | None = None,
         same_values: bool = False,
+        width: int | None = None,
     ) -> Any:
         first = columns[0]
         dtype = dtype or np.float64
-        array = self.lazy_map(*on_parts(function, columns), dtype, ndim or first.ndim)
+        array = self.lazy_map(*on_parts(function, columns), dtype, ndim or first.ndim, width)
         if not same_values:
             return Column(array)
         sample = None if first.sample is None else first.sample.astype(dtype)

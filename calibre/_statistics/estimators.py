@@ -71,7 +71,7 @@ class LogOdds:
         sample = self.sample
         z = self.z
         lows, highs = zip(self._extent(1 - sample.y), self._extent(sample.y), strict=True)
-        if max(lows) >= min(highs):
+        if lows[0] >= highs[1] or lows[1] >= highs[0]:
             return Interval()
         extent = min(lows), max(highs)
         rows = replace(sample.rows, x=z, x_range=extent, y=self.labels, w=self.w, groups=None)

@@ -13,6 +13,8 @@ from ..backends._api import Backend, tuning
 
 
 def mean_score(score: Score, rows: Forecasts) -> float:
+    if rows.known is not None:
+        rows = rows.flattened()
     if not rows.logits:
         return mean_loss(score, rows, rows.x) + 0.0
     # Only a compiled tally is quicker than the score's own formula.

@@ -20,6 +20,8 @@ from .._totals.segments import EVENTS, OTHERS, GroupSums, LabelSums
 from ..backends._api import Floats
 
 _FEW_GROUPS = 10
+_THINNED = 2.0
+"""A label whose rows are this much heavier than the other's was down-sampled."""
 _LARGE_SHAPE = 100.0
 """From here Paulson's formula gives an F quantile to about 1e-5, and far sooner."""
 
@@ -62,9 +64,17 @@ def _p_values(sums: LabelSums, weight: Floats, miss: Floats, design_effect: Floa
     lesser_label = np.where(sums.wq[EVENTS] < sums.wq[OTHERS], EVENTS, OTHERS)
     lesser = lesser_label, segments
     greater = 1 - lesser_label, segments
-    extra = (weight * miss)[lesser]
+    # Down-sampled rows seldom include the few that would miss by most, but the other label's do:
+    # if calibrated, its rows weighted by w q are spread as this label's are.
+    is_thinned = weight[lesser] > _THINNED * weight[greater]
+    shown_by_other = 1 - _quotient(sums.wqq[greater], sums.wq[greater], 1.0)
+    least_term = np.where(is_thinned, weight[lesser] * shown_by_other, 0.0)
+    # Among groups, the extra observation is a whole group's worth of rows.
+    term = (weight * miss)[lesser]
+    extra = design_effect * term
+    squares = np.maximum(sums.vqq[lesser], sums.wq[lesser] * least_term)
     total = np.stack([sums.wq[greater], sums.wq[lesser] + extra])
-    scale = design_effect * np.stack([sums.vqq[greater], sums.vqq[lesser] + extra**2]) / total
+    scale = design_effect * np.stack([sums.vqq[greater], squares + extra * term]) / total
     # Forecasts of exactly 0 or 1 throughout cannot miss on one side, so any miss refutes them.
     refuted = (total[0] > 0) & (total[1] == 0)
     tail = betainc(*(total / scale), scale[1] / (scale[0] + scale[1]))

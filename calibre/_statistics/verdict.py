@@ -3,6 +3,10 @@
 Three things are tested on the gaps in the bins: their mean, their trend along the log-odds, and the
 sum of their squares. Each is at the 1% level, so calibrated forecasts are faulted 3% of the time or
 less.
+
+Among groups, each variance is multiplied by its design effect: the sum of the squares of the
+groups' residuals, over that of the rows'. The size of the noise still comes from the forecasts,
+so a sample that happens to lack its rare outcomes does not pass for a precise one.
 """
 
 import math
@@ -13,12 +17,25 @@ import numpy as np
 
 from .._totals.bins import Bins
 from .._totals.ordered import OrderedRows
+from .._totals.units import Units
 from .._utils.tables import significant
-from ..backends._api import Floats
+from ..backends._api import Floats, Integers
 
 VERDICT_BINS = 15
 _LEVEL = 0.01
+_MOST_UNITS = 1024
+"""More groups than this are joined, which leaves them independent."""
+_FEWEST_GROUPS = 10
 _UNTESTED = " Related rows make the noise unknown here; calibration_test with groups weighs it."
+
+
+class GroupResiduals(NamedTuple):
+    """What groups and rows add to the gap in each bin."""
+
+    by_group: Floats
+    """(groups, bins)"""
+    row_squares: Floats
+    """The sum of the squares of what each row adds."""
 
 
 class Evidence(NamedTuple):
@@ -27,8 +44,12 @@ class Evidence(NamedTuple):
     share: Floats
     rate: Floats
     mean: Floats
+    size: Floats
     variance: Floats | None
-    """Of the rate, if the forecasts are calibrated; ``None`` if that cannot be known."""
+    """Of the rate, for calibrated and independent rows; ``None`` if that cannot be known."""
+    are_counts: bool = False
+    """Whether each outcome counts once, so that the events in a bin are binomial."""
+    groups: GroupResiduals | None = None
 
 
 def noise_of(mean: Floats, size: Floats) -> Floats:
@@ -37,19 +58,16 @@ def noise_of(mean: Floats, size: Floats) -> Floats:
 
 
 def evidence_of(bins: Bins, is_grouped: bool = False) -> Evidence:
-    """Weigh occupied bins, taking each outcome for independent unless the rows are in groups."""
-    variance = None if is_grouped else noise_of(bins.mean, bins.size)
-    return Evidence(bins.weight / bins.weight.sum(), bins.rate, bins.mean, variance)
+    """Weigh occupied bins, whose totals alone cannot show the noise of rows in groups."""
+    variance = None if is_grouped else noise_of(bins.mean, np.maximum(bins.size, 1.0))
+    share = bins.weight / bins.weight.sum()
+    are_counts = bins.squares is None and not is_grouped
+    return Evidence(share, bins.rate, bins.mean, bins.size, variance, are_counts)
 
 
-def evidence_in(ordered: OrderedRows) -> Evidence:
-    """Weigh rows in bins of equal mass."""
+def _weighted_variance(ordered: OrderedRows, bins: Bins) -> Floats:
+    """Return the noise that the residuals show, as weights may depend on the outcome."""
     rows = ordered.rows
-    bins = ordered.equal_mass(VERDICT_BINS)
-    evidence = evidence_of(bins, rows.groups is not None)
-    if rows.groups is not None or rows.count_unit is not None:
-        return evidence
-    # Weights may depend on the outcome, so the residuals themselves must show the noise.
     be = rows.backend
     points = ordered.points
     heaviest = rows.weight_range[1]
@@ -57,7 +75,87 @@ def evidence_in(ordered: OrderedRows) -> Evidence:
     found = be.to_host(be.segment_sum(points.pooled(squares), ordered.starts(VERDICT_BINS)))
     expected = bins.mean * (1 - bins.mean) * bins.weight * rows.observation_weight
     least = (expected + rows.observation_weight**2) / heaviest**2
-    return evidence._replace(variance=np.maximum(found, least) / (bins.weight / heaviest) ** 2)
+    return np.maximum(found, least) / (bins.weight / heaviest) ** 2
+
+
+def _group_residuals(ordered: OrderedRows, groups: Integers) -> GroupResiduals:
+    be = ordered.backend
+    xp = be.xp
+    points = ordered.points
+    starts = ordered.starts(VERDICT_BINS)
+    n_bins = starts.shape[0]
+    units = Units.of(ordered.rows, groups % _MOST_UNITS, points.order)
+    assert units.index is not None
+    own_bin = points.spread(xp.searchsorted(starts, be.arange(len(ordered)), side="right") - 1)
+    residual = points.spread(points.x) - points.y
+    by_row = xp.stack([units.w, units.ungrouped().squares(residual)])
+    weight, squares = be.to_host(be.bin_sum(own_bin, by_row, n_bins))
+    sums = be.bin_sum(units.index * n_bins + own_bin, units.w * residual, units.count * n_bins)
+    return GroupResiduals(be.to_host(sums).reshape(-1, n_bins) / weight, squares / weight**2)
+
+
+def evidence_in(ordered: OrderedRows) -> Evidence:
+    """Weigh rows in bins of equal mass."""
+    rows = ordered.rows
+    bins = ordered.equal_mass(VERDICT_BINS)
+    evidence = evidence_of(bins)
+    if rows.count_unit is None:
+        evidence = evidence._replace(variance=_weighted_variance(ordered, bins))
+    if rows.groups is None:
+        return evidence
+    return evidence._replace(are_counts=False, groups=_group_residuals(ordered, rows.groups))
+
+
+def _noise(evidence: Evidence, contrast: Floats) -> float:
+    """Return the standard error of ``contrast @ gaps``."""
+    if evidence.variance is None:
+        return 0.0
+    variance = float(contrast**2 @ evidence.variance)
+    if evidence.groups is None:
+        return math.sqrt(variance)
+    by_group, row_squares = evidence.groups
+    effect = max(((by_group @ contrast) ** 2).sum() / max(contrast**2 @ row_squares, 1e-300), 1.0)
+    one_more_group = (effect - 1) * np.abs(contrast / evidence.size).max()
+    return math.sqrt(effect * variance + one_more_group**2)
+
+
+def _direction(evidence: Evidence, contrast: Floats, level: float) -> int:
+    """Return the sign of ``contrast @ gaps``, or 0 if that is within noise."""
+    from scipy.special import ndtri
+
+    found = float(contrast @ (evidence.mean - evidence.rate))
+    margin = -ndtri(level / 2) * _noise(evidence, contrast)
+    return int(np.sign(found)) if abs(found) > margin + 1e-12 else 0
+
+
+def _bias(evidence: Evidence, level: float) -> int:
+    """Test the mean gap. A few misses of near-certain forecasts need the binomial's own tail.
+
+    That tail is no thinner than the one of unequal forecasts with the same mean (Hoeffding 1956).
+    """
+    from scipy.special import betainc
+
+    if (found := _direction(evidence, evidence.share, level)) or not evidence.are_counts:
+        return found
+    count = float(evidence.size.sum())
+    rate = float(evidence.share @ evidence.rate)
+    mean = float(evidence.share @ evidence.mean)
+    surplus, chance = (rate, mean) if rate > mean else (1 - rate, 1 - mean)
+    if (n_surplus := round(surplus * count)) < 2:  # one event never decides
+        return 0
+    tail = betainc(n_surplus, max(count - n_surplus, 0) + 1, min(max(chance, 0.0), 1.0))
+    return int(np.sign(mean - rate)) if tail < level / 2 else 0
+
+
+def _is_off(evidence: Evidence) -> bool:
+    from scipy.special import chdtri
+
+    gap = evidence.mean - evidence.rate
+    if evidence.variance is None:
+        return False
+    if evidence.groups is not None:  # the bins are then related, so each is tested alone
+        return any(_direction(evidence, one, _LEVEL / gap.size) for one in np.eye(gap.size))
+    return bool((gap**2 / evidence.variance).sum() > chdtri(gap.size, _LEVEL))
 
 
 class _Findings(NamedTuple):
@@ -69,25 +167,26 @@ class _Findings(NamedTuple):
 
 
 def _findings(evidence: Evidence) -> _Findings:
-    from scipy.special import chdtri, logit, ndtri
+    from scipy.special import logit
 
-    share, rate, mean, variance = evidence
-    gap = mean - rate
+    share = evidence.share
+    mean = evidence.mean
     log_odds = logit(np.clip(mean, 1e-6, 1 - 1e-6))
     # Centred by information, so that a shift of all the log-odds shows no trend.
     spread = log_odds - np.average(log_odds, weights=share * (mean * (1 - mean) + 1e-12))
+    too_extreme = _direction(evidence, share * spread, _LEVEL)
+    return _Findings(_bias(evidence, _LEVEL), too_extreme, _is_off(evidence))
 
-    def direction(contrast: Floats) -> int:
-        noise = 0.0 if variance is None else math.sqrt(contrast**2 @ variance)
-        found = float(contrast @ gap)
-        return int(np.sign(found)) if abs(found) > -ndtri(_LEVEL / 2) * noise + 1e-12 else 0
 
-    is_off = variance is not None and (gap**2 / variance).sum() > chdtri(gap.size, _LEVEL)
-    return _Findings(direction(share), direction(share * spread), bool(is_off))
+def _caveat(evidence: Evidence) -> str:
+    """Return what must be said beside a verdict that finds nothing."""
+    if evidence.groups is None or (count := len(evidence.groups.by_group)) >= _FEWEST_GROUPS:
+        return ""
+    return f" But {count} group{'s are' if count > 1 else ' is'} too few to show any."
 
 
 def _means(evidence: Evidence) -> tuple[str, str]:
-    share, rate, mean, _ = evidence
+    share, rate, mean, *_ = evidence
     return significant(float(share @ mean)), significant(float(share @ rate))
 
 
@@ -104,15 +203,11 @@ def forecast_verdict(evidence: Evidence) -> str:
             if found.too_extreme > 0
             else "too cautious (underconfident)"
         )
-    if evidence.variance is None and faults:
-        return f"On these rows the forecasts are {', and '.join(faults)}.{_UNTESTED}"
     if faults:
         return f"The forecasts are {', and '.join(faults)}."
     if found.is_off:
-        return (
-            "The forecasts are right on average, but off in some ranges; the diagram shows where."
-        )
-    return "No miscalibration shows beyond noise."
+        return "The forecasts are off in some ranges; the diagram shows where."
+    return f"No miscalibration shows beyond noise.{_caveat(evidence)}"
 
 
 def confidence_verdict(evidence: Evidence) -> str:
@@ -125,28 +220,18 @@ def confidence_verdict(evidence: Evidence) -> str:
             return f"On these rows the model is {figures}{_UNTESTED}"
         return f"The model is {figures}"
     if found.too_extreme or found.is_off:
-        return "Confidence is right on average, but off in some ranges; the diagram shows where."
-    return "No miscalibration of the top label shows beyond noise."
+        return "Confidence is off in some ranges; the diagram shows where."
+    return f"No miscalibration of the top label shows beyond noise.{_caveat(evidence)}"
 
 
-def labels_verdict(labels: Sequence[Bins], is_grouped: bool) -> str:
-    """Test each of several labels for a mean that is too high or too low."""
-    from scipy.special import ndtri
-
-    if is_grouped:
-        return "Related rows make the noise unknown here; test each label with calibration_test."
-
-    def z_score(bins: Bins) -> float:
-        variance = noise_of(bins.mean, np.maximum(bins.size, 1.0))
-        return float((bins.forecast - bins.events).sum() / np.sqrt(bins.weight**2 @ variance))
-
-    z = np.array(list(map(z_score, labels)))
-    limit = -ndtri(0.025 / z.size)  # by Bonferroni, for 5% over all the labels
-    high = np.count_nonzero(z > limit)
-    low = np.count_nonzero(z < -limit)
+def labels_verdict(labels: Sequence[Evidence]) -> str:
+    """Test each of several labels for a mean that is too high or too low, at 5% over them all."""
+    biases = [_bias(evidence, 0.05 / len(labels)) for evidence in labels]
+    high = biases.count(1)
+    low = biases.count(-1)
     if high or low:
         return (
-            f"Of {z.size:,} labels, {high:,} are too high on average and {low:,} too low, "
+            f"Of {len(labels):,} labels, {high:,} are too high on average and {low:,} too low, "
             f"beyond noise."
         )
-    return "No label is too high or too low on average beyond noise."
+    return f"No label is too high or too low on average beyond noise.{_caveat(labels[0])}"

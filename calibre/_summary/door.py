@@ -19,15 +19,22 @@ from .._data.forecasts import (
     opened_forecasts,
 )
 from .._data.groups import group_hashes, group_labels
-from .._data.kind import KIND_IN_WORDS, check_input, check_log_range, check_probability_range
+from .._data.kind import (
+    KIND_IN_WORDS,
+    advice_on_kind,
+    check_input,
+    check_log_range,
+    check_probability_range,
+)
 from .._data.rows import Rows, WeightKind
-from .._data.segments import check_segments, named_columns
+from .._data.segments import DeclaredSegments, check_segments, declared_columns
 from .._data.source import InMemory, RowSource, opened
 from .._data.top_label import binary_rows
 from .._data.weights import DeclaredWeights, kind_of, undeclared
 from .._types import Array, ScoreKind
 from .._utils.messages import once_each
 from ..backends._api import Backend, is_held, is_lazy, significand_bits
+from .edges import EdgesNeededError, check_edges_are_known, with_edges
 from .summary import N_SHARDS, Summary, sum_of, summary_of
 
 
@@ -63,8 +70,7 @@ def _one_column(source: RowSource, data: Data, kind: ScoreKind) -> tuple[Rows, S
     if are_logs:
         check_log_range(names[0], rows.x_range)
     elif kind == "probability":
-        hint = " For other scores, pass input='logit', 'log_probability' or 'clipped'."
-        check_probability_range(names[0], rows.x_range, hint)
+        check_probability_range(names[0], rows.x_range, advice_on_kind(rows.x_range))
     return rows, kind
 
 
@@ -82,7 +88,7 @@ def _in_memory(source: RowSource, data: Data, kind: ScoreKind) -> Summary:
     rows, kind = _one_column(source, data, kind)
     if data.segments is not None:
         found = check_segments(
-            be, "segments", data.segments, data.names[0], len(rows), data.by_name
+            be, "segments", data.segments, data.names[0], len(rows), data.by_name, rows.w
         )
         rows = replace(rows, segments=tuple(found))
     if data.groups is None:
@@ -99,7 +105,8 @@ class _Layout(NamedTuple):
     kind: ScoreKind
     names: tuple[str, str]
     weight_kind: WeightKind | None
-    segment_names: list[Any]
+    segments: list[DeclaredSegments]
+    """Their names and their bins, without their values."""
 
 
 def _of_part(
@@ -110,13 +117,15 @@ def _of_part(
     if y is None:
         y = be.xp.zeros(x.shape[0], dtype=be.xp.uint8, device=be.device)
     weights = DeclaredWeights(w, layout.weight_kind) if layout.weight_kind else w
-    data = Data(x, y, weights, groups, dict(enumerate(segments)) or None, layout.names)
+    check_edges_are_known(layout.segments, segments)
+    columns = [
+        replace(each, values=own) for each, own in zip(layout.segments, segments, strict=True)
+    ]
+    data = Data(x, y, weights, groups, columns or None, layout.names)
     try:
-        found = _in_memory(InMemory(be), data, layout.kind)
+        return _in_memory(InMemory(be), data, layout.kind)
     except ValueError as error:
         raise ValueError(f"In one part of the rows: {error}") from error
-    named = zip(found._segments, layout.segment_names, strict=True)
-    return replace(found, _segments=tuple(replace(each, names=(name,)) for each, name in named))
 
 
 def _sum_of_any(parts: list[Summary | None]) -> Summary | None:
@@ -125,14 +134,19 @@ def _sum_of_any(parts: list[Summary | None]) -> Summary | None:
 
 
 def _in_parts(source: Any, data: Data, kind: ScoreKind) -> Summary:
-    """Check and summarise each part on its own, so that the rows are read just once."""
+    """Check and summarise each part on its own, so that the rows are read just once.
+
+    Only a column of amounts without given edges takes another pass, to find them.
+    """
     if data.labels is None and data.has_labels:
         raise ValueError(f"{data.names[1]} must be an array of numbers, found None.")
-    segments = [] if data.segments is None else named_columns(data.segments)
-    labels = {f"segments[{at}]": column for at, (_, column) in enumerate(segments)}
+    segments = [] if data.segments is None else declared_columns(data.segments)
+    labels = {f"segments[{at}]": column.values for at, column in enumerate(segments)}
     named = data.by_name | labels
     columns = source.unchecked(named, as_labels={"groups", *labels})
-    layout = _Layout(kind, data.names, kind_of(data.weights), [name for name, _ in segments])
+    layout = _Layout(
+        kind, data.names, kind_of(data.weights), [replace(each, values=None) for each in segments]
+    )
 
     def check_lengths() -> None:
         lengths = {n: c.shape[0] for n, c in zip(named, columns, strict=True) if c is not None}
@@ -141,11 +155,22 @@ def _in_parts(source: Any, data: Data, kind: ScoreKind) -> Summary:
                 check_length(name, length, data.names[0], lengths[data.names[0]])
 
     check_lengths()
-    found = source.reduce(_sum_of_any, partial(_of_part, layout), *columns, whole=True)
+    is_cut_unasked = [False] * len(segments)
+    try:
+        found = source.reduce(_sum_of_any, partial(_of_part, layout), *columns, whole=True)
+    except EdgesNeededError:
+        cut = with_edges(source, layout.segments, columns[0], columns[2], columns[4:])
+        is_cut_unasked = [
+            a.bins == "auto" and b.bins is not None for a, b in zip(segments, cut, strict=True)
+        ]
+        layout = layout._replace(segments=cut)
+        found = source.reduce(_sum_of_any, partial(_of_part, layout), *columns, whole=True)
     check_lengths()  # which a stream knows only now
     if found is None:
         raise ValueError(f"{data.names[0]} must have a row of positive weight, found none.")
-    return replace(found, _bits=significand_bits(data.scores))
+    flagged = zip(found._segments, is_cut_unasked, strict=True)
+    marked = tuple(replace(column, is_cut_unasked=flag) for column, flag in flagged)
+    return replace(found, _bits=significand_bits(data.scores), _segments=marked)
 
 
 def summarised(data: Data, kind: ScoreKind) -> Summary:

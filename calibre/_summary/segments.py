@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._data.labels import number_labels, objects, storable
+from .._data.matching import positions_among
 from .._data.segments import Segments, combined
 from .._types import Array
 from ..backends._api import HOST, Backend, Integers
@@ -28,26 +29,28 @@ def combinations_in(be: Backend, columns: Sequence[Segments]) -> tuple[Combinati
 
 
 def _united(columns: Sequence[Segments]) -> Segments:
-    """Return one column end to end. A label is the same as its saved form."""
-    labels: dict[Hashable, Hashable] = {}
-    for column in sorted(columns, key=len, reverse=True):
-        for label in column.labels:
-            labels.setdefault(storable(label), label)
+    """Return one column end to end, with equal labels as one."""
     longest = max(columns, key=len)
+    if any(column.edges != longest.edges for column in columns):
+        raise ValueError(
+            "The parts must have their segments cut at the same edges to be added, found "
+            f"{' and '.join(dict.fromkeys(str(column.edges) for column in columns))}. Give each "
+            "the same, with numeric_segments."
+        )
+    labels = list(longest.labels)
+    codes = []
+    for column in columns:
+        places = positions_among(column.labels, list(map(storable, labels)))
+        (new,) = np.nonzero(places == len(labels))
+        places[new] += np.arange(new.size)
+        labels += [column.labels[at] for at in new]
+        codes.append(places[column.codes])
+    joined = np.concatenate(codes).astype(np.int32)
     if len(labels) == len(longest):  # whose order may be that of its own categories
-        ordered = longest.ordered
-        position = {key: at for at, key in enumerate(labels)}
-        distinct = tuple(longest.labels)
-    else:
-        found = number_labels("segments", objects(list(labels.values())))
-        ordered = found.ordered
-        position = dict(zip(labels, np.asarray(found.codes).tolist(), strict=True))
-        distinct = tuple(found.labels)
-    codes = [
-        np.array([position[storable(label)] for label in column.labels], np.int32)[column.codes]
-        for column in columns
-    ]
-    return Segments(distinct, ordered, np.concatenate(codes), longest.names)
+        return replace(longest, codes=joined)
+    found = number_labels("segments", objects(labels))
+    renumbered = np.asarray(found.codes, np.int32)[joined]
+    return Segments(tuple(found.labels), found.ordered, renumbered, longest.names)
 
 
 def _names(combinations: Combinations) -> list[Hashable]:

@@ -14,7 +14,7 @@ _SLAB_VALUES = 1 << 22
 def class_rows(rows: Forecasts) -> Iterator[Forecasts]:
     """Yield each class's probability, with whether it was the label."""
     be = rows.backend
-    columns = map(rows.column, range(rows.n_classes))
+    columns = map(rows.column, range(rows.n_classes - rows.has_rest))
     if not rows.logits:
         yield from columns
         return
@@ -28,9 +28,16 @@ def class_rows(rows: Forecasts) -> Iterator[Forecasts]:
 def label_rows(rows: Forecasts, number: int) -> Forecasts:
     """Return one of several labels a row, with its own forecasts."""
     be = rows.backend
-    return replace(
-        rows, x=be.compact(rows.x[:, number]), y=be.compact(rows.y[:, number]), names=None
-    )
+    x, y = (be.compact(matrix[:, number]) for matrix in (rows.x, rows.y))
+    label = replace(rows, x=x, y=y, names=None, known=None)
+    if rows.known is None:
+        return label
+    label = label.take(be.xp.nonzero(rows.known[:, number])[0])
+    if not label.total_weight > 0:
+        raise ValueError(
+            f"Label {number} is known in no row of positive weight. Leave its column out."
+        )
+    return label
 
 
 def pooled_labels(rows: Forecasts) -> Iterator[Forecasts]:
@@ -39,4 +46,7 @@ def pooled_labels(rows: Forecasts) -> Iterator[Forecasts]:
     for start in range(0, len(rows), step):
         part = slice(start, min(start + step, len(rows)))
         w = None if rows.w is None else rows.w[part]
-        yield replace(rows, x=rows.x[part, :], y=rows.y[part, :], w=w, groups=None).flattened()
+        known = None if rows.known is None else rows.known[part, :]
+        some = replace(rows, x=rows.x[part, :], y=rows.y[part, :], w=w, groups=None, known=known)
+        if len(flat := some.flattened()):
+            yield flat

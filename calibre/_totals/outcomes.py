@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.forecasts import Forecasts
-from .._data.kind import PROBABILITY_MARGIN, sum_tolerance
+from .._data.kind import PROBABILITY_MARGIN, exponentials, sum_tolerance
 from .._data.rows import Rows
 from .._types import Array, ScoreKind
 from .._utils.cached import cached_property
@@ -155,12 +155,36 @@ def share_unit(rows: Rows) -> float | None:
     return None if rows.count_unit is None else rows.count_unit * rows.weight_range[1]
 
 
+def tally_with_rest(
+    be: Backend, rules: TallyRules, edges: Array, x: Array, y: Array, w: Array | None, keep: bool
+) -> tuple[Array, Array | None]:
+    """Total log-probabilities whose last class is the rest, in a table for the other classes.
+
+    That class enters the losses, but it is never the top label.
+    """
+    xp = be.xp
+    width = x.shape[1]
+    n_bins = edges.shape[0]
+
+    def table_of(rules: TallyRules, scores: Array) -> tuple[Array, Array | None]:
+        empty = be.full(tally_size(n_bins, width, rules.has_cells), 0.0)
+        return be.tally(empty, rules, edges, with_three_axes(xp, scores), y, w, keep)
+
+    whole, _ = table_of(rules, x)
+    listed = exponentials(be, x) * be.widen(be.arange(width) < width - 1)
+    top, signed = table_of(rules._replace(logits=False, slack=math.inf), listed)
+    n_totals = tally_size(0, 0, False)
+    rest = slice(tally_size(n_bins, width - 1, False), tally_size(n_bins, width, False))
+    parts = [whole[:n_totals], top[n_totals : rest.start]]
+    return xp.concat([*parts, top[rest.stop :]] if rules.has_cells else parts), signed
+
+
 def tallied(rows: Forecasts, n_bins: int | None = None, eps: float = EPS) -> Outcomes:
     """Total checked rows, with their weights as shares of the heaviest.
 
     Without ``n_bins`` only the mean losses are wanted.
     """
-    width = max(1, rows.n_classes)
+    width = max(1, rows.n_classes - rows.has_rest)
     rules = tally_rules("logit" if rows.logits else "probability", width, eps)
     edges = tally_edges(n_bins or 1, rows.bits)
     heaviest = rows.weight_range[1]
@@ -169,10 +193,15 @@ def tallied(rows: Forecasts, n_bins: int | None = None, eps: float = EPS) -> Out
     def part(be: Backend, x: Array, y: Array, w: Array | None) -> Outcomes:
         keep = n_bins is not None and y.shape[0] <= MOST_KEPT
         own_rules = rules._replace(has_cells=n_bins is not None and not keep)
-        empty = be.full(tally_size(edges.size, width, own_rules.has_cells), 0.0)
         shares = None if w is None else w / heaviest
-        scores = with_three_axes(be.xp, x)
-        table, signed = be.tally(empty, own_rules, be.from_host(edges), scores, y, shares, keep)
+        ends = be.from_host(edges)
+        if rows.has_rest:
+            table, signed = tally_with_rest(be, own_rules, ends, x, y, shares, keep)
+        else:
+            empty = be.full(tally_size(edges.size, width, own_rules.has_cells), 0.0)
+            table, signed = be.tally(
+                empty, own_rules, ends, with_three_axes(be.xp, x), y, shares, keep
+            )
         kept = None
         if signed is not None:
             kept = Kept.of(be.to_host(signed), None if shares is None else be.to_host(shares))

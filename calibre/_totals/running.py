@@ -1,10 +1,12 @@
 """A meter's totals: those that are still on a device, and those that have come to the host."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from .._data.rest import MOST_LISTED, labels_with_rest, lack_mass, with_rest
 from .._data.rows import Rows
 from .._data.source import InMemory
 from .._summary.cells import Cells, Entries
@@ -12,7 +14,7 @@ from .._summary.summary import Summary, sum_of, summary_of
 from .._summary.weighting import Weighting
 from .._types import Array
 from ..backends._api import CELL_EDGES, HOST, Backend, Floats, TallyRules, joined
-from .outcomes import Kept, Outcomes
+from .outcomes import Kept, Outcomes, tally_with_rest
 
 MOST_WAITING = 1 << 21
 """Single scores wait on their device until they are this many, and are then summarised."""
@@ -90,10 +92,30 @@ class Running:
     _n_waiting: int = 0
     _summary: Summary | None = None
 
+    def _short_rows(self, rules: TallyRules, x: Array) -> Array | None:
+        """Return a block as a matrix, if it holds log-probabilities of only the top few classes."""
+        if self.width == 1 or not rules.logits or rules.slack == math.inf:
+            return None
+        be = self.backend
+        if self.width > MOST_LISTED and be.extent(be.decoded(x[:1, :, :1]))[0] > -math.inf:
+            return None
+        rows = be.xp.reshape(be.xp.moveaxis(be.decoded(x), 1, -1), (-1, self.width))
+        return rows if lack_mass(InMemory(be), rows, be.extent(rows), bits=8) else None
+
     def add(self, rules: TallyRules, x: Array, y: Array, w: Array | None) -> None:
         """Add a block. Either all have weights, or none."""
         rules = rules._replace(has_cells=not self.keeps)
-        self.table, signed = self.backend.tally(self.table, rules, self.edges, x, y, w, self.keeps)
+        be = self.backend
+        if (short := self._short_rows(rules, x)) is None:
+            self.table, signed = be.tally(self.table, rules, self.edges, x, y, w, self.keeps)
+        else:
+            labels = be.widen(y)
+            labels = be.xp.where(
+                labels == rules.ignored, labels, labels_with_rest(be, labels, short)
+            )
+            rows = with_rest(be, short), labels, w
+            table, signed = tally_with_rest(be, rules, self.edges, *rows, self.keeps)
+            self.table = self.table + table
         if signed is None:
             return
         self._signed.append(signed)

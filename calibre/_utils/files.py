@@ -25,7 +25,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             shutil.copymode(target, draft)
         os.replace(draft, target)
     except OSError as error:
-        if error.filename in (draft, str(draft)):
+        if error.filename in (draft, str(draft)) or (error.errno and error.filename is None):
             error.filename = os.fspath(path)
         raise
     finally:

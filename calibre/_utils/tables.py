@@ -19,6 +19,19 @@ def significant(value: float | None, sign: str = "") -> str:
     return format(value, f"{sign}.{2 - math.floor(math.log10(abs(value)))}f")
 
 
+def told_apart(values: Sequence[float | None]) -> list[str]:
+    """Write figures as above, or with as many more decimals as tell them apart, up to nine."""
+    texts = list(map(significant, values))
+    distinct = {value for value in values if value is not None}
+    decimals = max(len(text.partition(".")[2]) for text in texts)
+    if any("e" in text for text in texts):
+        return texts
+    n_told = len({f"{value:.9f}" for value in distinct})
+    while len({f"{value:.{decimals}f}" for value in distinct}) < n_told:
+        decimals += 1
+    return ["-" if value is None else f"{value:.{decimals}f}" for value in values]
+
+
 def label_text(label: Hashable) -> str:
     """Write a label on one line; a combination has commas, and midnight is left out."""
     if isinstance(label, tuple):

@@ -4,8 +4,10 @@ None of them is imported to read a value: one that is not loaded cannot have mad
 """
 
 import importlib
+import re
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,12 +36,37 @@ def index_of(value: Any) -> Any:
     return value.index if _is_a(value, "pandas", "Series", "DataFrame") else None
 
 
+def is_query(value: Any) -> bool:
+    """Say whether this is a table that is yet to be computed, and cannot be read as an array."""
+    kinds = ("polars", "LazyFrame"), ("pyarrow.dataset", "Dataset"), ("duckdb", "DuckDBPyRelation")
+    return any(_is_a(value, *kind) for kind in kinds)
+
+
+def _own_names(frame: Any) -> tuple[Any, ...] | None:
+    if not hasattr(type(frame), "columns") or is_query(frame):
+        return None
+    return tuple(
+        frame.column_names if _is_a(frame, "pyarrow", "Table", "RecordBatch") else frame.columns
+    )
+
+
 def column_names(frame: Any) -> tuple[str, ...] | None:
     """Return a frame's column names, if it is a frame and they are all text."""
-    if not hasattr(type(frame), "columns"):
-        return None
-    names = tuple(frame.columns)
-    return names if all(isinstance(name, str) for name in names) else None
+    names = _own_names(frame)
+    return names if names is not None and all(isinstance(name, str) for name in names) else None
+
+
+def column_texts(frame: Any) -> tuple[str, ...] | None:
+    """Return a frame's column names as text, whatever they are."""
+    names = _own_names(frame)
+    return None if names is None else tuple(map(str, names))
+
+
+def reordered(frame: Any, order: Any) -> Any:
+    """Return a frame with the columns at these positions."""
+    if hasattr(frame, "iloc"):
+        return frame.iloc[:, order]
+    return frame[:, order] if _is_a(frame, "polars", "DataFrame") else frame.select(order)
 
 
 def named_columns(frame: Any) -> list[tuple[Hashable, Any]] | None:
@@ -82,6 +109,14 @@ def table_batches(table: Any, names: list[Any]) -> Iterable[Any]:
 def is_shapeless_column(value: Any) -> bool:
     """Say whether this is a column that has a length but no ``shape``."""
     return _is_a(value, "pyarrow", "Array", "ChunkedArray")
+
+
+def holds_fractions(column: Any) -> bool:
+    """Say whether a column's type is a float or a decimal, and not a list of categories."""
+    kind = str(getattr(column, "dtype", getattr(column, "type", "object"))).lower()
+    if kind == "object":
+        return isinstance(next(iter(column), None), float | np.floating | Decimal)
+    return re.match(r"(\w+\.)?(b?float|double|decimal)", kind) is not None
 
 
 def as_frame(library: str, table: np.ndarray, names: list[str], like: Any) -> Any:

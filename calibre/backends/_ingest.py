@@ -6,7 +6,7 @@ import numpy as np
 
 from ._cpu.backend import Cpu
 from ._dispatch import gathered, is_device_array, unwrap
-from ._frames import is_missing
+from ._frames import is_missing, is_query
 from ._reference.backend import Backend
 from ._stored import Stored
 from ._types import Array
@@ -36,6 +36,12 @@ def host_array(name: str, value: Any) -> np.ndarray:
     """Return a list, a column or a NumPy array as a native array of bools, integers or floats."""
     if value is None:
         raise ValueError(f"{name} must be an array of numbers, found None.")
+    if is_query(value):
+        raise ValueError(
+            f"{name} must be an array of numbers, found a {type(value).__name__}, which is yet to "
+            "be computed. Collect it, or read it in parts with "
+            "scores, labels = calibre.stream(table, columns=['score', 'label'])."
+        )
     if np.ma.is_masked(value):
         mask = np.ma.getmaskarray(value)
         raise ValueError(
@@ -94,6 +100,8 @@ def ingest(backend: Backend, name: str, value: Any) -> Array:
 
 def significand_bits(value: Any) -> int:
     """Return the precision of the floats that the caller passed; for a frame, its coarsest."""
+    if is_query(value):
+        return 53
     dtypes = [value.dtype] if hasattr(type(value), "dtype") else getattr(value, "dtypes", None)
     names = " ".join(map(str, [getattr(value, "dtype", "")] if dtypes is None else dtypes)).lower()
     for word, bits in (("bfloat16", 8), ("float16", 11), ("float32", 24)):

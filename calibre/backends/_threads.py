@@ -8,6 +8,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -73,6 +74,15 @@ def small_algebra() -> Iterator[None]:
     finally:
         for library, count in lowered:
             library.set_num_threads(count)
+
+
+def uninterrupted(work: Callable[[], T]) -> T:
+    """Run work that Ctrl-C would leave broken, such as an import, in a thread that it cannot reach.
+
+    An interrupt takes effect once the work is done.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
 
 
 def run_all(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:

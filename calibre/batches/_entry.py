@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from .._data.axes import check_layout_options, rows_of
+from .._data.one_hot import OneHotWatch
 from .._data.options import check_flag, check_number
 from .._sources.batches.columns import StreamColumn
 from .._sources.batches.layout import Layout, names_in
@@ -27,7 +28,7 @@ def as_rows(
     scores : array-like
         Of any shape, such as (batch, class, height, width) or (batch, time, class).
     labels : array-like
-        Of that shape, less the axis of the classes.
+        Of that shape, less the axis of the classes; or one-hot along that axis.
     class_axis : int, optional
         ``None`` means one score an element, as in binary segmentation, unless the scores are (n, k)
         and the labels (n,) already.
@@ -44,7 +45,8 @@ def as_rows(
     Raises
     ------
     ValueError
-        If the shapes do not pair, or the scores are a stream's.
+        If the shapes do not pair, the labels may be one-hot but there is no ``class_axis``, or the
+        scores are a stream's.
 
     Examples
     --------
@@ -60,7 +62,10 @@ def as_rows(
             "scores must be an array, found a stream's column, which already holds rows. "
             "Give class_axis and ignore_index to stream() instead."
         )
-    return rows_of(scores, labels, class_axis, ignore_index)
+    watch = OneHotWatch()
+    rows, _ = rows_of(scores, labels, class_axis, ignore_index, watch)
+    watch.check()
+    return rows
 
 
 def _checked_columns(source: Any, columns: Any) -> tuple[Any, ...] | None:

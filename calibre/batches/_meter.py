@@ -2,6 +2,7 @@
 
 import copy
 import math
+import threading
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -9,7 +10,10 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from .._data.axes import check_layout_options, class_axis_of, like_labels
+from .._data.columns import check_indexes
 from .._data.kind import check_input
+from .._data.names import paired_by_name
+from .._data.one_hot import OneHotWatch, class_numbers
 from .._data.options import check_flag, check_integer
 from .._data.rows import Rows
 from .._data.source import RowSource, opened
@@ -75,8 +79,9 @@ class CalibrationMeter:
     """Accumulate accuracy, proper scores and calibration errors over batches, in constant memory.
 
     An update is one pass over the tensor, in its own layout and precision. Bad scores and labels
-    are reported by :meth:`compute`, so that a GPU need not wait. It waits only to check weights,
-    and to summarise each two million single scores. Meters pickle, and add with ``+``.
+    are reported by :meth:`compute`, so that a GPU need not wait. It waits only to check weights
+    and the log-probabilities of classes, and to summarise each two million single scores. Meters
+    pickle, and add with ``+``, and several threads may update one.
 
     Parameters
     ----------
@@ -121,15 +126,18 @@ class CalibrationMeter:
         self.ignore_index = ignore_index
         self.n_bins = check_integer("n_bins", n_bins, 1, 1 << 16)
         self.distributed = check_flag("distributed", distributed)
+        self._lock = threading.RLock()
         self.reset()
 
     def reset(self) -> None:
         """Forget all that was added."""
-        self._width: int | None = None
-        self._n_elements = 0
-        self._merged: Found | None = None
-        self._is_from_bins = False
-        self._running: dict[Hashable, Running] = {}
+        with self._lock:
+            self._width: int | None = None
+            self._n_elements = 0
+            self._merged: Found | None = None
+            self._is_from_bins = False
+            self._one_hot = OneHotWatch()
+            self._running: dict[Hashable, Running] = {}
 
     def _expect_width(self, width: int) -> None:
         if self._width not in (None, width):
@@ -171,11 +179,18 @@ class CalibrationMeter:
             If the shapes do not pair, a weight is bad, or the number of classes or the kind of
             weights has changed.
         """
-        with opened(y_pred) as source:
+        check_indexes(
+            {"y_true": y_true, "y_pred": y_pred, "sample_weight": undeclared(sample_weight)}
+        )
+        y_true = paired_by_name("y_pred", y_pred, "y_true", y_true)
+        with self._lock, opened(y_pred) as source:
             be = source.backend
             scores = raw_scores(be, "y_pred", y_pred)
             labels = source.column("y_true", y_true)
+            labels = class_numbers(scores, labels, self.class_axis, self.ignore_index)
             axis = self._class_axis(scores, labels)
+            if self.class_axis is None:
+                self._one_hot.see(labels)
             width = 1 if axis is None else scores.shape[axis]
             self._expect_width(width)
             kind = self.input
@@ -216,13 +231,15 @@ class CalibrationMeter:
                 running.add(rules, x, y, be.compact(weights))
 
     def _own(self) -> Found | None:
-        parts = [running.on_host() for running in self._running.values()]
-        parts += [] if self._merged is None else [self._merged]
+        with self._lock:
+            parts = [running.on_host() for running in self._running.values()]
+            parts += [] if self._merged is None else [self._merged]
         return add_all(parts) if parts else None
 
     def _checked(self) -> Found:
         """Return all that was added, here or on every rank."""
         found = (add_all(from_every_rank(lambda: self)) if self.distributed else self)._own()
+        self._one_hot.check()
         if found is not None:
             self._refuse_bad_values(found.outcomes)
         if found is None or not found.outcomes.bins.weight.any():
@@ -246,7 +263,8 @@ class CalibrationMeter:
             rule = "in [0, 1]" if found.width == 1 else "that sum to 1 along class_axis"
             raise ValueError(
                 f"y_pred must hold {values} {rule}, and no NaN; found {bad_scores:,.0f} "
-                "other element(s). For logits, pass input='logit'."
+                "other element(s). For logits, pass input='logit', and for logarithms of "
+                "probabilities input='log_probability'. Divide percentages by 100."
             )
 
     def compute(self) -> MulticlassReport | BinnedReport:
@@ -312,9 +330,11 @@ class CalibrationMeter:
         ):
             raise ValueError(f"other must have the input and n_bins of {self!r}, found {other!r}.")
         if (found := other._own()) is not None:
-            self._expect_width(found.outcomes.width)
-            self._merged = found if self._merged is None else self._merged + found
-            self._is_from_bins |= other._is_from_bins
+            with self._lock:
+                self._expect_width(found.outcomes.width)
+                self._merged = found if self._merged is None else self._merged + found
+                self._is_from_bins |= other._is_from_bins
+                self._one_hot.add(other._one_hot.axes)
         return self
 
     def __add__(self, other: "CalibrationMeter | Literal[0]") -> Self:
@@ -326,7 +346,8 @@ class CalibrationMeter:
     def __getstate__(self) -> dict[str, Any]:
         """Give plain arrays, of one size however many elements are kept."""
         state: dict[str, Any] = {**vars(self), "_merged": None, "_running": {}}
-        del state["_n_elements"]
+        del state["_n_elements"], state["_lock"]
+        state["_one_hot"] = self._one_hot.axes
         if (found := self._own()) is not None:
             state["_merged"] = found.outcomes.table
             state["_rest"] = tuple(found.weighting), float(found.n_elements), found.summary
@@ -338,6 +359,8 @@ class CalibrationMeter:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"distributed": False, "_is_from_bins": False} | state, _n_elements=0)
+        self._lock = threading.RLock()
+        self._one_hot = OneHotWatch(state.get("_one_hot"))
         kept = vars(self).pop("_kept", None)
         rest = vars(self).pop("_rest", None)
         table = state["_merged"]

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._crossfit.contract import CalibratorTags, inferred_tags, takes_logs
+from .._crossfit.contract import CalibratorTags, gap_mark, inferred_tags, takes_logs
 from .._crossfit.models import Model
 from .._data.axes import check_class_axis
 from .._data.checks import check_rows
@@ -36,7 +36,7 @@ from ..backends._api import (
 )
 from ..exceptions import NotDistributedError
 from ._core import Calibrator
-from ._inverse import least_scores_reaching
+from ._inverse import cut_offs
 
 
 class BaseCalibrator(Calibrator, BaseEstimator):
@@ -58,6 +58,9 @@ class BaseCalibrator(Calibrator, BaseEstimator):
         Their names, if they came in a frame. A matrix with them in another order is refused.
     training_range_ : (float, float) or None
         The least and greatest training score; ``None`` if one is -inf, or from release 0.1.0.
+    has_rest_ : bool
+        Whether it was fitted on log-probabilities of only the top few classes. The mass that they
+        lack is then one more class, which the results leave out too.
     diagnostics_ : dict or None
         What :meth:`get_diagnostics` returns.
 
@@ -153,6 +156,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
                     segments=segments,
                     keep_halves=self._keeps_halves,
                     are_logs=self._takes_logs(),
+                    ignore_index=gap_mark(self),
                 )
             )
 
@@ -224,9 +228,10 @@ class BaseCalibrator(Calibrator, BaseEstimator):
     @overload
     def inverse_transform(self, probabilities: ArrayLike) -> Array: ...
     def inverse_transform(self, probabilities: ArrayLike | float) -> Array | float:
-        """Return the least raw score that reaches each probability, to use as a threshold.
+        """Return the raw score at which each probability is reached, to use as a cut-off.
 
-        ``scores >= inverse_transform(p)`` picks the same rows as ``transform(scores) >= p``.
+        ``scores >= inverse_transform(p)`` picks the same rows as ``transform(scores) >= p``. For a
+        falling fit, ``scores <= inverse_transform(p)`` does.
 
         Parameters
         ----------
@@ -237,12 +242,12 @@ class BaseCalibrator(Calibrator, BaseEstimator):
         -------
         array of float64, or float
             ``inf`` where no score reaches it. Where all do, 0 for probabilities and otherwise
-            ``-inf``.
+            ``-inf``. For a falling fit those are ``-inf``, and 1 or ``inf``.
 
         Raises
         ------
         ValueError
-            If the calibrator takes a matrix, or its fit ever falls.
+            If the calibrator takes a matrix, or its fit both rises and falls.
         """
         if not self._is_unmodified():
             raise ValueError(
@@ -251,7 +256,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
         model = self._fitted_model()
         if self.n_features_in_ > 1:
             raise ValueError(f"inverse_transform needs a calibrator of one column, found {self!r}.")
-        return least_scores_reaching(self, probabilities, model, model)
+        return cut_offs(self, probabilities, model, model)
 
     def _as_configured(self, values: Any, X: Any) -> Any:
         """Put an array of results in the kind of frame that ``set_output`` asked for, if any."""
@@ -363,8 +368,13 @@ class BaseCalibrator(Calibrator, BaseEstimator):
                 matrix=self.calibrator_tags().matrix,
                 multilabel=self._is_multilabel,
                 are_logs=takes_logs(self),
+                ignore_index=gap_mark(self),
             )
             values = be.compact(be.widen(source.column("X", predicted)))
+            if rows.has_rest:
+                values = be.xp.concat(
+                    [values, 1 - be.xp.sum(values, axis=1, keepdims=True)], axis=1
+                )
             return -mean_loss(BRIER, rows, be.xp.reshape(values, rows.x.shape))
 
     def set_output(
@@ -457,8 +467,11 @@ class BaseCalibrator(Calibrator, BaseEstimator):
             state = {**self._added_since_release, "training_range_": None, **state}
         else:
             added = self._added_since_release.items()
-            state = {name: value for name, value in added if not name.endswith("_")} | state
+            is_fitted = "n_features_in_" in state
+            state = {k: v for k, v in added if is_fitted or not k.endswith("_")} | state
         super().__setstate__(state)
+        if self._learned_rules.keys() <= state.keys():
+            self._complete()
 
     def _is_unmodified(self) -> bool:
         kind = type(self)

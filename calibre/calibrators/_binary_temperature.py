@@ -14,7 +14,6 @@ from .._types import Array, ScoreKind
 from ..backends._api import EPS, LOG_ODDS, Backend, Features, Floats, add_all
 from ._base import BaseCalibrator
 from ._core import Learned, NeedsKind
-from ._learned import read_non_negative
 from ._logistic import PlattCalibrator
 
 
@@ -31,16 +30,19 @@ def _slope(rows: Rows, features: Features, targets: tuple[float, float], start: 
 
 
 class BinaryTemperature(NeedsKind, BaseCalibrator):
-    """A logistic fit with no intercept and a slope of at least 0, so that it never falls.
+    """A logistic fit with no intercept, whose slope cannot run against ``increasing``.
 
     The result is ``sigmoid(slope_ * log_odds)``. Only probabilities are smoothed.
     """
 
-    _learned_rules: ClassVar = {"slope_": read_non_negative}
+    _learned_rules: ClassVar = {"slope_": check_number}
     _tags = CalibratorTags(passes_only=True)
     slope_: float
 
-    def __init__(self, *, input: ScoreKind = "probability", smoothing: float = 0.0) -> None:
+    def __init__(
+        self, *, input: ScoreKind = "probability", smoothing: float = 0.0, increasing: bool = True
+    ) -> None:
+        self.increasing = increasing
         self.input = input
         self.smoothing = smoothing
 
@@ -54,20 +56,22 @@ class BinaryTemperature(NeedsKind, BaseCalibrator):
         if self.input == "logit":  # brought to [-1, 1], where their squares cannot overflow
             low, high = rows.tightened().x_range
             size = max(-low, high, 1e-290)
-            features = features_for(LOG_ODDS, None)._replace(low=low, high=high, scale=(size, 1.0))
+            features = features_for(LOG_ODDS, None)._replace(low=low, high=high)
+        size = size if self.increasing else -size
+        features = features._replace(scale=(size, 1.0))
         # A hundredth of the pull of Platt's targets keeps a separable fit finite.
         count = 100 * rows.total_weight / rows.observation_weight
         targets = platt_targets(event_rate(rows), count)
         slope = np.zeros(1)
         for part in (pilot(rows), rows):
             slope = slope if part is None else _slope(part, features, targets, slope)
-        return {"slope_": float(slope[0]) / size}
+        return {"slope_": float(slope[0]) / size + 0.0}
 
     def as_platt(self) -> PlattCalibrator:
         """Return the fit as a public calibrator, which can be saved and exported."""
         logits = self.input == "logit"
         smoothing = 0.0 if logits else float(self.smoothing)
-        platt = PlattCalibrator(input=self.input, smoothing=smoothing)
+        platt = PlattCalibrator(input=self.input, smoothing=smoothing, increasing=self.increasing)
         learned = {"slope_": self.slope_, "intercept_": 0.0, "smoothing_": smoothing}
         platt._set_learned(
             learned | {"floor_": None if logits else EPS}, 1, None, self.training_range_
@@ -76,3 +80,10 @@ class BinaryTemperature(NeedsKind, BaseCalibrator):
 
     def _build_model(self) -> Model:
         return self.as_platt()._build_model()
+
+
+class Reversed(BinaryTemperature):
+    """The chance of the other outcome: what stands for the raw scores in a falling ensemble."""
+
+    def _fit_one(self, rows: Rows) -> Learned:
+        return {"slope_": -1.0}

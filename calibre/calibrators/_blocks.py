@@ -6,7 +6,7 @@ and saves these two classes. The public estimators are their subclasses, and add
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,32 +14,41 @@ from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
 from .._curve import Curve
-from .._data.options import check_flag, check_number, check_option
+from .._data.options import check_number, check_option
 from .._data.rows import Rows
 from .._data.slips import warn_of_label_coding
+from .._solvers.curves import rounding_of
 from .._solvers.isotonic import centered_curves, isotonic_steps
-from .._solvers.ranks import rank_correlation
 from .._solvers.steps import step_curve
 from .._solvers.training_sets import TrainingSets
 from .._types import Array, Auto, ScoreKind
 from ..backends._api import Backend, map_pieces
-from ._core import Calibrator, ClippedOutput, Learned
-from ._learned import read_curve
+from ._core import ClippedOutput, Learned
+from ._direction import RisingCurve
+
+_MOST_FLAT_KNOTS = 16
 
 
 class Bounded(NamedTuple):
-    """A curve that gives NaN, or raises, outside its training scores."""
+    """A curve that gives NaN, or raises, outside its training scores by more than rounding."""
 
     curve: Curve
     raises: bool
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        ends = self.curve.x[[0, -1]]
+        with np.errstate(over="ignore"):
+            low, high = np.nan_to_num(ends + rounding_of(ends) * np.array([-1, 1])).tolist()
+        return low, high
+
     def apply(self, backend: Backend, x: Array) -> Array:
-        low, high = float(self.curve.x[0]), float(self.curve.x[-1])
+        low, high = self.limits
         if self.raises and x.shape[0]:
             least, greatest = backend.extent(x)
             if least < low or greatest > high:
                 raise ValueError(
-                    f"X must lie within the training scores, {low!r} to {high!r}, when "
+                    f"X must lie within the training scores, {low:.6g} to {high:.6g}, when "
                     f"out_of_bounds='raise'; found values from {least!r} to {greatest!r}."
                 )
 
@@ -57,16 +66,20 @@ class Bounded(NamedTuple):
                 "out_of_bounds='raise' cannot be exported, as an export cannot raise. Set it to "
                 "'clip' or 'nan'."
             )
-        inside = op.if_less(self.curve.x[-1], x, math.nan, self.curve._describe(x))
-        return op.if_less(x, self.curve.x[0], math.nan, inside)
+        low, high = self.limits
+        inside = op.if_less(high, x, math.nan, self.curve._describe(x))
+        return op.if_less(x, low, math.nan, inside)
 
 
-class Isotonic(Calibrator):
-    _learned_rules: ClassVar = {"calibration_curve_": read_curve, "increasing_": check_flag}
+class _Steps(RisingCurve):
     _tags = CalibratorTags(passes_only=True)
-    calibration_curve_: Curve
-    increasing_: bool
 
+    def _may_be_flat(self) -> bool:
+        """Scores that run the other way leave one block, and a few small ones at the ends."""
+        return self.calibration_curve_.x.size <= _MOST_FLAT_KNOTS
+
+
+class Isotonic(_Steps):
     def __init__(
         self,
         *,
@@ -98,22 +111,15 @@ class Isotonic(Calibrator):
         super()._check_parameters()
         self._bounds()
         check_option("out_of_bounds", self.out_of_bounds, ("clip", "nan", "raise"))
-        if not isinstance(self.increasing, bool | np.bool_) and not self._searches():
-            raise ValueError(
-                f"increasing must be True, False or 'auto', found {self.increasing!r}."
-            )
 
     def _check_targets(self, rows: Rows) -> None:
         if self.y_min is None and self.y_max is None:
             warn_of_label_coding(rows)
 
-    def _searches(self) -> bool:
-        return isinstance(self.increasing, str) and self.increasing == "auto"
-
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
-        rows, increasing = sets.rows, bool(self.increasing)
-        if self._searches():
-            increasing = not rank_correlation(rows.backend, rows.x, rows.y, rows.w) < 0
+        """Fit either way directly, which spares a copy of the scores."""
+        rows = sets.rows
+        increasing = self._is_increasing(rows)
         # A mean can round to just outside the targets that it came from.
         low, high = np.clip(rows.y_range, *self._bounds())
         curves = (step_curve(steps, low, high) for steps in isotonic_steps(sets, increasing))
@@ -125,21 +131,19 @@ class Isotonic(Calibrator):
         return Bounded(self.calibration_curve_, self.out_of_bounds == "raise")
 
 
-class Centered(ClippedOutput):
-    _learned_rules: ClassVar = {"calibration_curve_": read_curve}
-    _tags = CalibratorTags(passes_only=True)
-    calibration_curve_: Curve
-
+class Centered(_Steps, ClippedOutput):
     def __init__(
         self,
         *,
         clip_output: bool = True,
         enable_diagnostics: bool = False,
         input: ScoreKind | None = None,
+        increasing: bool | Auto = True,
     ) -> None:
         self.input = input
+        self.increasing = increasing
         self.enable_diagnostics = enable_diagnostics
         self.clip_output = clip_output
 
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+    def _solve_rising(self, sets: TrainingSets) -> Sequence[Learned]:
         return [{"calibration_curve_": self._clipped(curve)} for curve in centered_curves(sets)]

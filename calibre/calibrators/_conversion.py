@@ -1,11 +1,11 @@
 """Scores of any kind as probabilities, for a fit or a model that cannot take them as they are."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import _operations as op
 from .._crossfit.models import Model
 from .._data.kind import exponentials
+from .._data.rest import with_rest, without_rest
 from .._data.rows import Rows
 from .._types import Array
 from ..backends._api import Backend, Softmax, map_pieces, sigmoid
@@ -23,6 +23,7 @@ class AsProbabilities(NamedTuple):
             return sigmoid(be.xp, x) if x.ndim == 1 else Softmax(logits=True).values(be, x)
         if self.input == "log_probability":
             return exponentials(be, x)
+        x = x / 100 if self.input == "percent" else x
         return x + 0.0 if self.input == "value" else be.clamp(x, 0.0, 1.0)
 
     def apply(self, backend: Backend, x: Array) -> Array:
@@ -33,16 +34,11 @@ class AsProbabilities(NamedTuple):
             return op.softmax(x) if self.matrix else op.sigmoid(x)
         if self.input == "log_probability":
             return op.clip(op.exp(x), 0, 1)
+        x = x / 100.0 if self.input == "percent" else x
         return x + 0.0 if self.input == "value" else op.clip(x, 0, 1)
 
     def of_rows(self, rows: Rows) -> Rows:
-        source = rows.source
-        x: Any = source.map(self.apply, rows.x)
-        extent = source.extent(x)
-        if not source.in_memory:  # pilot fits read the sample that a lazy column keeps
-            given: Any = rows.x
-            x = replace(x, extent=extent, sample=self.apply(source.backend, given.sample))
-        return replace(rows, x=x, x_range=extent)
+        return rows.with_scores(self.apply)
 
 
 class Converted(NamedTuple):
@@ -61,3 +57,18 @@ class Converted(NamedTuple):
 
     def _describe(self, x: op.Node) -> op.Node:
         return self.model._describe(self.conversion._describe(x))
+
+
+class WithRest(NamedTuple):
+    """A model with one more class, for the mass that rows of log-probabilities lack."""
+
+    model: Model
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        return without_rest(backend, self.model.apply(backend, with_rest(backend, x)))
+
+    def _describe(self, x: op.Node) -> op.Node:
+        raise ValueError(
+            "A fit to the top few log-probabilities cannot be exported. Append the logarithm of "
+            "the missing mass as a column, with its own label, and fit again."
+        )

@@ -24,6 +24,7 @@ from .._data.checks import check_unit_targets
 from .._data.columns import Range
 from .._data.kind import (
     SCORE_KINDS,
+    advice_on_kind,
     check_input,
     check_log_range,
     check_log_row_sums,
@@ -32,6 +33,7 @@ from .._data.kind import (
 )
 from .._data.options import check_flag, check_number, is_auto
 from .._data.rows import Rows
+from .._data.slips import advice_on_ignored
 from .._data.source import RowSource
 from .._solvers.curves import clipped
 from .._solvers.plateaus import plateau_report
@@ -40,12 +42,18 @@ from .._summary.pooling import in_fewest_rows
 from .._types import Array, Auto, ScoreKind
 from .._utils.messages import once_each, tracked, warn
 from ..backends._api import EPS
-from ._conversion import AsProbabilities, Converted
+from ._conversion import AsProbabilities, Converted, WithRest
 from ._learned import Rule
 
 Learned: TypeAlias = dict[str, Any]
 
-_ABOUT_THE_FIT = ("n_features_in_", "feature_names_in_", "training_range_", "diagnostics_")
+_ABOUT_THE_FIT = (
+    "n_features_in_",
+    "feature_names_in_",
+    "training_range_",
+    "diagnostics_",
+    "has_rest_",
+)
 
 
 class Task(NamedTuple):
@@ -67,6 +75,11 @@ def _weighted_range(rows: Rows) -> Range | None:
     return rows.tightened().x_range if rows.has_weightless else rows.x_range
 
 
+def _as_whole(rows: Rows) -> Rows:
+    """Return rows in which any class for the rest is one like the others."""
+    return replace(rows, has_rest=False, names=None) if rows.has_rest else rows
+
+
 class Calibrator(FitsRows):
     _learned_rules: ClassVar[dict[str, Rule]] = {}
     """Each learned attribute, with the rule that a saved value must pass."""
@@ -83,6 +96,7 @@ class Calibrator(FitsRows):
     feature_names_in_: np.ndarray
     training_range_: Range | None
     diagnostics_: dict[str, Any] | None
+    has_rest_ = False
     enable_diagnostics = False
     input: Any = None
 
@@ -101,8 +115,12 @@ class Calibrator(FitsRows):
         return vars(self)["calibration_curve_"]
 
     def _searches(self) -> bool:
-        """Say whether a parameter is selected from the data, so that sets cannot share a solve."""
+        """Say whether a parameter is selected by cross-validation."""
         return False
+
+    def _solves_sets_apart(self) -> bool:
+        """Say whether anything is chosen from the data, so that sets cannot share a solve."""
+        return self._searches()
 
     def _follows_single_rows(self) -> bool:
         """Say whether its fit turns on how many distinct scores there are."""
@@ -121,15 +139,14 @@ class Calibrator(FitsRows):
             if rows_sum_to_one:
                 # Half precision arrives as float32, and its rounding shows in the exponentials.
                 bits = 8 if x.dtype == source.backend.xp.float32 else 53
-                check_log_row_sums(source, "X", x, bits)
+                check_log_row_sums(source, "X", x, bits, self.has_rest_)
         elif extent[0] == -math.inf and not rows_sum_to_one:
             raise ValueError(
                 "X must not contain NaN or infinity, found -inf. For logarithms of probabilities, "
                 "use a calibrator with input='log_probability'."
             )
         elif self.input == "probability":
-            hint = " For logits or other real scores, use a calibrator with input='logit'."
-            check_probability_range("X", extent, hint)
+            check_probability_range("X", extent, advice_on_kind(extent, "use a calibrator with"))
             if rows_sum_to_one:
                 check_row_sums(source, "X", x)
 
@@ -139,15 +156,21 @@ class Calibrator(FitsRows):
     def _check_fit(self) -> None:
         """Warn of a final fit that is not what its user would expect."""
 
+    def _check_trend(self, rows: Rows) -> None:
+        """Warn of a fit that cannot follow these rows, as they run the other way."""
+
     def _check_learned(self) -> None:
         """Refuse saved attributes that pass their own rules, but do not fit together."""
+
+    def _complete(self) -> None:
+        """Work out the learned attributes that an earlier release did not save."""
 
     def _current_tags(self) -> CalibratorTags:
         """Return the class's tags, as the parameters change them."""
         tags = self._tags
         if self.input is not None:
             tags = replace(tags, score_kind=declared_kind(self))
-        needs_rows = tags.passes_only and (self._searches() or self.enable_diagnostics)
+        needs_rows = tags.passes_only and (self._solves_sets_apart() or self.enable_diagnostics)
         return replace(tags, passes_only=False) if needs_rows else tags
 
     @classmethod
@@ -235,6 +258,8 @@ class Calibrator(FitsRows):
                 "enable_diagnostics needs the rows in memory, found a summary, a Dask array or a "
                 "stream. Leave it out, or call .compute() on rows that fit."
             )
+        given = rows
+        rows = _as_whole(given)
         with once_each():
             self._check_fit_input(rows)
             solver, sets = self._direct(TrainingSets(rows))
@@ -243,10 +268,13 @@ class Calibrator(FitsRows):
             fitted = solver._copy()
             fitted._set_learned(learned, max(1, rows.n_classes), rows.names, extent)
             fitted._check_fit()
+            fitted._check_trend(sets.rows)
         diagnostics = fitted._plateaus(sets.rows) if diagnose else None
         if sets.rows is not rows:
             extent = _weighted_range(rows)
-        self._set_learned(learned, fitted.n_features_in_, rows.names, extent)
+        self._set_learned(learned, fitted.n_features_in_ - given.has_rest, given.names, extent)
+        if given.has_rest:
+            self.has_rest_ = True
         self.diagnostics_ = diagnostics
         return self
 
@@ -256,15 +284,18 @@ class Calibrator(FitsRows):
         return plateau_report(be, be.widen(x), self._fitted_model().apply(be, x))
 
     def _fit_sets(self, sets: TrainingSets, progress: bool = False) -> list[Self]:
+        if sets.rows.has_rest:  # each copy is for these very rows, which have the class already
+            sets = sets.with_rows(_as_whole(sets.rows))
         self._check_fit_input(sets.rows)
         solver, direct = self._direct(sets)
-        if self._searches():
+        if self._solves_sets_apart():
             numbers = tracked(range(len(sets)), progress, "folds")
             learned: Sequence[Learned] = [
                 solver._solve(TrainingSets(direct.subset(n)))[0] for n in numbers
             ]
         else:
             learned = solver._solve(direct)
+        solver._fitted_copy(learned[0], direct.rows)._check_trend(direct.rows)
         return [self._fitted_copy(each, sets.rows) for each in learned]
 
     # Fitted state
@@ -279,6 +310,11 @@ class Calibrator(FitsRows):
             self.feature_names_in_ = np.array(names, object)
         self.training_range_ = extent
         self.diagnostics_ = None
+
+    @property
+    def _n_columns(self) -> int:
+        """How many the learned attributes are for."""
+        return self.n_features_in_ + self.has_rest_
 
     def _fitted_copy(self, learned: Learned, rows: Rows) -> Self:
         fitted = self._copy()
@@ -300,7 +336,7 @@ class Calibrator(FitsRows):
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError(f"This {type(self).__name__} is not fitted; call fit first.")
-        return self._final_model()
+        return WithRest(self._final_model()) if self.has_rest_ else self._final_model()
 
 
 def pools_well(calibrator: Any) -> bool:
@@ -354,7 +390,7 @@ class ClippedOutput(Calibrator):
             warn(
                 f"y runs from {rows.y_range[0]:g} to {rows.y_range[1]:g}, but clip_output=True "
                 "cuts results off at 0 and 1. Convert a label coding such as -1/1 or 1/2 with "
-                "y == positive_label, or pass clip_output=False."
+                "y == positive_label, or pass clip_output=False." + advice_on_ignored(*rows.y_range)
             )
 
     def _clipped(self, curve: Curve) -> Curve:

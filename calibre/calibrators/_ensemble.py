@@ -18,19 +18,20 @@ from .._crossfit.out_of_fold import CrossFit
 from .._crossfit.search import search_folds
 from .._crossfit.splitting import is_count
 from .._data.folds import TooFewRowsError, moved
-from .._data.options import check_seed
+from .._data.options import check_flag, check_seed
 from .._data.rows import Rows
 from .._solvers.class_scores import described_normalised, normalised
 from .._solvers.mixture import mixture_weights
 from .._solvers.training_sets import TrainingSets
 from .._summary.pooling import pooled_again, pooled_if_large
-from .._types import CV, AnyCalibrator, Array, ScoreKind, Seed
+from .._types import CV, AnyCalibrator, Array, Auto, ScoreKind, Seed
 from .._utils.messages import warn
 from ..backends._api import Backend, Floats, Integers, map_pieces
 from ._base import BaseCalibrator
-from ._binary_temperature import BinaryTemperature
+from ._binary_temperature import BinaryTemperature, Reversed
 from ._conversion import AsProbabilities
 from ._core import Learned, NeedsKind, Task, for_probabilities, pools_well
+from ._direction import RELEASED_DIRECTION, Directed, with_direction
 from ._learned import read_calibrators, read_floats, read_floor
 from ._members import QuietTemperature, default_members
 from ._scaling import VectorScaler, roughly
@@ -131,7 +132,7 @@ def _chances(trial: CrossFit, member: Any, places: Integers) -> Floats:
     return be.to_host(be.take(xp.reshape(p, (-1,)), be.from_host(places)))
 
 
-class EnsembleCalibrator(NeedsKind, BaseCalibrator):
+class EnsembleCalibrator(Directed, NeedsKind, BaseCalibrator):
     """Average several calibrators and the scores themselves, with weights fitted out of fold.
 
     This is the calibrator to use if you want one answer. The weights maximise the likelihood of the
@@ -159,16 +160,21 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
         are too few to split, the weights are set without them, with a warning.
     random_state : int, Generator, RandomState or None
         For the folds and that subsample.
+    increasing : bool or "auto"
+        For one column, as in :class:`IsotonicCalibrator`. A falling fit passes it to every member.
 
     Attributes
     ----------
     calibrators_ : list
-        The fitted members. The first leaves the scores uncalibrated. The temperature of one
-        column is a :class:`PlattCalibrator` whose intercept is 0.
+        The fitted members. The first leaves the scores uncalibrated, or for a falling fit only
+        reverses them. The temperature of one column is a :class:`PlattCalibrator` whose intercept
+        is 0.
     weights_ : ndarray
         One for each member. They are positive, and sum to 1.
     floor_ : float
         The share of the result that is the uniform forecast: a hundredth of one observation's.
+    increasing_ : bool
+        The direction used.
 
     Examples
     --------
@@ -184,11 +190,14 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
         "calibrators_": read_calibrators,
         "weights_": read_floats,
         "floor_": read_floor,
+        "increasing_": check_flag,
     }
+    _added_since_release: ClassVar = RELEASED_DIRECTION
     _tags = CalibratorTags(matrix=None)
     calibrators_: list[Any]
     weights_: Floats
     floor_: float
+    increasing_: bool
 
     def __init__(
         self,
@@ -197,7 +206,9 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
         input: ScoreKind = "probability",
         cv: CV = 5,
         random_state: Seed = 0,
+        increasing: bool | Auto = True,
     ) -> None:
+        self.increasing = increasing
         self.calibrators = calibrators
         self.input = input
         self.cv = cv
@@ -237,15 +248,35 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
     def _check_learned(self) -> None:
         weights = self.weights_
         widths = [member.n_features_in_ for member in self.calibrators_]
-        if widths != [self.n_features_in_] * weights.size:
+        if widths != [self._n_columns] * weights.size:
             raise ValueError(
                 f"calibrators_ must hold one for each of {weights.size} weights, each for "
-                f"{self.n_features_in_} column(s), found columns {reprlib.repr(widths)}."
+                f"{self._n_columns} column(s), found columns {reprlib.repr(widths)}."
             )
         if (weights < 0).any() or abs(weights.sum() - 1) > 1e-13:
             raise ValueError(
                 f"weights_ must be non-negative and sum to 1, found {reprlib.repr(weights)}."
             )
+
+    def _check_targets(self, rows: Rows) -> None:
+        super()._check_targets(rows)
+        if rows.n_classes and (self._finds_direction() or not self.increasing):
+            raise ValueError(
+                f"increasing={self.increasing!r} is for one column, found {rows.n_classes}. Negate "
+                "scores that fall with their class's chance, and pass input='logit'."
+            )
+
+    def _may_be_flat(self) -> bool:
+        return False  # the members see to it
+
+    def _members(self, rows: Rows, increasing: bool) -> list[Any]:
+        if self.calibrators is None:
+            others = default_members(rows, self.input, increasing, not self._finds_direction())
+        else:
+            others = [with_direction(member, increasing) for member in self.calibrators]
+        if increasing:
+            return [Uncalibrated(input=self.input, matrix=rows.n_classes > 0), *others]
+        return [Reversed(input=self.input, increasing=False), *others]
 
     def _searches(self) -> bool:
         return True
@@ -286,14 +317,15 @@ class EnsembleCalibrator(NeedsKind, BaseCalibrator):
             rows = pooled_if_large(rows) if rows.pooled is None else pooled_again(rows)
         if self.calibrators is None:
             rows = rows.for_small_steps()
-        others = self.calibrators or default_members(rows, self.input)
-        members = [Uncalibrated(input=self.input, matrix=rows.n_classes > 0), *others]
+        increasing = self._is_increasing(rows)
+        members = self._members(rows, increasing)
         floor = max(_FLOOR_ROWS / rows.observations(), _LEAST_FLOOR)
         weights = self._weights(rows, members, floor)
         fitted = [fit_clone(member, rows) for member in members]
         fitted = [m.as_platt() if isinstance(m, BinaryTemperature) else m for m in fitted]
         fitted = [m.as_scaler() if isinstance(m, QuietTemperature) else m for m in fitted]
-        return [{"calibrators_": fitted, "weights_": weights, "floor_": floor}]
+        learned = {"calibrators_": fitted, "weights_": weights, "floor_": floor}
+        return [learned | {"increasing_": increasing}]
 
     def _build_model(self) -> Model:
         models = list(map(model_of, self.calibrators_))

@@ -1,6 +1,7 @@
-"""The least score that reaches a probability, by bisection over all floats."""
+"""The score at which a probability is reached, by bisection over all floats."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,31 +30,46 @@ def _floats(ranks: np.ndarray) -> Floats:
 def _domain(model: Model, kind: str | None, seen: Range | None) -> Range:
     """Return the least and greatest score that a model takes."""
     if isinstance(model, Bounded):
-        return float(model.curve.x[0]), float(model.curve.x[-1])
+        return model.limits
     if seen is None and isinstance(model, Curve):
         seen = model.x[0], model.x[-1]
     within = kind is None and seen is not None and seen[0] >= 0 and seen[1] <= 1
     return (0.0, 1.0) if kind == "probability" or within else _ALL_FLOATS
 
 
-def _falls(model: Model, domain: Range, seen: Range | None) -> bool:
+def _changes(model: Model, domain: Range, seen: Range | None) -> Floats:
+    """Return the steps of a model's values along a grid of scores."""
     first, last = seen or domain
     shares = np.linspace(0, 1, 4001)
     probes = [np.clip(first * (1 - shares) + last * shares, *domain), np.array(domain)]
     if hasattr(model, "x") or isinstance(model, Bounded):
         probes.append(getattr(model, "curve", model).x)
     values = model.apply(HOST, np.unique(np.concatenate(probes)))
-    return bool((np.diff(values) < -1e-12).any())
+    return np.diff(values)
 
 
-def _bisect(model: Model, targets: Floats, domain: Range, dtype: Any = np.float64) -> Floats:
+def _direction(calibrator: Any, changes: Floats) -> int:
+    """Return 1 for a fit that never falls, and -1 for one that never rises."""
+    rises = (changes > 1e-12).any()
+    falls = (changes < -1e-12).any()
+    if rises and falls:
+        raise ValueError(
+            "inverse_transform needs a fit that never falls, or one that never rises; found that "
+            f"this {type(calibrator).__name__} does both."
+        )
+    return 1 if rises or (not falls and getattr(calibrator, "increasing_", True)) else -1
+
+
+def _bisect(
+    rising: Callable[[Floats], Any], targets: Floats, domain: Range, dtype: Any = np.float64
+) -> Floats:
     """Return the least score in the domain that reaches each target, or else infinity.
 
-    The model's values are first rounded to ``dtype``, as a device's results would be.
+    The function's values are first rounded to ``dtype``, as a device's results would be.
     """
 
     def reaches(ranks: np.ndarray) -> np.ndarray:
-        values = np.asarray(model.apply(HOST, _floats(ranks)))
+        values = np.asarray(rising(_floats(ranks)))
         return np.asarray(values.astype(dtype, copy=False) >= targets)
 
     below = np.full(targets.size, _rank(domain[0]))
@@ -67,8 +83,11 @@ def _bisect(model: Model, targets: Floats, domain: Range, dtype: Any = np.float6
     return np.where(is_reached, _floats(above), np.inf)
 
 
-def least_scores_reaching(calibrator: Any, probabilities: Any, model: Model, shared: Model) -> Any:
-    """Invert ``model``, which rises wherever ``shared`` does."""
+def cut_offs(calibrator: Any, probabilities: Any, model: Model, shared: Model) -> Any:
+    """Invert ``model``, which rises and falls as ``shared`` does.
+
+    A falling model rises with minus the score, so all the work is on ``sign * score``.
+    """
     kind = calibrator.calibrator_tags().score_kind
     seen = calibrator.training_range_
     conversion = None
@@ -78,20 +97,23 @@ def least_scores_reaching(calibrator: Any, probabilities: Any, model: Model, sha
         kind = "probability"
         seen = None
     domain = _domain(shared, kind, seen)
-    if _falls(shared, domain, seen):
-        raise ValueError(
-            f"inverse_transform needs a fit that never falls, found that this "
-            f"{type(calibrator).__name__} does."
-        )
+    sign = _direction(calibrator, _changes(shared, domain, seen))
+    low, high = sorted(sign * end for end in domain)
     with opened(probabilities) as source:
         be = source.backend
         given, _, scalar = check_query(source, "probabilities", probabilities)
-        scores = _bisect(model, be.to_host(be.widen(given)), domain, be.result_type)
+        targets = be.to_host(be.widen(given))
+        scores = _bisect(
+            lambda s: model.apply(HOST, sign * s), targets, (low, high), be.result_type
+        )
         if conversion is not None:
             with np.errstate(over="ignore"):
-                scores = _bisect(conversion, scores, _ALL_FLOATS)
+                scores = _bisect(
+                    lambda s: sign * conversion.apply(HOST, sign * s), scores, _ALL_FLOATS
+                )
         scores[scores == -_LARGEST] = -np.inf
         with np.errstate(over="ignore"):
             rounded = scores.astype(be.result_type)
             scores = np.where(rounded < scores, np.nextafter(rounded, np.inf), rounded)
+        scores = sign * scores + 0.0
         return float(scores[0]) if scalar else source.export(be.from_host(scores))

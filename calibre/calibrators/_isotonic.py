@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from .._curve import Curve
 from .._data.options import check_number
 from .._solvers.isotonic import relaxed_curve
 from .._solvers.training_sets import TrainingSets
-from .._types import ScoreKind
+from .._types import Auto, ScoreKind
 from ._base import BaseCalibrator
 from ._blocks import Centered, Isotonic
 from ._core import ClippedOutput, Learned
-from ._learned import read_curve
+from ._direction import RisingCurve
 from ._registry import load_class
 
 
@@ -26,7 +25,9 @@ class IsotonicCalibrator(Isotonic, BaseCalibrator):
     y_min, y_max : float, optional
         Bounds on the fitted values.
     increasing : bool or "auto", default=True
-        The direction of the fit. ``"auto"`` follows the sign of Spearman's correlation.
+        ``False`` suits a score that falls with the chance, such as a credit score. ``"auto"``
+        follows the sign of Spearman's correlation. A fit that comes out flat because the rows run
+        the other way draws a warning.
     out_of_bounds : {"clip", "nan", "raise"}, default="clip"
         What ``transform`` does outside the range of the training scores.
     enable_diagnostics : bool, default=False
@@ -70,11 +71,15 @@ class CenteredIsotonicCalibrator(Centered, BaseCalibrator):
         Describe the fit's plateaus in ``diagnostics_``.
     input : {"probability", "logit", "log_probability", "clipped"}, optional
         What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
+    increasing : bool or "auto", default=True
+        The direction of the fit, as in :class:`IsotonicCalibrator`.
 
     Attributes
     ----------
     calibration_curve_ : Curve
         The fit, with knots ``.x`` and ``.y``.
+    increasing_ : bool
+        The direction used.
 
     References
     ----------
@@ -88,7 +93,7 @@ class CenteredIsotonicCalibrator(Centered, BaseCalibrator):
     """
 
 
-class RelaxedPAVACalibrator(ClippedOutput, BaseCalibrator):
+class RelaxedPAVACalibrator(RisingCurve, ClippedOutput, BaseCalibrator):
     """Least squares with ``b[i + 1] - b[i] >= min_increment`` between neighbouring distinct scores.
 
     Parameters
@@ -102,6 +107,8 @@ class RelaxedPAVACalibrator(ClippedOutput, BaseCalibrator):
         Describe the fit's plateaus in ``diagnostics_``.
     input : {"probability", "logit", "log_probability", "clipped"}, optional
         What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
+    increasing : bool or "auto", default=True
+        The direction of the fit, as in :class:`IsotonicCalibrator`.
 
     Attributes
     ----------
@@ -109,6 +116,8 @@ class RelaxedPAVACalibrator(ClippedOutput, BaseCalibrator):
         The fit, with knots ``.x`` and ``.y``: in general, one for each distinct score.
     min_increment_ : float
         The increment used.
+    increasing_ : bool
+        The direction used.
 
     Examples
     --------
@@ -116,8 +125,7 @@ class RelaxedPAVACalibrator(ClippedOutput, BaseCalibrator):
     array([0.  , 0.45, 0.55, 1.  ])
     """
 
-    _learned_rules: ClassVar = {"calibration_curve_": read_curve, "min_increment_": check_number}
-    calibration_curve_: Curve
+    _learned_rules: ClassVar = {**RisingCurve._learned_rules, "min_increment_": check_number}
     min_increment_: float
 
     def __init__(
@@ -127,8 +135,10 @@ class RelaxedPAVACalibrator(ClippedOutput, BaseCalibrator):
         clip_output: bool = True,
         enable_diagnostics: bool = False,
         input: ScoreKind | None = None,
+        increasing: bool | Auto = True,
     ) -> None:
         self.input = input
+        self.increasing = increasing
         self.min_increment = min_increment
         self.clip_output = clip_output
         self.enable_diagnostics = enable_diagnostics
@@ -140,7 +150,7 @@ class RelaxedPAVACalibrator(ClippedOutput, BaseCalibrator):
     def _follows_single_rows(self) -> bool:
         return self.min_increment != 0
 
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+    def _solve_rising(self, sets: TrainingSets) -> Sequence[Learned]:
         step = float(self.min_increment)
         curves = (relaxed_curve(sets.rows, *sets.present(i), step) for i in range(len(sets)))
         return [{"calibration_curve_": self._clipped(c), "min_increment_": step} for c in curves]

@@ -9,10 +9,13 @@ import numpy as np
 
 from .._crossfit.contract import is_built_in
 from .._curve import Curve
+from .._data.amounts import check_edges
 from .._data.options import check_integer, check_number
 from ..backends._api import Floats, Integers
 
 Rule: TypeAlias = Callable[[str, Any], Any]
+_LARGEST_COEFFICIENT = 1e140
+"""Beyond any fit, and small enough that no product of two overflows."""
 
 
 def read_fields(name: str, value: Any, expected: Any) -> dict[str, Any]:
@@ -31,6 +34,21 @@ def read_floats(name: str, value: Any) -> Floats:
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, found NaN or infinity.")
     return array
+
+
+def read_coefficient(name: str, value: Any) -> float:
+    return check_number(name, value, -_LARGEST_COEFFICIENT, _LARGEST_COEFFICIENT)
+
+
+def read_coefficients(name: str, value: Any) -> Floats:
+    array = read_floats(name, value)
+    for extreme in (array.min(initial=0), array.max(initial=0)):
+        read_coefficient(name, float(extreme))
+    return array
+
+
+def read_temperature(name: str, value: Any) -> float:
+    return check_number(name, value, 1 / _LARGEST_COEFFICIENT, _LARGEST_COEFFICIENT)
 
 
 def read_curve(name: str, value: Any) -> Curve:
@@ -72,6 +90,8 @@ def read_calibrator(name: str, value: Any) -> Any:
 def read_calibrators(name: str, value: Any) -> list[Any]:
     if not isinstance(value, list) or not all(map(is_built_in, value)):
         raise ValueError(f"{name} must be a list of calibrators.")
+    if any(member._takes_segments or member._is_multilabel for member in value):
+        raise ValueError(f"{name} must hold no calibrator of segments or of several labels.")
     return value
 
 
@@ -94,6 +114,10 @@ def read_labels(name: str, value: Any) -> list[Any]:
                 f"{name} must hold text, numbers or dates to be saved, found {reprlib.repr(label)}."
             )
     return value
+
+
+def read_edges(name: str, value: Any) -> tuple[float, ...] | None:
+    return None if value is None else check_edges(name, read_floats(name, value))
 
 
 def read_name(name: str, value: Any) -> str | None:

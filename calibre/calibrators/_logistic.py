@@ -1,5 +1,6 @@
 """Calibrators that are a logistic function of the score."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar, NamedTuple
@@ -9,21 +10,16 @@ import numpy as np
 from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.models import Model
-from .._data.options import check_number
+from .._data.options import check_flag, check_number
 from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor, reaches_the_clip
 from .._solvers.smoothing import choose_smoothing
 from .._types import Array, Auto, ScoreKind
-from .._utils.messages import warn
 from ..backends._api import EPS, HOST, LOG_ODDS, LOG_SIDES, Backend, Floats, Logistic, sigmoid
 from ._base import BaseCalibrator
 from ._core import Learned, Smoothed
-from ._learned import optional, read_floor, read_non_negative
-
-INVERTED = (
-    "The fit falls as the score rises, so it reverses the ranking. The labels may be inverted: "
-    "label 1 must be the outcome whose chance the score gives."
-)
+from ._direction import RELEASED_DIRECTION, Directed
+from ._learned import optional, read_coefficient, read_floor, read_non_negative
 
 
 class Platt(NamedTuple):
@@ -71,11 +67,24 @@ class Beta(NamedTuple):
         return op.sigmoid(op.log(p + e) * self.a - op.log(1 - p + e) * self.b + self.c)
 
 
-class _Logistic(Smoothed):
+class _Logistic(Directed, Smoothed):
     _tags = CalibratorTags(passes_only=True)
     # For a released subclass whose constructor does not call this one's.
     input: ScoreKind = "probability"
     smoothing: float | Auto = "auto"
+
+    def __init__(
+        self,
+        *,
+        input: ScoreKind = "probability",
+        smoothing: float | Auto = "auto",
+        enable_diagnostics: bool = False,
+        increasing: bool | Auto = True,
+    ) -> None:
+        self.input = input
+        self.smoothing = smoothing
+        self.enable_diagnostics = enable_diagnostics
+        self.increasing = increasing
 
     def _smoothed_fit(
         self, rows: Rows, fit: Callable[[Rows, float], tuple[Floats, float]]
@@ -94,7 +103,7 @@ class PlattCalibrator(_Logistic, BaseCalibrator):
     """Logistic regression on the score's log-odds, with Platt's targets.
 
     Labels become ``1 / (non-events + 2)`` and ``(events + 1) / (events + 2)``, which keeps the fit
-    finite on separable data. A fit that reverses the ranking draws a warning.
+    finite on separable data.
 
     Parameters
     ----------
@@ -108,6 +117,9 @@ class PlattCalibrator(_Logistic, BaseCalibrator):
         of 0 or 1, and is otherwise 0.
     enable_diagnostics : bool
         Describe the fit's plateaus in ``diagnostics_``.
+    increasing : bool or "auto"
+        The direction that is expected. The slope is free whatever this is, but one of the other
+        sign draws a warning.
 
     Attributes
     ----------
@@ -118,6 +130,8 @@ class PlattCalibrator(_Logistic, BaseCalibrator):
     floor_ : float or None
         Probabilities are first clipped to ``[floor_, 1 - 2**-52]``. It is 2**-52, or the least
         positive training score if that is less.
+    increasing_ : bool
+        Whether the slope is at least 0.
 
     References
     ----------
@@ -136,21 +150,10 @@ class PlattCalibrator(_Logistic, BaseCalibrator):
         "floor_": optional(read_floor),
         "smoothing_": read_non_negative,
     }
-    _added_since_release: ClassVar = {"smoothing": "auto", "smoothing_": 0.0}
+    _added_since_release: ClassVar = {"smoothing": "auto", "smoothing_": 0.0, "increasing": True}
     slope_: float
     intercept_: float
     floor_: float | None
-
-    def __init__(
-        self,
-        *,
-        input: ScoreKind = "probability",
-        smoothing: float | Auto = "auto",
-        enable_diagnostics: bool = False,
-    ) -> None:
-        self.input = input
-        self.smoothing = smoothing
-        self.enable_diagnostics = enable_diagnostics
 
     def _fit_one(self, rows: Rows) -> Learned:
         floor = used_floor = None if self.input == "logit" else log_floor(rows)
@@ -168,11 +171,22 @@ class PlattCalibrator(_Logistic, BaseCalibrator):
         (intercept, slope), smoothing = self._smoothed_fit(rows, fit)
         return {"slope_": slope, "intercept_": intercept, "floor_": floor, "smoothing_": smoothing}
 
+    @property
+    def increasing_(self) -> bool:
+        """Whether the slope is at least 0."""
+        return self.slope_ >= 0
+
+    def _solves_sets_apart(self) -> bool:
+        return False
+
+    def _may_be_flat(self) -> bool:
+        return self.increasing_ != self.increasing
+
     def _check_fit(self) -> None:
         assert self.training_range_ is not None
         low, high = np.asarray(self._build_model().apply(HOST, np.array(self.training_range_)))
-        if high < low - 1e-9:
-            warn(INVERTED)
+        if abs(high - low) > 1e-9 and not self._finds_direction() and self._may_be_flat():
+            self._warn_of_direction()
 
     def _build_model(self) -> Model:
         floor = None if self.input == "logit" else self.floor_ or EPS
@@ -183,7 +197,8 @@ class BetaCalibrator(_Logistic, BaseCalibrator):
     """Beta calibration of probabilities.
 
     Minimises the log loss of ``sigmoid(a * log(p) - b * log(1 - p) + c)`` with ``a, b >= 0``, so
-    the map never falls. Unlike Platt's, it can treat the two ends differently.
+    the map never falls; for a falling fit, ``a, b <= 0``. Unlike Platt's, it can treat the two
+    ends differently.
 
     Parameters
     ----------
@@ -193,6 +208,8 @@ class BetaCalibrator(_Logistic, BaseCalibrator):
         Added to ``p`` and to ``1 - p``, as in :class:`PlattCalibrator`.
     enable_diagnostics : bool
         Describe the fit's plateaus in ``diagnostics_``.
+    increasing : bool or "auto", default=True
+        The direction of the fit, as in :class:`IsotonicCalibrator`.
 
     Attributes
     ----------
@@ -200,6 +217,8 @@ class BetaCalibrator(_Logistic, BaseCalibrator):
         The coefficients.
     smoothing_, floor_ : float
         As in :class:`PlattCalibrator`.
+    increasing_ : bool
+        The direction used.
 
     References
     ----------
@@ -213,13 +232,15 @@ class BetaCalibrator(_Logistic, BaseCalibrator):
     """
 
     _learned_rules: ClassVar = {
-        "a_": read_non_negative,
-        "b_": read_non_negative,
+        "a_": read_coefficient,
+        "b_": check_number,
+        "increasing_": check_flag,
         "c_": check_number,
         "floor_": read_floor,
         "smoothing_": read_non_negative,
     }
     _added_since_release: ClassVar = {
+        **RELEASED_DIRECTION,
         "input": "probability",
         "smoothing": "auto",
         "smoothing_": 0.0,
@@ -230,27 +251,29 @@ class BetaCalibrator(_Logistic, BaseCalibrator):
     b_: float
     c_: float
     floor_: float
-
-    def __init__(
-        self,
-        *,
-        input: ScoreKind = "probability",
-        smoothing: float | Auto = "auto",
-        enable_diagnostics: bool = False,
-    ) -> None:
-        self.input = input
-        self.smoothing = smoothing
-        self.enable_diagnostics = enable_diagnostics
+    increasing_: bool
 
     def _fit_one(self, rows: Rows) -> Learned:
         floor = log_floor(rows)
+        increasing = self._is_increasing(rows)
+        sign = 1.0 if increasing else -1.0
         lower = np.array([-np.inf, 0.0, 0.0])
 
         def fit(part: Rows, smoothing: float) -> tuple[Floats, float]:
-            return fit_logistic(part, features_for(LOG_SIDES, floor, smoothing), lower, platt=False)
+            features = features_for(LOG_SIDES, floor, smoothing)
+            return fit_logistic(part, features, lower, platt=False, sign=sign)
 
         (c, a, b), smoothing = self._smoothed_fit(rows, fit)
-        return {"a_": a, "b_": b, "c_": c, "floor_": floor, "smoothing_": smoothing}
+        learned = {"a_": a, "b_": b, "c_": c, "floor_": floor, "smoothing_": smoothing}
+        return learned | {"increasing_": increasing}
+
+    def _may_be_flat(self) -> bool:
+        return self.a_ == 0 or self.b_ == 0
+
+    def _check_learned(self) -> None:
+        limits = (0.0, math.inf) if self.increasing_ else (-math.inf, 0.0)
+        check_number("a_", self.a_, *limits)
+        check_number("b_", self.b_, *limits)
 
     def _build_model(self) -> Model:
         return Beta(self.a_, self.b_, self.c_, self.floor_, self.smoothing_)

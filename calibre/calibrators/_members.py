@@ -16,6 +16,7 @@ from .._utils.messages import warn
 from ..backends._api import EPS, LOG_ODDS, Floats
 from ._binary_temperature import BinaryTemperature
 from ._core import Learned
+from ._direction import FALLS, RISES
 from ._logistic import BetaCalibrator, PlattCalibrator
 from ._one_vs_rest import OneVsRestCalibrator
 from ._scaling import MatrixScaler, VectorScaler
@@ -53,7 +54,7 @@ class QuietTemperature(TemperatureScaler):
         return scaler
 
 
-def _for_one_column(rows: Rows, input: ScoreKind) -> list[Any]:
+def _for_one_column(rows: Rows, input: ScoreKind, increasing: bool, is_told: bool) -> list[Any]:
     floor = None if input == "logit" else log_floor(rows)
     rows = in_fewest_rows(rows, SEARCH_CELLS).tightened()
 
@@ -66,17 +67,18 @@ def _for_one_column(rows: Rows, input: ScoreKind) -> list[Any]:
 
     # Scores can come far nearer to 0 than to 1, and at least EPS treats the two ends alike.
     smoothing = 0.0 if floor is None else choose_smoothing(rows, mean_loss) or EPS
-    falls = platt(rows, smoothing)[0][1] < -1e-9
-    if falls:
-        warn(
-            "The labels fall as the score rises, which the default members of EnsembleCalibrator "
-            "never do. The labels may be inverted: label 1 must be the outcome whose chance the "
-            "score gives."
-        )
-    members = [BinaryTemperature(input=input, smoothing=smoothing), VennAbersCalibrator()]
+    slope = platt(rows, smoothing)[0][1]
+    runs_against = (slope if increasing else -slope) < -1e-9
+    if runs_against and is_told:
+        warn(FALLS if increasing else RISES)
+    shared: dict[str, Any] = {"input": input, "increasing": increasing}
+    members = [
+        BinaryTemperature(smoothing=smoothing, **shared),
+        VennAbersCalibrator(increasing=increasing),
+    ]
     if input != "logit":
-        return [*members, BetaCalibrator(input=input, smoothing=smoothing)]
-    return members if falls else [*members, PlattCalibrator(input=input)]
+        return [*members, BetaCalibrator(smoothing=smoothing, **shared)]
+    return members if runs_against else [*members, PlattCalibrator(**shared)]
 
 
 def _for_a_matrix(rows: Rows, input: ScoreKind) -> list[Any]:
@@ -100,6 +102,11 @@ def _for_a_matrix(rows: Rows, input: ScoreKind) -> list[Any]:
     return members
 
 
-def default_members(rows: Rows, input: ScoreKind) -> list[Any]:
-    """Return unfitted members. They share one smoothing, which is searched for here, once."""
-    return (_for_a_matrix if rows.n_classes else _for_one_column)(rows, input)
+def default_members(rows: Rows, input: ScoreKind, increasing: bool, is_told: bool) -> list[Any]:
+    """Return unfitted members. They share one smoothing, which is searched for here, once.
+
+    ``is_told`` says that the direction is the caller's, and was not found from the rows.
+    """
+    if rows.n_classes:
+        return _for_a_matrix(rows, input)
+    return _for_one_column(rows, input, increasing, is_told)

@@ -10,15 +10,19 @@ from .. import _operations as op
 from .._crossfit.contract import CalibratorTags
 from .._crossfit.fitting import model_of
 from .._crossfit.models import BLOCK_VALUES, Model, in_blocks
+from .._data.gaps import check_gap_mark
 from .._data.rows import Rows
 from .._data.source import spread_positions
 from .._solvers.segments import fit_corrections, information_of
 from .._solvers.training_sets import TrainingSets
-from .._types import Array
+from .._types import AnyCalibrator, Array, Auto, ScoreKind
 from ..backends._api import Backend, Floats, sigmoid
 from ._core import Learned
-from ._learned import read_calibrator, read_floats
+from ._learned import read_calibrator, read_coefficients
 from ._pooled import Pooled, described_log_odds, shared_log_odds
+
+_NO_CHANCE = -1e4
+"""The log-odds of a gap. With its label of 0, it then adds nothing to any sum."""
 
 
 def _log_odds(be: Backend, shared: Model, x: Array) -> Array:
@@ -58,6 +62,10 @@ class MultiLabelCalibrator(Pooled):
         which takes probabilities or logits.
     input : {"probability", "logit", "log_probability", "clipped"}, optional
         What the scores are, as in :class:`PlattCalibrator`. By default, what ``calibrator`` takes.
+    increasing : bool or "auto"
+        As in :class:`IsotonicCalibrator`. Any value but ``True`` is passed to the shared fit.
+    ignore_index : int or NaN, optional
+        The mark of labels that are unknown, which are left out. Any NaN is then unknown too.
 
     Attributes
     ----------
@@ -77,13 +85,31 @@ class MultiLabelCalibrator(Pooled):
 
     _learned_rules: ClassVar = {
         "calibrator_": read_calibrator,
-        **dict.fromkeys(("offsets_", "slopes_", "prior_widths_"), read_floats),
+        **dict.fromkeys(("offsets_", "slopes_", "prior_widths_"), read_coefficients),
     }
+    _added_since_release: ClassVar = {"increasing": True, "ignore_index": None}
     _tags = CalibratorTags(matrix=True)
     _is_multilabel = True
     offsets_: Floats
     slopes_: Floats
     prior_widths_: Floats
+    ignore_index: float | None = None  # for a released subclass whose constructor does not set it
+
+    def __init__(
+        self,
+        calibrator: AnyCalibrator | None = None,
+        *,
+        input: ScoreKind | None = None,
+        increasing: bool | Auto = True,
+        ignore_index: float | None = None,
+    ) -> None:
+        super().__init__(calibrator, input=input, increasing=increasing)
+        self.ignore_index = ignore_index
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.ignore_index is not None:
+            check_gap_mark(self.ignore_index)
 
     def _check_learned(self) -> None:
         super()._check_learned()
@@ -96,6 +122,8 @@ class MultiLabelCalibrator(Pooled):
         shared = self._fit_shared(_as_one_column(rows.weighted_only()))
         # Single precision halves the largest array, and is ample for log-odds that are only summed.
         z = in_blocks(be, partial(_log_odds, be, model_of(shared)), rows.x, be.xp.float32)
+        if rows.known is not None:
+            z = be.xp.where(rows.known, z, be.xp.full_like(z, _NO_CHANCE))
         (found,) = fit_corrections(rows, z, [None], [rows.n_classes], information_of(rows, z))
         learned = {
             "offsets_": found.offsets,

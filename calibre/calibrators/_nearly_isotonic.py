@@ -5,7 +5,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from .._curve import Curve
 from .._data.options import check_number, is_auto
 from .._data.rows import Rows
 from .._solvers.nearly import PenalisedSteps, nearly_isotonic_path
@@ -14,7 +13,7 @@ from .._solvers.training_sets import TrainingSets
 from .._types import CV, Auto, ScoreKind, Scoring, Seed
 from ._base import BaseCalibrator
 from ._core import Learned, Task
-from ._learned import read_curve, read_penalty
+from ._learned import read_penalty
 from ._searching import Searching
 
 _SEARCH_ROWS_IN_EACH_FOLD = 200_000
@@ -23,6 +22,13 @@ _SHARES = (0.0, 0.03125, 0.0625, 0.125, 0.25, 0.5, 0.75, 1.0)
 
 _WIDEST_WEIGHTS = 1e12
 """The penalty is added to each point's total, which drowns points much lighter than the rest."""
+
+
+def _weight_unit(rows: Rows) -> float:
+    """Return what a weight of 1 here is in the units of ``lam``."""
+    if rows.weight_kind == "sampling":
+        return rows.observations() / rows.total_weight
+    return rows.weight_unit
 
 
 class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
@@ -36,7 +42,8 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
     lam : float or "auto", default="auto"
         The penalty: 0 returns the targets, and a large one the isotonic fit. ``"auto"`` searches
         shares of each fit's own smallest penalty that gives the isotonic fit, so that the choice
-        carries over from folds and subsamples to all the rows.
+        carries over from folds and subsamples to all the rows. It is in the units of the weights;
+        :func:`~calibre.sampling_weights` have none, so their mean counts as 1.
     cv : int, splitter, index pairs or fold numbers, default=5
         The folds of that search, as in :func:`~calibre.make_folds`.
     scoring : {"auto", "log_loss", "brier"}, default="auto"
@@ -51,6 +58,8 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
         Describe the fit's plateaus in ``diagnostics_``.
     input : {"probability", "logit", "log_probability", "clipped"}, optional
         What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
+    increasing : bool or "auto", default=True
+        The direction of the fit, as in :class:`IsotonicCalibrator`.
 
     Attributes
     ----------
@@ -58,6 +67,8 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
         The fit, with knots ``.x`` and ``.y``.
     lam_ : float
         The penalty used.
+    increasing_ : bool
+        The direction used.
 
     References
     ----------
@@ -69,8 +80,7 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
     array([0.5 , 0.25, 0.25])
     """
 
-    _learned_rules: ClassVar = {"calibration_curve_": read_curve, "lam_": read_penalty}
-    calibration_curve_: Curve
+    _learned_rules: ClassVar = {**Searching._learned_rules, "lam_": read_penalty}
     lam_: float
 
     def __init__(
@@ -84,8 +94,10 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
         max_cv_samples: int | None = 1_000_000,
         enable_diagnostics: bool = False,
         input: ScoreKind | None = None,
+        increasing: bool | Auto = True,
     ) -> None:
         self.input = input
+        self.increasing = increasing
         self.enable_diagnostics = enable_diagnostics
         self.lam = lam
         self.cv = cv
@@ -133,13 +145,13 @@ class NearlyIsotonicCalibrator(Searching, BaseCalibrator):
             shares, lambda: nearly_isotonic_path(sets, lambda most: [s * most for s in shares])
         )
         fits = [path[shares.index(share)] for path in paths]
-        return [self._learned_from(sets, fit, fit.lam * sets.rows.weight_unit) for fit in fits]
+        return [self._learned_from(sets, fit, fit.lam * _weight_unit(sets.rows)) for fit in fits]
 
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+    def _solve_rising(self, sets: TrainingSets) -> Sequence[Learned]:
         if self._searches():
             candidates = [{"share": share} for share in reversed(_SHARES)]
             return self._solve_share(sets, **self._select(self._solve_share, candidates, sets.rows))
         lam = float(self.lam)
-        penalty = lam / sets.rows.weight_unit
+        penalty = lam / _weight_unit(sets.rows)
         paths = nearly_isotonic_path(sets, lambda most: [np.full_like(most, penalty)])
         return [self._learned_from(sets, fit, lam) for (fit,) in paths]

@@ -31,8 +31,8 @@ from ..backends._api import NEVER, Backend, Integers
 from ._base import BaseCalibrator
 from ._by_class import COLUMNS, OneVsRest, class_scores
 from ._core import Calibrator, Learned, for_probabilities
+from ._direction import FALLS, RISES
 from ._learned import read_calibrators, read_positions
-from ._logistic import INVERTED
 
 
 def _look_like_logits(rows: Rows) -> bool:
@@ -156,7 +156,7 @@ class OneVsRestCalibrator(BaseCalibrator):
             member._check_scores(source, x[:, 0], extent)
 
     def _check_learned(self) -> None:
-        count = self.n_features_in_
+        count = self._n_columns
         absent = set(self.absent_classes_.tolist())
         if [member.n_features_in_ for member in self.calibrators_] != [1] * count:
             raise ValueError(f"calibrators_ must hold one for each of {count} classes.")
@@ -179,7 +179,7 @@ class OneVsRestCalibrator(BaseCalibrator):
     def _fit_class(self, sets: TrainingSets, number: int) -> list[Any]:
         """Return one class's calibrator for each set."""
         column = sets.rows.column(number)
-        with withheld(INVERTED):  # the fit for a rare class often falls by chance
+        with withheld(FALLS), withheld(RISES):  # a rare class's fit often turns by chance
             if sets.folds is None:
                 return [fit_clone(self.calibrator, column)]
             return fit_sets(self.calibrator, sets.with_rows(column))

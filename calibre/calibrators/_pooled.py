@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from .. import _operations as op
 from .._crossfit.contract import CalibratorTags, check_calibrator, tags_of
@@ -13,10 +13,11 @@ from .._data.columns import Range
 from .._data.rows import Rows
 from .._data.source import RowSource
 from .._solvers.logistic import features_for
-from .._types import AnyCalibrator, Array, ScoreKind
+from .._types import AnyCalibrator, Array, Auto, ScoreKind
 from ..backends._api import EPS, LOG_ODDS, Backend, feature_columns, map_pieces
 from ._base import BaseCalibrator
 from ._core import Calibrator, for_probabilities, pools_well
+from ._direction import Directed, with_direction
 from ._spline import SplineCalibrator
 
 _MOST_SHARED_ROWS = 1 << 17
@@ -41,16 +42,30 @@ def described_log_odds(shared: Model, x: op.Node) -> op.Node:
     return op.log_odds(p, EPS)
 
 
-class Pooled(BaseCalibrator):
+class Pooled(Directed, BaseCalibrator):
     """A calibrator with the parameter ``calibrator``, which is fitted once for all rows."""
 
+    _added_since_release: ClassVar[dict[str, Any]] = {"increasing": True}
     calibrator_: Any
 
     def __init__(
-        self, calibrator: AnyCalibrator | None = None, *, input: ScoreKind | None = None
+        self,
+        calibrator: AnyCalibrator | None = None,
+        *,
+        input: ScoreKind | None = None,
+        increasing: bool | Auto = True,
     ) -> None:
+        self.increasing = increasing
         self.calibrator = calibrator
         self.input = input
+
+    @property
+    def increasing_(self) -> bool:
+        """The direction of the shared fit."""
+        return bool(getattr(self.calibrator_, "increasing_", True))
+
+    def _may_be_flat(self) -> bool:
+        return False  # the shared fit sees to it
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -94,7 +109,7 @@ class Pooled(BaseCalibrator):
     def _fit_shared(self, rows: Rows) -> Any:
         rows = replace(rows, segments=None, was_column=False)
         if self.calibrator is not None:
-            return fit_clone(self.calibrator, rows)
+            return fit_clone(with_direction(self.calibrator, self.increasing), rows)
         if not rows.binary:
             rows, _ = subsample(rows, _MOST_SHARED_ROWS, 5, seed=0)
-        return fit_clone(SplineCalibrator(), rows)
+        return fit_clone(SplineCalibrator(increasing=self.increasing), rows)

@@ -18,7 +18,13 @@ from .._utils.messages import warn
 from ..backends._api import NEVER, Backend, Floats, Scaling
 from ._base import BaseCalibrator
 from ._core import Learned, Scaler, Task
-from ._learned import read_floats, read_non_negative, read_positive
+from ._learned import (
+    read_coefficient,
+    read_coefficients,
+    read_non_negative,
+    read_positive,
+    read_temperature,
+)
 from ._searching import best_or_most_regular
 
 _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
@@ -69,7 +75,7 @@ class Scaled(NamedTuple):
 
 
 def _read_square(name: str, value: Any) -> Floats:
-    rows = [read_floats(name, row) for row in value] if isinstance(value, list) else []
+    rows = [read_coefficients(name, row) for row in value] if isinstance(value, list) else []
     if not rows or any(row.size != len(rows) for row in rows):
         raise ValueError(f"{name} must be a square table of numbers, as a list of its rows.")
     return np.stack(rows)
@@ -77,12 +83,12 @@ def _read_square(name: str, value: Any) -> Floats:
 
 class _ByClassScaler(Scaler):
     _learned_rules: ClassVar = {
-        "temperature_": read_positive,
+        "temperature_": read_temperature,
         "smoothing_": read_non_negative,
         "penalty_": read_positive,
-        "scale_": check_number,
-        "slopes_": read_floats,
-        "intercepts_": read_floats,
+        "scale_": read_coefficient,
+        "slopes_": read_coefficients,
+        "intercepts_": read_coefficients,
     }
     _most_compared_classes: ClassVar[int]
     _is_rough = False
@@ -115,9 +121,9 @@ class _ByClassScaler(Scaler):
 
     def _check_learned(self) -> None:
         for name in ("slopes_", "intercepts_", "matrix_"):
-            if name in self._learned_rules and len(vars(self)[name]) != self.n_features_in_:
+            if name in self._learned_rules and len(vars(self)[name]) != self._n_columns:
                 raise ValueError(
-                    f"{name} must have an entry for each of {self.n_features_in_} classes, found "
+                    f"{name} must have an entry for each of {self._n_columns} classes, found "
                     f"{len(vars(self)[name])}."
                 )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._crossfit.out_of_fold import CrossFit
-from .._crossfit.search import check_budget, search
+from .._crossfit.search import check_budget, in_own_order, search
 from .._crossfit.splitting import is_count
 from .._data.folds import TooFewRowsError
 from .._data.options import check_seed
@@ -14,6 +14,7 @@ from .._scores.registry import check_scoring_name
 from .._types import Array
 from .._utils.messages import warn
 from ._core import ClippedOutput, Learned
+from ._direction import RisingCurve
 
 
 def best_or_most_regular(
@@ -25,7 +26,8 @@ def best_or_most_regular(
 ) -> dict[str, Any]:
     """Search, or take the first candidate if the rows are too few to split."""
     try:
-        return search(predict, candidates, rows, movable=True, **options)
+        rows = in_own_order(rows, options["cv"])
+        return search(predict, candidates, rows, movable=True, by_simplicity=True, **options)
     except TooFewRowsError as error:
         warn(
             f"There are too few rows to select 'auto' parameters, so {type(calibrator).__name__} "
@@ -34,7 +36,7 @@ def best_or_most_regular(
         return candidates[0]
 
 
-class Searching(ClippedOutput):
+class Searching(RisingCurve, ClippedOutput):
     """A calibrator that can select parameters by cross-validation."""
 
     cv: Any
@@ -54,9 +56,9 @@ class Searching(ClippedOutput):
         """Choose keywords for ``solve(sets, ...)``; the first candidate is the most regular."""
 
         def predict(trial: CrossFit, candidate: dict[str, Any]) -> Array:
-            sets = trial.sets
-            fitted = (self._fitted_copy(each, sets.rows) for each in solve(sets, **candidate))
-            return trial.apply([each._fitted_model() for each in fitted])
+            return trial.apply(
+                [each["calibration_curve_"] for each in solve(trial.sets, **candidate)]
+            )
 
         return best_or_most_regular(
             self,

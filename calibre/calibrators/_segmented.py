@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
@@ -10,10 +10,18 @@ import numpy as np
 from .. import _operations as op
 from .._crossfit.fitting import model_of
 from .._crossfit.models import Model
+from .._data.amounts import bin_labels, thresholds_of
 from .._data.checks import check_unit_targets
 from .._data.labels import storable
+from .._data.matching import positions_among
 from .._data.rows import Rows
-from .._data.segments import Segments, check_segments, named_columns
+from .._data.segments import (
+    DeclaredSegments,
+    Segments,
+    check_segments,
+    declared_columns,
+    said_of_bins,
+)
 from .._data.source import opened, source_in_parts
 from .._solvers.segments import added_by, fit_corrections, information_of
 from .._solvers.training_sets import TrainingSets
@@ -23,51 +31,75 @@ from .._types import Array, ArrayLike, Labels
 from .._utils.messages import once_each, warn
 from ..backends._api import HOST, Backend, Floats, Integers, add_all, map_pieces, on_host, sigmoid
 from ._core import Learned
-from ._inverse import least_scores_reaching
-from ._learned import Rule, read_calibrator, read_floats, read_labels, read_name
+from ._inverse import cut_offs
+from ._learned import (
+    Rule,
+    optional,
+    read_calibrator,
+    read_coefficients,
+    read_edges,
+    read_labels,
+    read_name,
+)
 from ._pooled import Pooled, described_log_odds, shared_log_odds
 
 SegmentLabels: TypeAlias = Labels | Mapping[Any, Labels]
+
+
+FEW_MATCH = "Few rows are in a segment of the fit"
+_FEW_MATCHED = 0.25
 
 
 class Corrected(NamedTuple):
     shared: Model
     offsets: Sequence[Floats]
     slopes: Sequence[Floats]
+    """For each column, one value a segment, and one more for an unseen segment."""
+    edges: Sequence[tuple[float, ...] | None]
     codes: Sequence[Array] = ()
-    """Each row's position in each column's segments; one past the last for an unseen segment."""
+    """Each row's position among those values."""
 
     def apply(self, backend: Backend, x: Array) -> Array:
-        tables = [
-            (np.append(a, 0.0), np.append(b, 0.0))
-            for a, b in zip(self.offsets, self.slopes, strict=True)
-        ]
-
         def piece(be: Backend, z: Array, *codes: Array) -> Array:
-            added = (added_by(be, z, own, *table) for own, table in zip(codes, tables, strict=True))
-            return sigmoid(be.xp, sum(added, z))
+            columns = zip(codes, self.offsets, self.slopes, strict=True)
+            return sigmoid(be.xp, sum((added_by(be, z, *column) for column in columns), z))
 
         return map_pieces(backend, piece, shared_log_odds(backend, self.shared, x), *self.codes)
 
+    def _looked_up(self, column: int, table: Floats) -> op.Node:
+        values = table[:-1]
+        unseen = float(table[-1])
+        edges = self.edges[column]
+        if edges:
+            starts = thresholds_of(edges)
+            knots = np.column_stack([np.nextafter(starts, -np.inf), starts]).ravel()
+            return op.curve(op.segment_value(column), knots, np.repeat(values, 2)[1:-1])
+        if edges is not None:  # there is just one bin
+            return op.constant(float(values[0]))
+        found = op.by_segment(column, values - unseen)
+        return found + unseen if unseen else found
+
     def _describe(self, x: op.Node) -> op.Node:
         offset, slope = (
-            add_all([op.by_segment(*column) for column in enumerate(tables)])
+            add_all([self._looked_up(*column) for column in enumerate(tables)])
             for tables in (self.offsets, self.slopes)
         )
         return op.sigmoid(described_log_odds(self.shared, x) * (1 + slope) + offset)
 
 
-def _positions(labels: Sequence[Hashable], known: list[Hashable]) -> Integers:
-    """Return where each label is among the known ones; an unseen one is one past the last."""
-    position = {label: at for at, label in enumerate(known)}
-    places = np.array([position.get(storable(label), len(known)) for label in labels], np.int64)
-    all_unseen = places.size > 0 and (places == len(known)).all()
-    if all_unseen and type(storable(labels[0])) is not type(known[0]):
+def _warn_if_few_match(
+    be: Backend, column: Segments, places: Integers, known: list[Hashable]
+) -> None:
+    is_unseen = places == len(known)
+    n_rows = column.codes.shape[0]
+    if not is_unseen.any() or not n_rows:
+        return
+    n_matched = n_rows - be.count_nonzero(be.take(be.from_host(is_unseen), column.codes))
+    if n_matched < _FEW_MATCHED * n_rows:
         warn(
-            f"No segment is one of the fit's, which are like {known[0]!r}, not {labels[0]!r}. All "
-            "rows get the shared fit."
+            f"{FEW_MATCH}: {n_matched:,} of {n_rows:,}. Those are like {known[0]!r}, not "
+            f"{column.labels[is_unseen.argmax()]!r}. The other rows get no correction of their own."
         )
-    return places
 
 
 def _each(rule: Rule) -> Rule:
@@ -83,9 +115,12 @@ class SegmentedCalibrator(Pooled):
     """One shared fit, and a correction for each segment, such as a country or a device.
 
     With z the shared fit's log-odds, the result is ``sigmoid(z + offset + slope * z)``. Each
-    segment's two numbers are drawn towards zero, as far as its rows are few and the segments
-    alike, which is learned from the data. So useless segments cost next to nothing, and an unseen
-    one gets the shared fit. Within a segment, the ranking is the shared fit's.
+    segment's two numbers are drawn towards a common level, as far as its rows are few and the
+    segments alike, which is learned from the data. So useless segments cost next to nothing. An
+    unseen one gets that level, which is zero unless large segments have pulled the shared fit away
+    from the others. Within a segment, the ranking is the shared fit's.
+
+    A column of amounts is cut into bins; see :func:`numeric_segments`.
 
     To search its parameters, pass ``segments`` to :func:`select_by_cv`. scikit-learn's searches
     need ``sklearn.set_config(enable_metadata_routing=True)`` to score by segment.
@@ -96,6 +131,8 @@ class SegmentedCalibrator(Pooled):
         For the shared fit. By default a :class:`SplineCalibrator`.
     input : {"probability", "logit", "log_probability", "clipped"}, optional
         What the scores are, as in :class:`PlattCalibrator`. By default, what ``calibrator`` takes.
+    increasing : bool or "auto"
+        As in :class:`IsotonicCalibrator`. Any value but ``True`` is passed to the shared fit.
 
     Attributes
     ----------
@@ -105,6 +142,10 @@ class SegmentedCalibrator(Pooled):
         The labels in each column of segments. Dates, periods and tuples are held as text.
     segment_names_ : list
         Each column's name, or ``None``.
+    bin_edges_ : list
+        For each column, the edges between its bins, or ``None`` if it holds labels.
+    levels_ : list of ndarray
+        For each column, the common offset and slope.
     offsets_, slopes_ : list of ndarray
         For each column, one value a label. The columns' effects add.
     prior_widths_ : list of ndarray
@@ -127,10 +168,13 @@ class SegmentedCalibrator(Pooled):
         "calibrator_": read_calibrator,
         "segments_": _each(read_labels),
         "segment_names_": _each(read_name),
-        "offsets_": _each(read_floats),
-        "slopes_": _each(read_floats),
-        "prior_widths_": _each(read_floats),
+        "offsets_": _each(read_coefficients),
+        "slopes_": _each(read_coefficients),
+        "prior_widths_": _each(read_coefficients),
+        "bin_edges_": optional(_each(read_edges)),
+        "levels_": optional(_each(read_coefficients)),
     }
+    _added_since_release: ClassVar = {"increasing": True, "bin_edges_": None, "levels_": None}
     _takes_segments = True
     # Every call needs the segments, so scikit-learn's routing brings them without being asked.
     __metadata_request__fit: ClassVar = {"segments": True}
@@ -142,6 +186,8 @@ class SegmentedCalibrator(Pooled):
     offsets_: list[Floats]
     slopes_: list[Floats]
     prior_widths_: list[Floats]
+    bin_edges_: list[tuple[float, ...] | None]
+    levels_: list[Floats]
 
     def fit(
         self,
@@ -165,7 +211,7 @@ class SegmentedCalibrator(Pooled):
         groups : array-like of shape (n,), optional
             Related rows, which count for less than independent ones. These are not segments.
         segments : array-like of shape (n,) or (n, c), frame, or dict of columns
-            Any hashable labels, none missing.
+            Any hashable labels, or amounts; none missing.
 
         Returns
         -------
@@ -187,7 +233,7 @@ class SegmentedCalibrator(Pooled):
         X : array-like of shape (n,)
             Scores, on any device. For a Dask array or a stream the result is lazy.
         segments : array-like, frame, or dict of columns
-            As in :meth:`fit`. Named columns are matched by name.
+            As in :meth:`fit`. Named columns are matched by name, and labels by their value.
 
         Returns
         -------
@@ -198,6 +244,11 @@ class SegmentedCalibrator(Pooled):
         ------
         ValueError
             If the columns of segments are not those of the fit.
+
+        Warns
+        -----
+        CalibrationWarning
+            If under a quarter of the rows are in a segment of the fit.
         """
         return self._as_configured(self.predict(X, segments=segments), X)
 
@@ -216,23 +267,19 @@ class SegmentedCalibrator(Pooled):
         """
         self._fitted_model()
         if parts := source_in_parts(X):
-            names, columns = zip(*named_columns(segments), strict=True)
+            columns = (column.values for column in self._as_fitted(segments))
             # The copy keeps a later fit from changing the lazy result.
-            each_part = partial(copy.copy(self)._predict_part, names)
+            each_part = copy.copy(self)._predict_part
             return parts.transform(each_part, X, False, *columns)
         with opened(X) as source:
             be = source.backend
             x, scalar = self._checked_query(source, X)
             given = [segments] if scalar and np.ndim(cast(Any, segments)) == 0 else segments
-            found = check_segments(be, "segments", given, "X", x.shape[0], {"X": X})
-            values = self._model_for(be, found).apply(be, x)
+            values = self._checked_model(be, given, "X", X, x.shape[0]).apply(be, x)
             return cast(Array, float(values[0])) if scalar else source.export(values)
 
-    def _predict_part(self, names: Sequence[Hashable], x: Array, *columns: Any) -> Array:
-        is_named = None not in names
-        return self.predict(
-            x, segments=dict(zip(names, columns, strict=True)) if is_named else [*columns]
-        )
+    def _predict_part(self, x: Array, *columns: Any) -> Array:
+        return self.predict(x, segments=[DeclaredSegments(column, None) for column in columns])
 
     def fit_transform(  # type: ignore[override]
         self,
@@ -283,7 +330,7 @@ class SegmentedCalibrator(Pooled):
         return self._negative_brier(self.predict(X, segments=segments), X, y, sample_weight)
 
     def inverse_transform(self, probabilities: ArrayLike, *, segments: SegmentLabels) -> Array:  # type: ignore[override]
-        """Return the least score at which each row's segment reaches a probability.
+        """Return the cut-off at which each row's segment reaches a probability.
 
         Parameters
         ----------
@@ -298,15 +345,10 @@ class SegmentedCalibrator(Pooled):
             As from :meth:`BaseCalibrator.inverse_transform`.
         """
         self._fitted_model()
-        found = check_segments(
-            HOST,
-            "segments",
-            segments,
-            "probabilities",
-            np.size(on_host("probabilities", probabilities)),
-        )
+        targets = on_host("probabilities", probabilities)
+        model = self._checked_model(HOST, segments, "probabilities", probabilities, targets.size)
         shared = self._for_given_scores(model_of(self.calibrator_))
-        return least_scores_reaching(self, probabilities, self._model_for(HOST, found), shared)
+        return cut_offs(self, probabilities, model, shared)
 
     def _is_unmodified(self) -> bool:
         kind = type(self)
@@ -321,12 +363,26 @@ class SegmentedCalibrator(Pooled):
                 "SegmentedCalibrator needs segments, found none. Pass segments=, or give "
                 "them to summarize."
             )
+        for sentence in said_of_bins(rows.segments):
+            warn(sentence)
 
     def _check_learned(self) -> None:
         super()._check_learned()
         sizes = [list(map(len, each)) for each in (self.segments_, self.offsets_, self.slopes_)]
         if sizes != sizes[:1] * 3 or len(self.segment_names_) != len(self.segments_):
             raise ValueError("offsets_ and slopes_ must have one value for each of segments_.")
+        if [level.size for level in self.levels_] != [2] * len(self.segments_):
+            raise ValueError("levels_ must have an offset and a slope for each column.")
+        edges = self.bin_edges_
+        if len(edges) != len(self.segments_) or any(
+            own is not None and list(bin_labels(own)) != labels
+            for own, labels in zip(edges, self.segments_, strict=True)
+        ):
+            raise ValueError("bin_edges_ must be null for each column, or the edges of its bins.")
+
+    def _complete(self) -> None:
+        self.bin_edges_ = self.bin_edges_ or [None] * len(self.segments_)
+        self.levels_ = self.levels_ or [np.zeros(2) for _ in self.segments_]
 
     def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
         rows = sets.rows
@@ -345,26 +401,54 @@ class SegmentedCalibrator(Pooled):
                 "offsets_": [found.offsets for found in corrections],
                 "slopes_": [found.slopes for found in corrections],
                 "prior_widths_": [np.array(found.prior) for found in corrections],
+                "bin_edges_": [column.edges for column in columns],
+                "levels_": [found.level for found in corrections],
             }
         ]
 
     def _build_model(self) -> Corrected:
-        return Corrected(model_of(self.calibrator_), self.offsets_, self.slopes_)
+        offsets, slopes = (
+            [np.append(own, level[at]) for own, level in zip(tables, self.levels_, strict=True)]
+            for at, tables in enumerate((self.offsets_, self.slopes_))
+        )
+        return Corrected(model_of(self.calibrator_), offsets, slopes, self.bin_edges_)
 
-    def _in_fitted_order(self, columns: Sequence[Segments]) -> Sequence[Segments]:
-        """Match several columns by name if they all have one, and otherwise by position."""
-        names = [column.names[0] for column in columns]
+    def _as_fitted(self, segments: Any) -> list[DeclaredSegments]:
+        """Return the columns in the fit's order, and to be cut as they were.
+
+        Several are matched by name if they all have one, and otherwise by position.
+        """
+        columns = declared_columns(segments)
+        names = [column.name for column in columns]
         fitted = self.segment_names_
         by_name = len(fitted) > 1 and None not in fitted and None not in names
         if by_name and set(names) == set(fitted):
-            return [columns[names.index(name)] for name in fitted]
-        if by_name or len(columns) != len(fitted):
+            columns = [columns[names.index(name)] for name in fitted]
+        elif by_name or len(columns) != len(fitted):
             raise ValueError(f"segments must have the columns of the fit, {fitted}; found {names}.")
-        return columns
+        return [replace(c, bins=edges) for c, edges in zip(columns, self.bin_edges_, strict=True)]
+
+    def _checked_model(
+        self, be: Backend, segments: Any, name: str, paired: Any, length: int
+    ) -> Model:
+        """Return the model for a caller's segments, which go with the argument ``paired``."""
+        columns = check_segments(
+            be, "segments", self._as_fitted(segments), name, length, {name: paired}
+        )
+        places = self._places(columns)
+        for found in zip(columns, places, self.segments_, strict=True):
+            _warn_if_few_match(be, *found)
+        return self._model_at(be, columns, places)
+
+    def _places(self, columns: Sequence[Segments]) -> list[Integers]:
+        """Return where each column's labels are among those of the fit."""
+        pairs = zip(columns, self.segments_, strict=True)
+        return [positions_among(column.labels, known) for column, known in pairs]
+
+    def _model_at(self, be: Backend, columns: Sequence[Segments], places: list[Integers]) -> Model:
+        pairs = zip(places, columns, strict=True)
+        codes = [be.take(be.from_host(own), column.codes) for own, column in pairs]
+        return self._for_given_scores(self._build_model()._replace(codes=codes))
 
     def _model_for(self, backend: Backend, columns: Sequence[Segments]) -> Model:
-        codes = []
-        for column, known in zip(self._in_fitted_order(columns), self.segments_, strict=True):
-            places = backend.from_host(_positions(column.labels, known))
-            codes.append(backend.take(places, column.codes))
-        return self._for_given_scores(self._build_model()._replace(codes=codes))
+        return self._model_at(backend, columns, self._places(columns))

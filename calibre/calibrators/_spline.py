@@ -17,7 +17,7 @@ from .._types import CV, Auto, ScoreKind, Scoring, Seed
 from ..backends._api import Floats
 from ._base import BaseCalibrator
 from ._core import Learned, Task
-from ._learned import read_curve, read_floats, read_non_negative
+from ._learned import read_floats, read_non_negative
 from ._searching import Searching
 
 _KNOT_COUNTS = (5, 10, 20)
@@ -81,6 +81,8 @@ class SplineCalibrator(Searching, BaseCalibrator):
         Describe the fit's plateaus in ``diagnostics_``.
     input : {"probability", "logit", "log_probability", "clipped"}, optional
         What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
+    increasing : bool or "auto", default=True
+        The direction of the fit, as in :class:`IsotonicCalibrator`.
 
     Attributes
     ----------
@@ -91,6 +93,8 @@ class SplineCalibrator(Searching, BaseCalibrator):
         Both are empty if all training scores are equal.
     calibration_curve_ : Curve
         What ``transform`` evaluates: the spline, tabulated to within 1e-7 of the targets' range.
+    increasing_ : bool
+        The direction used.
 
     References
     ----------
@@ -104,13 +108,12 @@ class SplineCalibrator(Searching, BaseCalibrator):
     """
 
     _learned_rules: ClassVar = {
-        "calibration_curve_": read_curve,
+        **Searching._learned_rules,
         "n_knots_": partial(check_integer, low=2),
         "alpha_": read_non_negative,
         "knots_": read_floats,
         "coef_": read_floats,
     }
-    calibration_curve_: Curve
     n_knots_: int
     alpha_: float
     knots_: Floats
@@ -131,8 +134,10 @@ class SplineCalibrator(Searching, BaseCalibrator):
         clip_output: bool = True,
         enable_diagnostics: bool = False,
         input: ScoreKind | None = None,
+        increasing: bool | Auto = True,
     ) -> None:
         self.input = input
+        self.increasing = increasing
         self.n_knots = n_knots
         self.degree = degree
         self.knots = knots
@@ -201,7 +206,11 @@ class SplineCalibrator(Searching, BaseCalibrator):
         splines = sets.shared(n_knots, lambda: list(map(build, range(len(sets)))))
         return [self._fit_one(spline, n_knots, alpha, rough=True) for spline in splines]
 
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+    def _mirrored(self, learned: Learned) -> Learned:
+        mirrored = {"knots_": 0.0 - learned["knots_"][::-1], "coef_": learned["coef_"][::-1].copy()}
+        return super()._mirrored(learned) | mirrored
+
+    def _solve_rising(self, sets: TrainingSets) -> Sequence[Learned]:
         if self._searches() and self._pools_well():
             sets = TrainingSets(pooled_if_large(sets.rows, _POOLED_ROWS))
         has_tails = self.knots == "quantile" and sets.rows.observations() > _FEWEST_FOR_TAILS

@@ -13,7 +13,7 @@ from .._utils.messages import warn
 from ..backends._api import NEVER, Backend, Softmax
 from ._base import BaseCalibrator
 from ._core import Learned, Scaler, Task
-from ._learned import read_non_negative, read_positive
+from ._learned import read_non_negative, read_temperature
 
 
 class Temperature(NamedTuple):
@@ -74,7 +74,7 @@ class TemperatureScaler(Scaler, BaseCalibrator):
     (2.0, array([[0.75, 0.25]]))
     """
 
-    _learned_rules: ClassVar = {"temperature_": read_positive, "smoothing_": read_non_negative}
+    _learned_rules: ClassVar = {"temperature_": read_temperature, "smoothing_": read_non_negative}
     _added_since_release: ClassVar = {"smoothing": 0.0, "smoothing_": 0.0}
     smoothing: float | Auto = 0.0  # for a released subclass whose constructor does not set it
     temperature_: float

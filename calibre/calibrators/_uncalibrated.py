@@ -16,14 +16,14 @@ Unchanged = AsProbabilities
 
 
 class Uncalibrated(BaseCalibrator):
-    """Returns scores as they are, but logits and logarithms as probabilities."""
+    """Returns scores as they are, but logits, logarithms and percentages as probabilities."""
 
     def __init__(self, *, input: str = "probability", matrix: bool = False) -> None:
         self.input = input
         self.matrix = matrix
 
     def _check_parameters(self) -> None:
-        check_option("input", self.input, self._task_kinds)
+        check_option("input", self.input, (*self._task_kinds, "percent"))
         check_flag("matrix", self.matrix)
 
     def _current_tags(self) -> CalibratorTags:

@@ -9,18 +9,20 @@ from .._data.kind import SCORE_KINDS
 from .._data.rows import Rows
 from .._solvers.training_sets import TrainingSets
 from .._solvers.venn_abers import venn_abers
-from .._types import Array, ArrayLike, ScoreKind
+from .._types import Array, ArrayLike, Auto, ScoreKind
 from ._base import BaseCalibrator
 from ._core import Learned
+from ._direction import RisingCurve
 from ._learned import read_curve
 
 
-class VennAbersCalibrator(BaseCalibrator):
+class VennAbersCalibrator(RisingCurve, BaseCalibrator):
     """The inductive Venn-Abers predictor (Vovk, Petej and Fedorova 2015), in O(n log n).
 
     For a new score, p0 and p1 are the isotonic fits there after adding it with label 0 and with
     label 1. ``transform`` gives ``p1 / (1 - p0 + p1)``, which is never 0 or 1. The new row weighs
-    1 beside whole-number weights, and otherwise as much as the mean row.
+    1 beside whole-number weights, and otherwise as much as the mean row. A score that is within
+    a millionth of a training score, as a float32 copy is, counts as that score.
 
     Parameters
     ----------
@@ -28,11 +30,15 @@ class VennAbersCalibrator(BaseCalibrator):
         Describe the fit's plateaus in ``diagnostics_``.
     input : {"probability", "logit", "log_probability", "clipped"}, optional
         What the scores are, as in :class:`PlattCalibrator`. By default, any real scores.
+    increasing : bool or "auto", default=True
+        The direction of the fit, as in :class:`IsotonicCalibrator`.
 
     Attributes
     ----------
     calibration_curve_, lower_curve_, upper_curve_ : Curve
         The merged value, p0 and p1, as step functions with knots ``.x`` and ``.y``.
+    increasing_ : bool
+        The direction used.
 
     References
     ----------
@@ -46,15 +52,23 @@ class VennAbersCalibrator(BaseCalibrator):
     ((0.33333333333333337, 1.0), 0.6000000000000001)
     """
 
-    _learned_rules: ClassVar = dict.fromkeys(
-        ("calibration_curve_", "lower_curve_", "upper_curve_"), read_curve
-    )
+    _learned_rules: ClassVar = {
+        **RisingCurve._learned_rules,
+        "lower_curve_": read_curve,
+        "upper_curve_": read_curve,
+    }
     _task_kinds = SCORE_KINDS
-    calibration_curve_: Curve
     lower_curve_: Curve
     upper_curve_: Curve
 
-    def __init__(self, *, enable_diagnostics: bool = False, input: ScoreKind | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        enable_diagnostics: bool = False,
+        input: ScoreKind | None = None,
+        increasing: bool | Auto = True,
+    ) -> None:
+        self.increasing = increasing
         self.enable_diagnostics = enable_diagnostics
         self.input = input
 
@@ -98,5 +112,5 @@ class VennAbersCalibrator(BaseCalibrator):
         lower, upper, merged = venn_abers(rows.backend, *sets.present(number), unit)
         return {"calibration_curve_": merged, "lower_curve_": lower, "upper_curve_": upper}
 
-    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+    def _solve_rising(self, sets: TrainingSets) -> Sequence[Learned]:
         return [self._fit_one(sets, number) for number in range(len(sets))]

@@ -1,10 +1,13 @@
 """Whether forecasts are calibrated, as a p-value."""
 
+from .._data.kind import check_input
 from .._data.settings import check_resamples
+from .._data.top_label import binary_rows
 from .._statistics.calibration_test import CalibrationTestResult, against_the_null
-from .._summary.door import Data, opened_or_summarised
+from .._summary.door import Data, opened_or_summarised, summarised
 from .._summary.summary import Summary
 from .._types import ArrayLike, Labels, ScoreKind, Seed
+from ..backends._api import is_held, is_lazy
 
 
 def calibration_test(
@@ -30,9 +33,9 @@ def calibration_test(
     Parameters
     ----------
     y_true : array-like of shape (n,), or Summary
-        0/1 labels. A summary is the only data argument.
-    y_pred : array-like of shape (n,), optional
-        Probabilities.
+        0/1 labels, or class numbers. A summary is the only data argument.
+    y_pred : array-like of shape (n,) or (n, k), optional
+        Probabilities. Of a matrix, the top label's confidence is tested.
     n_resamples : int, default 1000
         How many sets of outcomes or signs to draw.
     random_state : int, Generator, RandomState or None, default 0
@@ -86,5 +89,9 @@ def calibration_test(
     1.0
     """
     n_resamples = check_resamples(n_resamples)
-    with opened_or_summarised(Data(y_pred, y_true, sample_weight, groups), input) as rows:
-        return against_the_null(rows, n_resamples, random_state, progress)
+    data = Data(y_pred, y_true, sample_weight, groups)
+    if is_lazy(y_pred) and not is_held(y_pred):  # a matrix too
+        data = Data(None, summarised(data, check_input(input)))
+        input = "probability"
+    with opened_or_summarised(data, input, matrix=None, keep_logits=True) as rows:
+        return against_the_null(binary_rows(rows), n_resamples, random_state, progress)

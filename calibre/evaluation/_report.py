@@ -29,6 +29,7 @@ def calibration_report(
     progress: bool = False,
     input: ScoreKind = "probability",
     multilabel: bool | None = None,
+    ignore_index: float | None = None,
 ) -> Any:
     """Compute the proper scores and the calibration errors together, and give a verdict.
 
@@ -53,7 +54,7 @@ def calibration_report(
     interval_method : {"bca", "basic", "percentile"}, default="bca"
         Its method.
     groups : array-like, optional
-        Labels of related rows, which it resamples together.
+        Labels of related rows, which it resamples together. The verdict allows for them too.
     sample_weight : array-like of shape (n,), optional
         Non-negative weights, which may be declared.
     progress : bool, default=False
@@ -63,6 +64,9 @@ def calibration_report(
     multilabel : bool, optional
         Whether a matrix of labels has any number of ones a row. By default it does, unless every
         row has exactly one.
+    ignore_index : int or NaN, optional
+        For several labels a row, the mark of those that are unknown, which are left out. Any NaN
+        is then unknown too.
 
     Returns
     -------
@@ -96,6 +100,7 @@ def calibration_report(
         keep_halves=not wanted,
         matrix=None,
         multilabel=several,
+        ignore_index=ignore_index,
     ) as rows:
         if rows.is_multilabel and wanted:
             raise ValueError("include_brier_interval needs one label a row, found several.")

@@ -29,6 +29,7 @@ def to_torch(
     calibrator : BaseCalibrator
         Built in, and fitted. For a segmented one the module also takes ``segments``: each
         element's position in ``segments_``, or -1, with a last axis if there are several columns.
+        A column that was cut into bins takes its own values.
     class_axis : int
         Where a matrix calibrator finds the classes. Other calibrators work element by element.
     output : {"probability", "logit"}
@@ -73,7 +74,8 @@ def to_onnx(
     ----------
     calibrator : BaseCalibrator
         Built in, and fitted. For a segmented one there is a second input, ``segments``: each row's
-        position in ``segments_``, or -1, as int64, with a second axis for several columns.
+        position in ``segments_``, or -1, as int64, with a second axis for several columns. If a
+        column was cut into bins, that takes its own values, and the input has the type ``dtype``.
     dtype : {"float32", "float64"}
         Of the input and the output.
     output : {"probability", "logit"}

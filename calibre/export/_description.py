@@ -21,6 +21,12 @@ class Description(NamedTuple):
     segments: list[list[Any]]
     """The labels in each column of segments."""
     segment_names: list[str | None]
+    bin_edges: list[tuple[float, ...] | None]
+    """For each of those columns that holds amounts."""
+
+    @property
+    def has_amounts(self) -> bool:
+        return any(edges is not None for edges in self.bin_edges)
 
     @property
     def needs_float64(self) -> bool:
@@ -45,10 +51,10 @@ def described(calibrator: Any, output: str) -> Description:
     n_classes = calibrator.n_features_in_ if calibrator.n_features_in_ > 1 else 0
     if output == "logit":
         formula = _logits(formula, n_classes > 0)
-    segments = getattr(calibrator, "segments_", [])
-    return Description(
-        name, formula, n_classes, segments, getattr(calibrator, "segment_names_", [])
+    about = (
+        getattr(calibrator, each, []) for each in ("segments_", "segment_names_", "bin_edges_")
     )
+    return Description(name, formula, n_classes, *about)
 
 
 class Pieces(NamedTuple):

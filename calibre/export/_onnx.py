@@ -81,10 +81,15 @@ class _Graph:
         share = self.add("Clip", share, self.constant(0), self.constant(1))
         return self.add("Add", base, self.add("Mul", share, rise))
 
-    def by_segment(self, column: int, values: Floats) -> str:
-        own, unseen = "segments", self.integers(values.size)
+    def segment(self, column: int, kind: int) -> str:
+        own = "segments"
         if len(self.description.segments) > 1:
             own = self.add("Gather", own, self.integers(column), axis=1)
+        return self.add("Cast", own, to=kind) if self.description.has_amounts else own
+
+    def by_segment(self, column: int, values: Floats) -> str:
+        own = self.segment(column, TensorProto.INT64)
+        unseen = self.integers(values.size)
         is_seen = self.add(
             "And", self.add("Greater", own, self.integers(-1)), self.add("Less", own, unseen)
         )
@@ -115,6 +120,8 @@ class _Graph:
                 return self.curve(taken[0], node.data)
             case "by_segment":
                 return self.by_segment(*node.data)
+            case "segment_value":
+                return self.segment(node.data, TensorProto.DOUBLE)
             case "column":
                 return self.add("Gather", *taken, self.integers([node.data]), axis=-1)
             case "join_columns":
@@ -141,7 +148,8 @@ def onnx_model(description: Description, dtype: str, opset: int) -> onnx.ModelPr
     inputs = [helper.make_tensor_value_info("scores", outer, shape)]
     if count := len(description.segments):
         columns: list[str | int] = ["batch", count] if count > 1 else ["batch"]
-        inputs.append(helper.make_tensor_value_info("segments", TensorProto.INT64, columns))
+        kind = outer if description.has_amounts else TensorProto.INT64
+        inputs.append(helper.make_tensor_value_info("segments", kind, columns))
     outputs = [helper.make_tensor_value_info("calibrated", outer, shape)]
     opsets = [helper.make_opsetid("", opset)]
     model = helper.make_model(

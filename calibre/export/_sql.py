@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from .._data.matching import other_forms
 from .._operations import Node, in_order
 from ..backends._api import Floats
 from ._bounds import Bounds, bounds_of, thinned
@@ -115,10 +116,12 @@ class _Writer:
         return self.real(tree(0, knots.size + 1))
 
     def by_segment(self, column: str, labels: list[Any], values: Floats) -> str:
+        known = set(labels)
         cases = [
-            f"WHEN {self.label(k)} THEN {self.number(v)}"
-            for k, v in zip(labels, values, strict=True)
-            if v
+            f"WHEN {self.label(form)} THEN {self.number(value)}"
+            for label, value in zip(labels, values, strict=True)
+            if value
+            for form in (label, *sorted(other_forms(label) - known, key=repr))
         ]
         return self.real(f"CASE {column} {' '.join(cases)} ELSE 0e0 END") if cases else "0e0"
 
@@ -156,6 +159,8 @@ def expression(
         match node.name:
             case "scores":
                 return sql.real(score)
+            case "segment_value":
+                return sql.real(columns[node.data])
             case "constant":
                 return sql.number(float(node.data))
             case "add" if known[1] == (0, 0, 0):

@@ -75,7 +75,7 @@ class Calibration(torch.nn.Module):
                 values = np.stack(pieces_of(node.data, fan=2))
             elif node.name == "by_segment":
                 column, values = node.data[0], np.append(node.data[1], 0.0)
-            elif node.name == "column":
+            elif node.name in ("column", "segment_value"):
                 column, values = node.data, None
             if values is not None:
                 self.register_buffer(f"{node.name}_{at}", torch.tensor(values, dtype=torch.float64))
@@ -118,9 +118,12 @@ class Calibration(torch.nn.Module):
                 values[at] = _curve(taken[0], getattr(self, f"curve_{at}"))
             elif name == "column":
                 values[at] = taken[0][..., column : column + 1]
-            elif name == "by_segment" and segments is not None:
+            elif name in ("by_segment", "segment_value") and segments is not None:
                 own = segments[..., column] if self.n_segment_columns > 1 else segments
-                values[at] = _by_segment(own.to(torch.int64), getattr(self, f"by_segment_{at}"))
+                if name == "segment_value":
+                    values[at] = own.to(x.dtype)
+                else:
+                    values[at] = _by_segment(own.to(torch.int64), getattr(self, f"by_segment_{at}"))
             else:
                 values[at] = _OPERATIONS[name](*taken)
             for step in self.spent[at]:

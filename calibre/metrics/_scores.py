@@ -1,5 +1,6 @@
 """Proper scores."""
 
+from statistics import fmean
 from typing import Any, Literal, TypeAlias
 
 from .._data.forecasts import opened_forecasts
@@ -9,6 +10,7 @@ from .._scores.base import Score
 from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._statistics.mean_score import mean_score
+from .._totals.columns import label_rows
 from .._types import ArrayLike, ScoreKind
 from ..backends._api import EPS
 
@@ -16,7 +18,13 @@ Average: TypeAlias = Literal["micro", "macro"]
 
 
 def _mean(
-    score: Score, y_true: Any, y_pred: Any, sample_weight: Any, input: Any, average: Any
+    score: Score,
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any,
+    input: Any,
+    average: Any,
+    ignore_index: Any,
 ) -> float:
     multilabel = None
     if average is not None:
@@ -32,7 +40,10 @@ def _mean(
         matrix=None,
         soft=True,
         multilabel=multilabel,
+        ignore_index=ignore_index,
     ) as rows:
+        if average == "macro" and rows.known is not None:
+            return fmean(mean_score(score, label_rows(rows, at)) for at in range(rows.n_classes))
         return mean_score(score, rows)
 
 
@@ -43,6 +54,7 @@ def brier_score(
     sample_weight: ArrayLike | None = None,
     input: ScoreKind = "probability",
     average: Average | None = None,
+    ignore_index: float | None = None,
 ) -> float:
     """Return the weighted mean of ``(y_pred - y_true)**2``.
 
@@ -61,6 +73,9 @@ def brier_score(
     average : {"micro", "macro"}, optional
         Says that ``y_true`` has any number of 0/1 labels a row, which is otherwise seen from its
         values. The result is then the mean over all rows and labels, under either average.
+    ignore_index : int or NaN, optional
+        For several labels a row, the mark of those that are unknown, which are left out. Any NaN
+        is then unknown too.
 
     Returns
     -------
@@ -85,7 +100,7 @@ def brier_score(
     >>> brier_score([0, 1], [[0.75, 0.25], [0.5, 0.5]])
     0.3125
     """
-    return _mean(BRIER, y_true, y_pred, sample_weight, input, average)
+    return _mean(BRIER, y_true, y_pred, sample_weight, input, average, ignore_index)
 
 
 def log_loss(
@@ -96,6 +111,7 @@ def log_loss(
     eps: float = EPS,
     input: ScoreKind = "probability",
     average: Average | None = None,
+    ignore_index: float | None = None,
 ) -> float:
     """Return the weighted mean of minus the log of the probability given to what happened.
 
@@ -117,6 +133,9 @@ def log_loss(
     average : {"micro", "macro"}, optional
         Says that ``y_true`` has any number of 0/1 labels a row, which is otherwise seen from its
         values. The result is then the mean over all rows and labels, under either average.
+    ignore_index : int or NaN, optional
+        For several labels a row, the mark of those that are unknown, which are left out. Any NaN
+        is then unknown too.
 
     Returns
     -------
@@ -135,4 +154,4 @@ def log_loss(
     (18.368, inf)
     """
     score = LOG_LOSS.with_eps(check_eps(eps))
-    return _mean(score, y_true, y_pred, sample_weight, input, average)
+    return _mean(score, y_true, y_pred, sample_weight, input, average, ignore_index)

@@ -11,7 +11,7 @@ from .._utils.files import replacing
 
 PathOrFile: TypeAlias = str | os.PathLike[str] | IO[str] | IO[bytes]
 
-_FORMAT, _VERSION = "calibre-xp", 2
+_FORMAT, _VERSION = "calibre-xp", 3
 _LARGEST_FILE = 256 << 20
 _LIMIT = "the limit is 256 MiB"
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from .._curve import Curve
 from .._data.columns import Range
-from .._data.options import check_integer
+from .._data.options import check_flag, check_integer
 from .._utils.messages import warn
 from ..calibrators._core import Calibrator
 from ..calibrators._learned import read_fields, read_floats
@@ -29,6 +29,7 @@ _KEYS = (
     "diagnostics",
     "feature_names",
     "training_range",
+    "has_rest",
 )
 _DEEPEST = 4
 """How far calibrators may be nested in one another."""
@@ -42,6 +43,8 @@ def _plain(value: Any, nested: Callable[[Any], dict[str, Any]]) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item, nested) for item in value]
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, float) and math.isnan(value):
+        return "nan"
     return None if isinstance(value, float) and math.isinf(value) else value
 
 
@@ -60,8 +63,6 @@ def _settings(calibrator: Any) -> dict[str, Any]:
     parameters = {}
     for name, parameter in sorted(inspect.signature(type(calibrator)).parameters.items()):
         value = getattr(calibrator, name)
-        if name == "input" and value is None:  # which is implied, so earlier releases read the file
-            continue
         if isinstance(value, str | int | float | np.generic | None) or _holds_calibrators(value):
             parameters[name] = _plain(value, _settings)
         else:
@@ -84,6 +85,7 @@ def encode(calibrator: Any) -> dict[str, Any]:
         "diagnostics": calibrator.diagnostics_,
         "feature_names": _plain(vars(calibrator).get("feature_names_in_"), encode),
         "training_range": _plain(calibrator.training_range_, encode),
+        "has_rest": calibrator.has_rest_,
     }
 
 
@@ -157,7 +159,8 @@ def _diagnostics(value: Any) -> dict[str, Any] | None:
 
 
 def decode(entry: Any, depth: int = 0) -> Any:
-    entry = _completed("calibrator", entry, _KEYS, {"feature_names": None, "training_range": None})
+    implied = {"feature_names": None, "training_range": None, "has_rest": False}
+    entry = _completed("calibrator", entry, _KEYS, implied)
     calibrator = _unfitted(entry, depth)
     rules, member = calibrator._learned_rules, partial(decode, depth=depth + 1)
     given = _completed("state", entry["state"], rules, calibrator._added_since_release)
@@ -173,6 +176,11 @@ def decode(entry: Any, depth: int = 0) -> Any:
         _names(entry["feature_names"], n_features),
         _range(entry["training_range"]),
     )
+    if check_flag("has_rest", entry["has_rest"]):
+        if n_features == 1 or not calibrator._takes_logs() or calibrator._is_multilabel:
+            raise ValueError("has_rest needs a matrix of log-probabilities.")
+        calibrator.has_rest_ = True
+    calibrator._complete()
     calibrator._check_learned()
     calibrator.diagnostics_ = _diagnostics(entry["diagnostics"])
     return calibrator

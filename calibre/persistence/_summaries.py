@@ -14,6 +14,7 @@ from .._summary.summary import N_SHARDS, Summary, count_of
 from .._summary.weighting import Weighting
 from ..backends._api import Floats, Integers
 from ..calibrators._learned import (
+    read_edges,
     read_fields,
     read_floats,
     read_labels,
@@ -36,6 +37,7 @@ def encode_summary(summary: Summary) -> dict[str, Any]:
                 "name": column.names[0] if isinstance(column.names[0], str) else None,
                 "labels": list(map(storable, column.labels)),
                 "ordered": column.ordered,
+                "edges": None if column.edges is None else list(column.edges),
                 "codes": np.asarray(column.codes).tolist(),
             }
             for column in summary._segments
@@ -57,11 +59,12 @@ def _segments(value: Any) -> tuple[Segments, ...]:
         raise ValueError(f"segments must be a list, found {reprlib.repr(value)}.")
     columns = []
     for item in value:
-        given = read_fields("segments", item, ("name", "labels", "ordered", "codes"))
+        given = read_fields("segments", item, ("name", "labels", "ordered", "edges", "codes"))
         labels = tuple(read_labels("labels", given["labels"]))
         codes = _codes("codes", read_floats("codes", given["codes"]), len(labels))
         ordered = check_flag("ordered", given["ordered"])
-        columns.append(Segments(labels, ordered, codes, (read_name("name", given["name"]),)))
+        edges = read_edges("edges", given["edges"])
+        columns.append(Segments(labels, ordered, codes, (read_name("name", given["name"]),), edges))
     if len({column.codes.shape for column in columns}) > 1:
         raise ValueError("segments must have as many codes in each column.")
     return tuple(columns)

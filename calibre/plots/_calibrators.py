@@ -8,7 +8,18 @@ import numpy as np
 from .._data.columns import check_columns, check_scores
 from .._data.options import check_integer
 from .._data.source import opened
-from .._drawing.style import BLUE, GREY, axes_for, check_named, histogram, name_points, styles
+from .._drawing.style import (
+    BLUE,
+    GREY,
+    LITERAL,
+    as_label,
+    axes_for,
+    check_named,
+    draw_legend,
+    histogram,
+    name_points,
+    styles,
+)
 from .._types import AnyCalibrator, Array, ArrayLike
 from ..backends._api import Backend, Floats, on_host
 from ..metrics import unique_value_counts
@@ -85,9 +96,9 @@ def plot_calibrator_comparison(
         if annotate_distinct:
             counts = unique_value_counts(calibrator.transform(input_scores))
             name = f"{name} ({counts['n_unique_predictions']:,} distinct)"
-        ax.plot(grid, on_host(name, calibrator.transform(grid)), label=name, **style)
+        ax.plot(grid, on_host(name, calibrator.transform(grid)), label=as_label(name), **style)
     ax.set(xlabel="score", ylabel="calibrated probability")
-    ax.legend(frameon=False, fontsize="small")
+    draw_legend(ax)
     return ax
 
 
@@ -166,7 +177,7 @@ def plot_resolution_loss(
             (edges[1:] + edges[:-1])[marks > 0] / 2, row - 0.35, row + 0.35, BLUE, linewidth=0.8
         )
     labels = [f"{n} ({strips[n][2]:,} distinct)" if annotate_counts else n for n in names]
-    ax.set_yticks(range(len(names)), labels)
+    ax.set_yticks(range(len(names)), labels, **LITERAL)
     ax.set(xlabel="calibrated value" if input_scores is None else "score")
     ax.invert_yaxis()
     return ax
@@ -222,5 +233,6 @@ def plot_resolution_frontier(
     for name, (lower, upper) in (error_bars or {}).items():
         ax.vlines(points[name][0], lower, upper, GREY, linewidth=1)
     name_points(ax, points, highlight)
-    ax.set(xscale="log", xlabel="distinct values", ylabel=score_label)
+    ax.set(xscale="log", xlabel="distinct values")
+    ax.set_ylabel(score_label, **LITERAL)
     return ax

@@ -9,6 +9,7 @@ from .._data.settings import check_bins
 from .._data.top_label import binary_rows
 from .._drawing.reliability import Look, draw, draw_diagram
 from .._drawing.style import (
+    LITERAL,
     Panels,
     names_of_classes,
     panels,
@@ -191,5 +192,5 @@ def plot_classwise_reliability(
     for ax, diagram, name in zip(grid, diagrams, names, strict=True):
         plot_reliability_diagram(diagram, ax=ax, density=density)
         ax.get_legend().remove()
-        ax.set_title(f"class {name}" if class_names is None else name, parse_math=False)
+        ax.set_title(f"class {name}" if class_names is None else name, **LITERAL)
     return grid[0].figure

@@ -14,6 +14,7 @@ from .._drawing.style import (
     BLUE,
     GREEN,
     GREY,
+    LITERAL,
     VERMILION,
     Panels,
     axes_for,
@@ -91,9 +92,13 @@ def plot_score_decomposition(
     for ax, part, title, colour in zip(
         grid, _PARTS, titles, (BLUE, VERMILION, GREEN), strict=False
     ):
-        bars = ax.barh(list(named), [parts[part] for parts in named.values()], 0.6, color=colour)
+        bars = ax.barh(
+            range(len(named)), [parts[part] for parts in named.values()], 0.6, color=colour
+        )
+        ax.set_yticks(range(len(named)), list(named), **LITERAL)
+        ax.set_title(title, **LITERAL)
         ax.bar_label(bars, fmt="%.4f", padding=3, fontsize="small")
-        ax.set(title=title, xlabel=f"{'higher' if colour == GREEN else 'lower'} is better")
+        ax.set(xlabel=f"{'higher' if colour == GREEN else 'lower'} is better")
         ax.margins(x=0.25)
         ax.invert_yaxis()
         ax.tick_params(labelleft=ax is grid[0])
@@ -303,12 +308,15 @@ def plot_miscalibration_profile(
     ax.axhline(values.mean(), color=GREY, linestyle="--", linewidth=1, label="mean")
     step = 1 + values.size // 30
     ax.set_xticks(
-        range(0, values.size, step), names[::step], rotation=0 if class_names is None else 90
+        range(0, values.size, step),
+        names[::step],
+        rotation=0 if class_names is None else 90,
+        **LITERAL,
     )
     ax.set(xlabel="class", ylabel="miscalibration")
     ax.margins(y=0.2)
     ax.legend(frameon=False, ncols=2, loc="upper right")
     if show_interpretation:
         words = textwrap.fill(profile["interpretation"], interpretation_width)
-        ax.set_title(words, fontsize="small", loc="left")
+        ax.set_title(words, fontsize="small", loc="left", **LITERAL)
     return ax

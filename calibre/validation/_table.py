@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._data.forecasts import opened_forecasts
+from .._data.options import check_flag
 from .._data.segments import check_segments
 from .._data.settings import check_level
 from .._results.table import CalibrationTable, table_of
 from .._summary.door import Data, forecasts_of, summary_for
 from .._summary.summary import Summary
-from .._types import ArrayLike, Labels, ScoreKind
+from .._types import ArrayLike, Auto, Labels, ScoreKind
 from .._utils.messages import once_each
 
 
@@ -23,6 +24,7 @@ def calibration_table(
     sample_weight: ArrayLike | None = None,
     input: ScoreKind = "probability",
     segments: Labels | Mapping[Any, Labels] | None = None,
+    combine: bool | Auto = "auto",
 ) -> CalibrationTable:
     """Compare the forecasts with the outcomes in each segment or period.
 
@@ -34,7 +36,7 @@ def calibration_table(
     y_true, y_pred : array-like of shape (n,)
         0/1 labels and probabilities, or a :class:`Summary` alone.
     by : array-like of shape (n,) or (n, k), frame, or dict of columns
-        Any hashable labels. Several columns make a segment of each combination that occurs.
+        Any hashable labels, or amounts, which are cut into bins; see :func:`numeric_segments`.
         Give this or ``segments``, unless they are in a summary.
     level : float, default=0.95
         Of the intervals and the flags.
@@ -48,6 +50,10 @@ def calibration_table(
         What ``y_pred`` holds.
     segments : array-like, frame, or dict of columns, optional
         The same as ``by``, under the name that :class:`~calibre.SegmentedCalibrator` uses.
+    combine : bool or "auto", default="auto"
+        Whether several columns make a segment of each combination that occurs, or are each taken
+        on their own, with those most off first. ``"auto"`` combines them, unless one was cut into
+        bins unasked, or there are four or more and their combinations average under 30 rows.
 
     Returns
     -------
@@ -84,6 +90,8 @@ def calibration_table(
     ([0.33, 1.0, 1.67], [True, False, True])
     """
     level = check_level(level)
+    if not (isinstance(combine, str) and combine == "auto"):
+        combine = check_flag("combine", combine)
     if (by is None) == (segments is None) and not isinstance(y_true, Summary):
         found = "neither" if by is None else "both"
         raise TypeError(f"calibration_table needs one of by and segments, found {found}.")
@@ -95,9 +103,11 @@ def calibration_table(
             rows = forecasts_of(summary, by_segment=True)
             if rows.segments is None:
                 raise ValueError("The summary has no segments. Pass segments= to summarize.")
-            return table_of(rows, rows.segments, level)
+            return table_of(rows, rows.segments, level, combine)
     with opened_forecasts(
         y_true, y_pred, sample_weight, groups, input=input, keep_logits=True
     ) as rows:
-        columns = check_segments(rows.backend, name, labels, "y_pred", len(rows), data.by_name)
-        return table_of(rows, columns, level)
+        columns = check_segments(
+            rows.backend, name, labels, "y_pred", len(rows), data.by_name, rows.w
+        )
+        return table_of(rows, columns, level, combine)

@@ -15,6 +15,7 @@ import calibre
 from calibre import EnsembleCalibrator, IsotonicCalibrator, PlattCalibrator, TemperatureScaler
 from calibre.calibrators import _ensemble
 
+from ..marks import either_way
 from ..oracles import close, overconfident
 from .test_scaling import biased
 
@@ -93,6 +94,7 @@ def test_groups_keep_a_member_from_memorising_their_outcomes():
 @pytest.mark.filterwarnings("ignore:The labels fall")
 @pytest.mark.parametrize("input", ["probability", "logit"])
 @pytest.mark.parametrize("case", ["usual", "separable", "reversed", "humped", "constant", "zeros"])
+@either_way
 def test_a_binary_fit_is_monotone_and_never_certain(case, input):
     x, y = overconfident(30)
     x, y = {

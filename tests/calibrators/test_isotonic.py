@@ -16,7 +16,7 @@ from calibre._solvers import points, pruning
 from calibre.backends._reference import pooling as _pooling
 
 from .. import oracles
-from ..marks import each_kernel
+from ..marks import each_kernel, either_way
 from ..oracles import KINDS, X4, Y4, close, sample
 
 FITS = {
@@ -114,6 +114,7 @@ def test_worst_cases_take_few_rounds(shape, monkeypatch):
 
 
 @pytest.mark.parametrize("increasing", [True, False, "auto"])
+@either_way
 def test_options_follow_scikit_learn(on, increasing):
     x, y, _ = sample("real", 200)
     options = {"y_min": -1, "y_max": 2, "increasing": increasing, "out_of_bounds": "nan"}

@@ -13,8 +13,9 @@ import calibre
 from calibre import BetaCalibrator, PlattCalibrator, SplineCalibrator, TemperatureScaler
 from calibre._solvers import newton
 
-from ..marks import each_kernel
+from ..marks import each_kernel, either_way
 from ..oracles import X4, Y4, close, overconfident, sample
+from ..searched import first_near_tie
 
 KINDS = ["logistic", "weights", "wild weights", "soft", "rare"]
 FIXED_SPLINE = SplineCalibrator(n_knots=6, alpha=1e-4)
@@ -50,6 +51,7 @@ def test_platt_is_logistic_regression_on_smoothed_targets(on, small_batches, kin
 
 @pytest.mark.parametrize("kind", [*KINDS, "falling", "u-shaped"])
 @each_kernel
+@either_way
 def test_beta_reaches_the_bounded_minimum(on, kind):
     p, y, w = sample(kind, 300)
     p = p.clip(1e-4, 1 - 1e-4)
@@ -105,13 +107,14 @@ def test_the_spline_reaches_the_minimum_of_its_objective(on, small_batches, kind
 
 
 @each_kernel
-def test_the_splines_auto_parameters_are_those_of_select_by_cv(on):
+def test_the_splines_auto_parameters_are_the_first_in_a_near_tie(on):
     from calibre.calibrators._spline import _ALPHAS, _KNOT_COUNTS
 
     x, y = overconfident(200)
     model = SplineCalibrator(cv=2).fit(on(x), y)
     grid = {"n_knots": _KNOT_COUNTS, "alpha": [a for a in _ALPHAS if a >= 1 / 200]}
-    best = calibre.select_by_cv(SplineCalibrator, grid, x, y, cv=2)
+    order = np.lexsort([y, x])
+    best = first_near_tie(SplineCalibrator, grid, x[order], y[order], cv=2)
     assert (model.n_knots_, model.alpha_, model.alpha) == (*best.values(), "auto")
     with pytest.warns(UserWarning, match="too few rows"):
         assert SplineCalibrator().fit(on(X4), [0, 0, 0, 1]).alpha_ == max(_ALPHAS)

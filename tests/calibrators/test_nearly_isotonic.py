@@ -10,7 +10,7 @@ from calibre._solvers import points
 from calibre.backends import _dispatch
 from calibre.backends._reference import taut_string as _tube
 
-from ..marks import each_kernel
+from ..marks import each_kernel, either_way
 from ..oracles import KINDS, assert_nearly_optimal, close, overconfident, pooled, sample
 
 
@@ -57,6 +57,7 @@ def test_certificate_at_a_real_size(kind, lam):
 
 @pytest.mark.parametrize("shape", ["alternating", "growing", "descent", "drop", "geometric"])
 @pytest.mark.parametrize("lam", [0.25, 0.5, 3.0])
+@either_way
 def test_worst_cases_take_few_rounds(shape, lam, monkeypatch):
     n = 1 << 14
     k = np.arange(n)

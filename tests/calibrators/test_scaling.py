@@ -17,6 +17,7 @@ from calibre.backends._cpu.backend import Cpu
 
 from ..marks import each_kernel
 from ..oracles import close
+from ..searched import first_near_tie
 
 both_scalers = pytest.mark.parametrize("kind", [VectorScaler, MatrixScaler])
 
@@ -212,7 +213,8 @@ def test_auto_is_the_penalty_that_the_search_rule_selects(kind):
     z, y = biased(200, 4)
     grid = {"penalty": [100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01]}
     options = {"input": "logit", "smoothing": 0.0}
-    best = calibre.select_by_cv(lambda **given: kind(**given, **options), grid, z, y)
+    order = np.lexsort([y, z[:, 0], z[:, 1]])
+    best = first_near_tie(lambda **given: kind(**given, **options), grid, z[order], y[order])
     model = kind(penalty="auto", **options).fit(z, y)
     assert model.penalty_ == best["penalty"]
     close(model.transform(z), kind(**best, **options).fit_transform(z, y))

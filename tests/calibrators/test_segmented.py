@@ -48,7 +48,8 @@ def test_pooling_helps_where_segments_differ_and_costs_nothing_elsewhere(offsets
     found = log_loss(truth, model.transform(fresh, segments=where))
     assert found < 1.001 * log_loss(truth, model.calibrator_.transform(fresh))
     assert found < log_loss(truth, truth) + (0.02 if offsets else 0.001)
-    close(model.transform(x[:5], segments=[-1] * 5), model.calibrator_.transform(x[:5]))
+    unseen = model.transform(x[:6], segments=[-1, -1, -1, 0, 0, 0])[:3]
+    close(unseen, model.calibrator_.transform(x[:3]))
 
 
 @pytest.mark.parametrize("design", ["down-sampled", "grouped"])
@@ -88,7 +89,7 @@ def test_columns_add_and_are_matched_by_name(tmp_path):
 def test_labels_of_another_type_draw_a_warning_and_odd_ones_are_not_saved(tmp_path):
     x, y, segment, _ = segmented(200, 3)
     model = SegmentedCalibrator(PlattCalibrator()).fit(x, y, segments=segment)
-    with pytest.warns(UserWarning, match="No segment is one of the fit's"):
+    with pytest.warns(UserWarning, match="Few rows are in a segment of the fit: 0 of 200"):
         model.transform(x, segments=segment.astype(str))
     model.fit(x, y, segments=[frozenset([k]) for k in segment])
     with pytest.raises(ValueError, match="text, numbers or dates"):

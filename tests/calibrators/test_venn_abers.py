@@ -15,7 +15,7 @@ from ..oracles import close, isotonic, sample
 def test_venn_abers_is_a_refit_for_each_query_and_label(on, kind, n):
     x, y, w = sample(kind, n, seed=n + 1)
     w = np.ones(n) if w is None else w + (np.arange(n) == 0)
-    queries = np.concatenate([x, np.nextafter(x, 2), np.nextafter(x, -1), [-5, 5]])
+    queries = np.concatenate([x, x * (1 + 2e-6) + 1e-40, x * (1 - 2e-6) - 1e-40, [-5, 5]])
 
     def refit(query, label):
         knots, values = isotonic(np.append(x, query), np.append(y, label), np.append(w, 1))

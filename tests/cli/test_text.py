@@ -256,7 +256,7 @@ def test_an_encoding_is_kept_and_named_unless_it_is_utf_8(encoding):
 @pytest.mark.parametrize("word", ["™®©", "½", "Ã©", "ÀÉÎÕÜ", "Москва", "東京", "a\u200bb", "😀"])
 def test_utf_8_is_never_taken_for_another_encoding(word):
     put(f"score,label,note\n0.2,0,{word}\n0.9,1,{word}\n")
-    assert set(dataset(f"in.csv {COLUMNS} --by note").segments["note"]) == {word}
+    assert set(dataset(f"in.csv {COLUMNS} --by note").segments["note"].values) == {word}
 
 
 @pytest.mark.parametrize(

@@ -37,8 +37,11 @@ def find(module, names):
 def was_corrected(where, key):
     """Say whether this is a debiased error that 0.2.0 took over bins of equal width.
 
-    tests/evaluation/test_one_number.py holds those to the function of that name.
+    tests/evaluation/test_one_number.py holds those to the function of that name. The loss of a
+    calibrator that searches is no longer that of 0.2.0 either, which turned on the rows' order.
     """
+    if re.match(r"comparison\b.*\.(scores|rows)$", where):
+        return key in ("spline", "nearly_isotonic")
     from_totals = re.match(r"meter_|report(_|, )(classes|labels|binned)", where)
     follows_it = key == "worst_labels" or (key == "verdict" and where.startswith("meter_column"))
     return from_totals and (key == "debiased_calibration_error" or follows_it)
@@ -122,7 +125,7 @@ def test_released_calls_still_bind(release):
         parameters = inspect.signature(thing).parameters
         for position, (name, kind, default) in enumerate(released):
             now = parameters[name]
-            if kind != "KEYWORD_ONLY":
+            if kind not in ("KEYWORD_ONLY", "VAR_KEYWORD"):
                 assert (list(parameters).index(name), now.kind.name) == (position, kind), path
             assert default in (None, repr(now.default)), f"{path}: {name}"
         for name in set(parameters) - {name for name, _, _ in released}:

@@ -247,7 +247,7 @@ def test_what_is_no_logarithm_is_refused(name):
             call(np.where(logs < -5, np.nan, logs))
         if name in FOR_A_MATRIX and name != "multilabel":
             with pytest.raises(ValueError, match="exponentials sum to 1"):
-                call(logs - 0.1)
+                call(np.minimum(logs + 0.1, 0))
     with pytest.raises(ValueError, match=r"input must be one of .*'log_probability'"):
         MAKERS[name](input="log").fit(logs_and_labels(name, zeros=False)[0], y)
 

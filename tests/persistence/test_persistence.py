@@ -113,7 +113,7 @@ def damaged(change):
         (lambda: "", "truncated"),
         (lambda: "[1]", "not a saved calibrator"),
         (lambda: "[" * 10**6, "nested too deeply"),
-        (lambda: damaged(lambda d, e, c: d.update(version=3)), "newer than this release"),
+        (lambda: damaged(lambda d, e, c: d.update(version=4)), "newer than this release"),
         (lambda: damaged(lambda d, e, c: e.update({"class": "os.system"})), "unknown class"),
         (lambda: damaged(lambda d, e, c: c["x"].reverse()), "unordered"),
         (lambda: damaged(lambda d, e, c: c["y"].append(np.nan)), "must be finite"),

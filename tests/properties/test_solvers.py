@@ -9,10 +9,11 @@ from calibre._solvers.mixture import mixture_weights
 from calibre._solvers.newton import Local, minimise
 
 from .. import oracles
+from ..marks import either_way
 from ..oracles import close, pooled
 from .strategies import INNER_FORECASTS, SOFT_TARGETS, class_rows, for_all, rows, st
 
-pytestmark = pytest.mark.backends("numpy", "numba", "portable")
+pytestmark = [pytest.mark.backends("numpy", "numba", "portable"), either_way]
 # Few rows are often separable, or of one class, which the fits say.
 quiet = pytest.mark.filterwarnings("ignore::calibre.CalibrationWarning")
 SOFT_ROWS = rows(targets=SOFT_TARGETS)

@@ -69,8 +69,9 @@ def _sql(arguments: Namespace, description: Description, columns: list[str]) -> 
     dialect = arguments.dialect or "ansi"
     text = expression(description, column, arguments.by, dialect, arguments.tolerance or 0.0)
     note_once(f"The expression reads {listed([column, *by])}.")
-    for name, labels in zip(by, description.segments, strict=True):
-        note_once(f"The database must hold {name!r} as the fit did, like {listed(labels, 3)}.")
+    for name, labels, edges in zip(by, description.segments, description.bin_edges, strict=True):
+        form = f"the fit did, like {listed(labels, 3)}" if edges is None else "numbers"
+        note_once(f"The database must hold {name!r} as {form}.")
     return f"{text}\n".encode()
 
 
@@ -89,6 +90,7 @@ def _onnx(
         "scale": inputs.scale,
         "segment_names": description.segment_names,
         "segments": description.segments,
+        "bin_edges": description.has_amounts and description.bin_edges,
     }
     for key, value in about.items():
         if value:
@@ -99,6 +101,8 @@ def _onnx(
         note_once(
             "The input 'segments' is each row's position in the lists under 'segments' in the "
             "file's metadata, or -1 for another."
+            + " A column with 'bin_edges' takes its own values."
+            * description.has_amounts
         )
     return bytes(model.SerializeToString())
 

@@ -17,7 +17,7 @@ from ..read.dataset import Dataset
 from ..read.reader import complete
 from ..read.table import Batch
 from ..write.destination import check_outputs, format_named, in_words, results_stream, writing
-from .methods import check_segmented, chosen, comparison, fold_options, pooled, settings
+from .methods import check_segmented, chosen, comparison, direction, fold_options, pooled, settings
 from .model import Inputs, write_model
 from .summaries import read_data
 
@@ -75,10 +75,11 @@ def _fitted_directly(data: Dataset) -> Any:
     rows = data.rows
     entry = BY_METHOD.get(arguments.method)
     needs_estimator = rows.n_classes or rows.pooled or arguments.out_of_fold or settings(arguments)
+    needs_estimator = needs_estimator or arguments.direction == "auto"
     if entry is None or entry.without_sklearn is None or needs_estimator:
         return None
     told = data.kind if data.kind == "log_probability" else None
-    model = load_class(entry.without_sklearn)(input=told)
+    model = load_class(entry.without_sklearn)(input=told, increasing=direction(data))
     if data.summarise or isinstance(scores := data.first_argument(), np.ndarray):
         return model._fit_rows(rows)
     with opened(scores) as source:
@@ -117,6 +118,11 @@ def fit(arguments: Namespace, stack: ExitStack) -> None:
     options = fold_options(data)
     with data.sums.explained():
         name, model = _fitted(data, options, results)
+
+    if arguments.direction == "auto" and hasattr(model, "increasing_"):
+        note_once(
+            f"Direction: the chance {'rises' if model.increasing_ else 'falls'} with the score."
+        )
 
     # Neither file takes its place until both are written.
     with ExitStack() as drafts:

@@ -4,12 +4,15 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import calibre
 
 from ...calibrators._core import Task
+from ...calibrators._direction import with_direction
 from ...calibrators._registry import BY_METHOD
+from ..arguments import DIRECTIONS
 from ..read.dataset import Dataset
 from .forward import ForwardFolds, in_time_order
 
@@ -19,6 +22,14 @@ _SETTINGS = ("smoothing", "max_log_temperature")
 
 def settings(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None}
+
+
+def direction(data: Dataset) -> Any:
+    """Return the library's ``increasing``."""
+    increasing = DIRECTIONS[data.arguments.direction or "increasing"]
+    if increasing is not True and data.rows.n_classes and not data.arguments.multi_label:
+        raise ValueError(f"--direction goes with one score column, found {data.rows.n_classes}.")
+    return increasing
 
 
 def _set(models: Iterable[Any], arguments: Namespace, user: str) -> None:
@@ -63,7 +74,7 @@ def chosen(data: Dataset, options: dict[str, Any]) -> Any:
             "were not taken for those."
         )
     _set([model], arguments, f"--method {method}")
-    return model
+    return with_direction(model, direction(data))
 
 
 def pooled(data: Dataset, options: dict[str, Any]) -> Any:
@@ -72,10 +83,12 @@ def pooled(data: Dataset, options: dict[str, Any]) -> Any:
 
     arguments = data.arguments
     flag = "--by" if data.has_segments else "--multi-label"
-    kind = calibre.SegmentedCalibrator if data.has_segments else calibre.MultiLabelCalibrator
+    kind: Any = calibre.SegmentedCalibrator
+    if not data.has_segments:
+        kind = partial(calibre.MultiLabelCalibrator, ignore_index=data.ignore_index)
     is_told = arguments.input or arguments.time or arguments.seed or settings(arguments)
     if arguments.method == "auto" and not is_told:
-        return kind()
+        return kind(increasing=direction(data))
     method = "spline" if arguments.method == "auto" else arguments.method
     shared = for_method(method, _task(data, options)._replace(n_classes=0))
     if shared is None:
@@ -84,7 +97,7 @@ def pooled(data: Dataset, options: dict[str, Any]) -> Any:
             "cannot. Try spline or platt."
         )
     _set([shared], arguments, f"--method {method}")
-    return kind(shared)
+    return kind(shared, increasing=direction(data))
 
 
 def check_segmented(data: Dataset) -> None:
@@ -109,6 +122,7 @@ def comparison(data: Dataset) -> Any:
         _set(options["calibrators"].values(), arguments, "any calibrator of these scores")
     if arguments.input:
         options["input"] = arguments.input
+    options["increasing"] = direction(data)
     scores = data.first_argument()
     found = calibre.compare_calibrators(scores, data.labels, segments=data.segments, **options)
     if data.summarise and not arguments.input:

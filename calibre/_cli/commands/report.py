@@ -17,7 +17,7 @@ from ..._data.forecasts import check_forecasts
 from ..._data.source import ON_HOST
 from ..._data.top_label import binary_rows
 from ..._data.weights import kind_of
-from ..messages import note_once
+from ..messages import in_our_words, note_once
 from ..read.dataset import Dataset
 from ..read.scores import check_kind_is_known
 from ..write import with_nulls
@@ -35,7 +35,7 @@ class _Forecasts(NamedTuple):
     scores: Any
     weights: Any
     groups: np.ndarray | None
-    segments: dict[str, np.ndarray] | None
+    segments: dict[str, Any] | None
     input: str
 
     @property
@@ -145,6 +145,7 @@ def _report_on(forecasts: _Forecasts, data: Dataset) -> Any:
         forecasts.labels,
         forecasts.on(arguments.device).scores,
         multilabel=arguments.multi_label,
+        ignore_index=data.ignore_index,
         groups=forecasts.groups,
         include_brier_interval=not arguments.multi_label
         and (arguments.interval or data.has_groups),
@@ -190,6 +191,7 @@ def _table(forecasts: _Forecasts) -> _Part:
     found = calibre.calibration_table(
         labels, scores, by=segments, groups=groups, **forecasts.options
     )
+    found = replace(found, _notes=tuple(map(in_our_words, found._notes)))
     return _Part(str(found).replace("to_frame() has", "--json has"), {"by": found.to_dict()})
 
 

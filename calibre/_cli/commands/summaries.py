@@ -25,7 +25,7 @@ from ..write.destination import writing
 from .model import Inputs, read_inputs
 
 _FOR_SUMMARIZE = """score label input percent decimal encoding sheet drop_missing predicted positive
-    negative one_vs_rest ties weight weight_kind group by"""
+    negative one_vs_rest ties weight weight_kind group by numeric categorical"""
 _FOR_ROWS = "classes multi_label time date_order out_of_fold"
 """The flags that have no meaning with a summary: those that made it, and those that need rows."""
 

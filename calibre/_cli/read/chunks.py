@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ..messages import listed
 from .columns import Column, Where, blank_rows, columns_of, locator
-from .formats import open_table
+from .other_files import file_and_columns, from_another_file
 from .reader import Reader
 from .table import Batch, holds_lists
 
@@ -28,34 +26,13 @@ class Chunk(NamedTuple):
     """Whether it has every row, and they are few enough to hold or must be held."""
 
 
-def _is_another_file(reader: Reader, name: str) -> bool:
-    try:
-        return not reader.table.matches(name) and Path(name).is_file()
-    except OSError:  # too long for a path
-        return False
-
-
-def _from_another_file(reader: Reader, name: str, length: int) -> Column:
-    table = open_table(Path(name), reader.stack, encoding=reader.arguments.encoding)
-    if len(table.schema) != 1:
-        raise ValueError(f"{name} must have just one column, found {listed(table.names)}.")
-    batches = list(table.batches([0]))
-    if (found := sum(len(batch.places) for batch in batches)) != length:
-        hint = " Its first line is taken for a name." if table.has_header_row else ""
-        raise ValueError(
-            f"{name} must have a row for each of the {length:,} in {reader.table.title}, found "
-            f"{found:,}.{hint}"
-        )
-    return columns_of(table, [0], batches)[0]
-
-
 class Chunks:
     """Each iteration reads the file."""
 
     def __init__(self, reader: Reader, named: dict[str, list[str]]) -> None:
         self._reader = reader
         every = (name for names in named.values() for name in names)
-        self._files = files = {name for name in every if _is_another_file(reader, name)}
+        self._files = files = {name for name in every if file_and_columns(reader, name)}
         if files.isdisjoint(named["label"]):
             named = named | {"label": reader.split(named["label"])}
         self._named = named
@@ -84,13 +61,17 @@ class Chunks:
         scores = np.concatenate([part for part, _ in read])
         batches = [batch for _, batch in read]
         read.clear()
-        found = dict(
-            zip(self._at, columns_of(table, list(self._at.values()), batches), strict=True)
-        )
+        own = columns_of(table, list(self._at.values()), batches)
+        found = {name: [column] for name, column in zip(self._at, own, strict=True)}
         for name in sorted(self._files):
-            column = _from_another_file(self._reader, name, len(scores))
-            found[name] = column._replace(blank=blank_rows(batches))
-        columns = {role: [found[name] for name in names] for role, names in self._named.items()}
+            others = from_another_file(
+                self._reader, name, len(scores), name in self._named["label"]
+            )
+            found[name] = [column._replace(blank=blank_rows(batches)) for column in others]
+        columns = {
+            role: [column for name in names for column in found[name]]
+            for role, names in self._named.items()
+        }
         columns["label"] = [each for column in columns["label"] for each in column.unpacked()]
         return Chunk(scores, columns, locator(table, batches), is_all)
 

@@ -16,6 +16,7 @@ from ..._data.rows import Rows
 from ..._data.source import ON_HOST
 from ..arguments import named_columns
 from ..labels import read_outcomes
+from ..labels.tally import UNREADABLE
 from ..messages import listed, note_once
 from .kept import Counts, KeptRows
 from .reader import Reader
@@ -53,9 +54,14 @@ class Dataset:
     """Declared, if ``--weight-kind`` was given."""
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
-    segments: dict[str, np.ndarray] | None = None
+    segments: dict[str, Any] | None = None
     """Each row's label in each column of ``--by``."""
     sums: RowSums = field(default_factory=RowSums)
+
+    @property
+    def ignore_index(self) -> int | None:
+        """The mark of the gaps among several labels a row, if there are any."""
+        return None if self.rows.known is None else UNREADABLE
 
     def first_argument(self) -> Any:
         """Return what a fit takes first: the summary, or the scores on their device."""
@@ -75,6 +81,10 @@ def _arrays(rows: KeptRows, reader: Reader) -> dict[str, Any]:
         scores = sums.mended(scores, lambda row: where(int(np.flatnonzero(kept.flags)[row])))
     weights = rows.declared(rows.values("weight", kept))
     options: dict[str, Any] = {"multilabel": arguments.multi_label, "are_logs": reader.are_logs}
+    n_gaps = np.count_nonzero(kept.labels == UNREADABLE)
+    if n_gaps:
+        note_once(f"Left out {n_gaps:,} empty or unreadable label(s), and kept their rows' others.")
+        options["ignore_index"] = UNREADABLE
     return {
         "rows": check_rows(ON_HOST, scores, kept.labels, weights, matrix=None, **options),
         "reader": reader,
@@ -84,7 +94,7 @@ def _arrays(rows: KeptRows, reader: Reader) -> dict[str, Any]:
         "weights": weights,
         "groups": rows.values("group", kept),
         "times": rows.values("time", kept),
-        "segments": rows.segments(kept) or None,
+        "segments": rows.declared_segments(rows.segments(kept)),
         "sums": sums,
     }
 
@@ -129,7 +139,7 @@ def read_dataset(arguments: Namespace, stack: ExitStack, may_hold: bool = True) 
     scan = Scan(reader, named, may_hold)
     outcomes = read_outcomes(scan, reader.score_names, arguments)
     scan.check_values()
-    kept = KeptRows(scan, outcomes, arguments)
+    kept = KeptRows(scan, outcomes, reader)
     counts = kept.counted()
     if not counts.kept:
         fault = f"{'is a tie or ' if counts.ties else ''}has an empty or unreadable cell"

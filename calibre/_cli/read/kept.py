@@ -1,15 +1,16 @@
 """The rows that a computation takes, a chunk at a time."""
 
-from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._data.segments import DeclaredSegments
 from ..._data.weights import DeclaredWeights
 from ..labels.tally import TIE, UNREADABLE, Outcomes
+from .reader import Reader
 from .scan import Scan
-from .segments import numbered
+from .segments import amounts, declared_bins, numbered
 
 
 class KeptChunk(NamedTuple):
@@ -35,17 +36,26 @@ class Counts(NamedTuple):
 
 
 class KeptRows:
-    def __init__(self, scan: Scan, outcomes: Outcomes, arguments: Namespace) -> None:
+    def __init__(self, scan: Scan, outcomes: Outcomes, reader: Reader) -> None:
+        arguments = reader.arguments
         self.scan = scan
         self._outcomes = outcomes
         self._arguments = arguments
         self._spelt = {column.name: column for column in scan.spelt.get("by", ())}
         self._segments: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self._bins = declared_bins(arguments, list(self._spelt))
         for column in scan.spelt.get("by", ()):
             if column.name in self._segments:
                 raise ValueError(f"--by names {column.name!r} twice.")
-            _, codes = self._segments[column.name] = numbered(column.name, column.texts)
-            column.check(codes < 0, "a segment", arguments.drop_missing)
+            values = amounts(reader, column.name, column.texts, self._bins[column.name])
+            if values is None:
+                self._bins[column.name] = None
+                values, codes = numbered(column.name, column.texts)
+            else:
+                codes = np.where(np.isnan(values), -1, np.arange(values.size))
+            self._segments[column.name] = values, codes
+            expected = "a segment" if self._bins[column.name] is None else "a number"
+            column.check(codes < 0, expected, arguments.drop_missing)
 
     @property
     def segment_names(self) -> list[str]:
@@ -57,13 +67,15 @@ class KeptRows:
 
     def _kept(self, number: int) -> KeptChunk:
         labels = self._outcomes.codes(number)
-        lowest = labels.min(axis=1) if self._arguments.multi_label else labels
-        readable = lowest != UNREADABLE
+        own = labels
+        if self._arguments.multi_label:  # a row needs just one known label
+            own = labels.max(axis=1)
+        readable = own != UNREADABLE
         if not (usable := self.scan.usable[number]).all():
             readable &= usable
         for name in self._segments:
             readable &= self._segment_codes(name, number) >= 0
-        tied = readable & (lowest == TIE)
+        tied = readable & (own == TIE)
         n_ties = int(np.count_nonzero(tied))
         splits_ties = self._arguments.ties == "half"
         if n_ties and splits_ties:
@@ -88,6 +100,10 @@ class KeptRows:
     def declared(self, weights: Any) -> Any:
         kind = self._arguments.weight_kind
         return DeclaredWeights(weights, kind) if kind else weights
+
+    def declared_segments(self, columns: dict[str, Any]) -> dict[str, Any] | None:
+        named = columns.items()
+        return {name: DeclaredSegments(values, self._bins[name]) for name, values in named} or None
 
     def segments(self, kept: KeptChunk) -> dict[str, np.ndarray]:
         """Return each row's label in each column of ``--by``."""

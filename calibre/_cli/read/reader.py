@@ -43,18 +43,23 @@ class Reader:
         self.numbers = Numbers(arguments.decimal, table.delimiter)
         self.scores = self._score_columns(named)
         self.score_names = list(map(table.name_of, self.scores))
-        """One a class. A matrix's are its columns' numbers."""
+        """One a class. A matrix's are its keys, or else its columns' numbers."""
         if len(set(self.scores)) < len(self.scores):
             raise ValueError(f"--score names a column twice: {listed(self.score_names)}.")
         self.described = listed(self.score_names, 10)
-        self.is_matrix = any(holds_lists(table.schema.field(at).type) for at in self.scores)
+        kinds = [table.schema.field(at).type for at in self.scores]
+        self.is_matrix = any(holds_lists(kind) or pa.types.is_struct(kind) for kind in kinds)
         if self.is_matrix:
             if len(self.scores) > 1:
                 raise ValueError(f"--score takes just one matrix, found {self.described}.")
-            first = next(table.batches(self.scores), None)
-            width = list_length(first.columns[0]) if first else 1
-            self.score_names = list(map(str, range(width)))
-            self.described += f", a matrix of {width} columns"
+            self.score_names = self._class_names(kinds[0])
+            self.described += f", a matrix of {len(self.score_names)} columns"
+
+    def _class_names(self, kind: pa.DataType) -> list[str]:
+        if pa.types.is_struct(kind):
+            return [field.name for field in kind]
+        first = next(self.table.batches(self.scores), None)
+        return list(map(str, range(list_length(first.columns[0]) if first else 1)))
 
     def _score_columns(self, named: Sequence[str]) -> list[int]:
         table = self.table
@@ -87,6 +92,19 @@ class Reader:
                 yield batch
                 bar.update(len(batch.places))
 
+    def _by_key(self, column: Column) -> np.ndarray:
+        """Return objects as rows. A log-probability that a row does not list is -inf."""
+        cells = column.cells.chunk(0)
+        fields = cells.flatten()
+        columns = (column._replace(cells=pa.chunked_array([field])) for field in fields)
+        matrix = np.column_stack(
+            [self.numbers.read(each, self.arguments.percent) for each in columns]
+        )
+        if self.are_logs:
+            are_absent = np.column_stack([as_mask(field.is_null()) for field in fields])
+            matrix[are_absent & ~are_absent.all(axis=1, keepdims=True)] = -np.inf
+        return matrix
+
     def _matrix(self, column: Column) -> np.ndarray:
         """Return the lists as rows, with NaN for any of another length."""
         width = len(self.score_names)
@@ -105,7 +123,10 @@ class Reader:
         return matrix
 
     def _values(self, column: Column) -> np.ndarray:
-        if self.is_matrix:
+        if pa.types.is_struct(column.cells.type):
+            values = self._by_key(column)
+            expected = f"a finite number for each of {listed(self.score_names, 10)}"
+        elif self.is_matrix:
             values = self._matrix(column)
             expected = f"a list of {values.shape[1]} finite numbers"
         else:

@@ -2,22 +2,25 @@
 
 import math
 import re
-from collections import Counter
+import warnings
+from argparse import Namespace
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime, time
+from datetime import datetime, time
 from decimal import Decimal
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from ..._data.names import exact_number
+from ..._data.amounts import are_amounts
+from ..._data.matching import positions_among, value_in
 from ..._utils.messages import warn
+from ...segments import numeric_segments
 from ..messages import listed, note_once
-from .columns import columns_of
+from .columns import Column, columns_of
 from .reader import Reader
-from .table import Batch
+from .table import Batch, simplified
 
 _EMPTY = ("", "nan", "NaN", "NaT")
 """What programs write for no value. NA is not among them, since it may be a region."""
@@ -26,29 +29,15 @@ _UNSEEN = {int: 2**80, float: math.inf}
 _MOST_EXAMPLES = 5
 
 
-def _value(text: str) -> Hashable:
-    """Return the truth value, number or ISO time that a cell spells, or else its text."""
-    if text.casefold() in ("true", "false"):
-        return text.casefold() == "true"
-    may_be_thousands = re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text)
-    if not may_be_thousands and (number := exact_number(text)) is not None:
-        return number
-    if re.match(r"\d{4}-\d\d-\d\d", text):
-        with suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(text)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    return text
-
-
 def _identity(text: str) -> Hashable:
     """Return what one file's spellings of a segment share. 1.1 and 1.10 may be two versions."""
-    value = _value(text)
+    value = value_in(text)
     return text if isinstance(value, Decimal) and value != int(value) else value
 
 
 def _typed(texts: Sequence[str]) -> list[Any]:
     """Return labels as a database would hold them: numbers only if no code such as 007 is lost."""
-    values: list[Any] = list(map(_value, texts))
+    values: list[Any] = list(map(value_in, texts))
     if all(isinstance(value, bool) for value in values):
         return values
     if all(isinstance(value, Decimal) for value in values):
@@ -79,6 +68,39 @@ def numbered(name: str, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     return np.array(_typed(list(first.values())), object), codes
 
 
+def amounts(reader: Reader, name: str, texts: Sequence[str], bins: Any) -> np.ndarray | None:
+    """Return the number in each text, or NaN, if the column is to be cut into bins."""
+    if bins is None:
+        return None
+    cells = Column(name, pa.chunked_array([texts], pa.string()), lambda _: f"Column {name!r}")
+    try:
+        values = reader.numbers.read(cells).astype(np.float64)
+    except ValueError:
+        if bins == "auto":
+            return None
+        raise
+    if bins != "auto":
+        return values
+    # A stray word such as NA does not make amounts into labels; it is a bad cell.
+    numbers = values[~np.isnan(values)]
+    return values if 10 * numbers.size >= 9 * values.size and are_amounts(numbers) else None
+
+
+def declared_bins(arguments: Namespace, names: Sequence[str]) -> dict[str, Any]:
+    """Return how the flags say that each column of ``--by`` is to be cut."""
+    given = [*((name, None) for name in arguments.categorical or ()), *(arguments.numeric or ())]
+    own_names = {simplified(name): name for name in names}
+    found: dict[str, Any] = dict.fromkeys(names, "auto")
+    for name, bins in given:
+        if simplified(name) not in own_names:
+            raise ValueError(
+                f"--numeric and --categorical must name columns of --by, found {name!r}."
+            )
+        declared = None if bins is None else numeric_segments([], bins).bins
+        found[own_names[simplified(name)]] = declared
+    return found
+
+
 def in_common(columns: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     """Return the labels that several files gave one column, as they would be in one file."""
     first: dict[Hashable, str] = {}
@@ -98,16 +120,14 @@ class FittedSegments:
     """Finds each row's segment among those of a model, and counts the rows that have none."""
 
     def __init__(self, reader: Reader, model: Any, names: Sequence[str]) -> None:
+        from ...calibrators._segmented import FEW_MATCH
+
         self._reader = reader
         self._labels = model.segments_
         self._keys = [name or at for at, name in enumerate(model.segment_names_)]
         self.columns = self._ordered(list(map(reader.table.find, names)), model.segment_names_)
-        self._by_text = [{str(label): label for label in labels} for labels in self._labels]
-        self._by_value = []
-        for by_text in self._by_text:
-            counts = Counter(values := list(map(_value, by_text)))
-            pairs = zip(values, by_text.values(), strict=True)
-            self._by_value.append({value: label for value, label in pairs if counts[value] == 1})
+        self._edges = model.bin_edges_
+        warnings.filterwarnings("ignore", FEW_MATCH)  # which is told here, of the whole file
         self._n_unseen = 0
         self._examples: dict[str, None] = {}
 
@@ -129,10 +149,6 @@ class FittedSegments:
         note_once(f"Segments: {', '.join(shown)}.")
         return columns
 
-    def _matched(self, at: int, text: str) -> Any:
-        found = self._by_text[at].get(text)
-        return self._by_value[at].get(_value(text)) if found is None else found
-
     def read(self, batch: Batch, kept: np.ndarray) -> tuple[np.ndarray, dict[Any, np.ndarray]]:
         """Return which of the rows ``kept`` have every segment, and the model's labels for them."""
         reader = self._reader
@@ -140,8 +156,14 @@ class FittedSegments:
         unseen = np.zeros(len(kept), bool)
         columns = columns_of(reader.table, [*reader.scores, *self.columns], [batch])
         for at, column in enumerate(columns[len(reader.scores) :]):
+            if self._edges[at] is not None:
+                values = found[self._keys[at]] = reader.numbers.read(column)
+                column.check(np.isnan(values), "a number", reader.arguments.drop_missing)
+                kept = kept & ~np.isnan(values)
+                continue
             texts, index = column.distinct_texts()
-            labels = [self._matched(at, text) for text in texts]
+            known = [*self._labels[at], None]
+            labels = [known[place] for place in positions_among(texts, known[:-1], are_cells=True)]
             is_new = np.array([label is None for label in labels])
             is_empty = is_new & np.array([text in _EMPTY for text in texts])
             column.check(is_empty[index], "a segment", reader.arguments.drop_missing)

@@ -56,7 +56,7 @@ def summary_of(rows: KeptRows, kind: Any) -> Summary:
         scores,
         sample_weight=rows.declared(values.get("weight")),
         groups=values.get("group"),
-        segments=dict(zip(by, others[len(roles) :], strict=True)) or None,
+        segments=rows.declared_segments(dict(zip(by, others[len(roles) :], strict=True))),
         # The whole file's range has been checked, and each part would warn of its own.
         input="clipped" if kind == "probability" else kind,
     )

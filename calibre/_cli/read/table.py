@@ -85,6 +85,14 @@ class Table:
             return exact
         return [at for at, found in enumerate(self.names) if simplified(found) == simplified(name)]
 
+    def _are_copies(self, columns: Sequence[int]) -> bool:
+        """Say whether columns have the same cells, as a join leaves them. This reads the file."""
+        return all(
+            batch.columns[0].equals(other)
+            for batch in self.batches(columns)
+            for other in batch.columns[1:]
+        )
+
     def find(self, name: str) -> int:
         found = self.matches(name)
         if not found:
@@ -93,9 +101,12 @@ class Table:
             raise ValueError(
                 f"{self.title} has no column {name!r}. It has {listed(self.names)}.{hint}"
             )
-        if len(found) > 1:
+        if len(found) > 1 and not self._are_copies(found):
             both = listed([self.names[at] for at in found])
-            raise ValueError(f"{self.title} has several columns like {name!r}: {both}. Rename one.")
+            raise ValueError(
+                f"{self.title} has several columns like {name!r}: {both}, and their values "
+                "differ. Rename one."
+            )
         return found[0]
 
     def name_of(self, column: int) -> str:

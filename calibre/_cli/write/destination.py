@@ -111,7 +111,8 @@ def check_outputs(
     """
     inputs = [arguments.model] if "model" in arguments else list(arguments.files)
     if "label" in arguments:
-        names = chain.from_iterable(named_columns(arguments).values())
+        names = list(chain.from_iterable(named_columns(arguments).values()))
+        names += [name.rpartition(":")[0] for name in names]
         inputs += [Path(name) for name in names if Path(name).suffix]
     given = list(filter(None, [*results, rows]))
     if len({descriptor(path) or path.resolve() for path in given}) < len(given):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._data.axes import like_labels, rows_of
 from ..._data.columns import check_indexes
+from ..._data.one_hot import OneHotWatch
 from ..._types import Array
 from ...backends._api import flat_rows, frames, is_device_array, own_array, without_label
 
@@ -39,22 +40,21 @@ class Layout(NamedTuple):
             for key in self.columns
         ]
 
-    def rows(self, batch: Any) -> tuple[Array, ...]:
+    def rows(self, batch: Any, watch: OneHotWatch) -> tuple[Array, ...]:
         """Return the scores, the labels and the other columns, with an entry for each row."""
         scores, labels, *others = self._picked(batch)
-        rows = rows_of(scores, labels, self.class_axis, self.ignore_index)
+        rows, shaped = rows_of(scores, labels, self.class_axis, self.ignore_index, watch)
         if not others:
             return rows
         assert self.columns is not None
         names = [f"column {key!r}" for key in self.columns[2:]]
         check_indexes({"labels": labels} | dict(zip(names, others, strict=True)))
-        labels = own_array("labels", labels)
         flat = []
         for name, other in zip(names, others, strict=True):
             values = own_array(name, other) if is_device_array(other) else np.asarray(other)
-            values = flat_rows(like_labels(name, values, labels), None)
+            values = flat_rows(like_labels(name, values, shaped), None)
             if self.ignore_index is not None:
-                values, _ = without_label(values, flat_rows(labels, None), self.ignore_index)
+                values, _ = without_label(values, flat_rows(shaped, None), self.ignore_index)
             flat.append(values)
         return *rows, *flat
 

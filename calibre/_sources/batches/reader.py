@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._data.one_hot import OneHotWatch
 from ..._data.source import RowSource, opened
 from ..._types import Array
 from ..._utils.messages import tracked
-from ...backends._api import HOST, Backend, copied, each_piece, joined, n_bytes
+from ...backends._api import HOST, Backend, copied, each_piece, joined, n_bytes, raw_scores
 from .layout import Layout
 
 _PART_VALUES = 1 << 23
 """Each part fills a table of totals, which small batches would make dear. Parts of one size also
 keep folds and rounding independent of the size of the batches."""
-_CHECKED_COLUMNS = 64
+_PLACED_COLUMNS = 64
 _RUN_AGAIN = "Pass a function that returns a fresh iterator, or raise cache_bytes to keep them all."
 
 
@@ -52,14 +53,29 @@ class _Fingerprint(NamedTuple):
 
 
 def _row_marks(source: RowSource, scores: Array, labels: Array) -> tuple[Array, Array]:
-    """Return one number for each row's scores, and its label."""
+    """Return one number for each row's scores, and its label.
+
+    All of a row's bits enter it, and the places of some of its columns.
+    """
     if scores.ndim == 1:
         return source.column("scores", scores), source.column("labels", labels)
     be = source.backend
-    step = max(1, scores.shape[1] // _CHECKED_COLUMNS)
+    step = max(1, scores.shape[1] // _PLACED_COLUMNS)
     some = be.widen(source.column("scores", scores[:, ::step]))
-    marks = be.clamp(some, -1e9, 1e9) * (be.widen(be.arange(some.shape[1])) + 1)
-    return be.row_summary(marks).total, source.column("labels", labels)
+    placed = be.clamp(some, -1e9, 1e9) * (be.widen(be.arange(some.shape[1])) + 1)
+    marks = be.row_summary(placed).total
+    if step > 1:
+        marks = marks + _bit_sums(be, raw_scores(be, "scores", scores))
+    return marks, source.column("labels", labels)
+
+
+def _bit_sums(be: Backend, scores: Array) -> Array:
+    """Return each row's sum of its bits, read as integers that wrap around, within [-1, 1]."""
+    if not be.writable:  # the standard has no view of a float's bits
+        return be.from_host(np.asarray(_bit_sums(HOST, be.to_host(scores))))
+    words: Any = be.xp.ascontiguousarray(scores).view(f"i{min(scores.dtype.itemsize, 4)}")
+    sums = each_piece(be, lambda be, piece: piece.sum(axis=1, dtype=np.int32), words)
+    return be.widen(be.xp.concat(sums)) / 2.0**31
 
 
 def _hash_sums(be: Backend, marks: Array, labels: Array) -> tuple[int, int, int]:
@@ -122,10 +138,11 @@ class Reader:
             raise ValueError(f"The source of batches is an iterator, and is used up. {_RUN_AGAIN}")
         self._was_run = True
         form = None
+        watch = OneHotWatch()
         batches = self._layout.batches_of(self._source)
         for number, batch in enumerate(tracked(batches, self._progress, "batches")):
             try:
-                columns = self._layout.rows(batch)
+                columns = self._layout.rows(batch, watch)
             except ValueError as error:
                 raise ValueError(f"In batch {number}: {error}") from error
             scores = columns[0]
@@ -141,6 +158,7 @@ class Reader:
             self.row_shape = tuple(scores.shape[1:])
             self.dtype = scores.dtype
             yield columns
+        watch.check()
 
     def _cut(self) -> Iterator[tuple[tuple[Array, ...], bool]]:
         """Yield parts, and whether each is a view of a batch, which the source may overwrite."""
@@ -179,6 +197,7 @@ class Reader:
 
     def _run(self, in_order: bool) -> Iterator[Part]:
         kept: list[Part] | None = [] if self._first is None else None
+        was_cut_short = self._was_run and self._first is None
         found = _Fingerprint()
         size = 0
         for number, (columns, is_view) in enumerate(self._cut()):
@@ -197,11 +216,17 @@ class Reader:
             yield part
         if self._first is None and not found.n_rows:
             raise ValueError("The source of batches must give at least one row, found none.")
+        if self._first is None and was_cut_short and not self._starts_afresh():
+            raise ValueError(f"The source of batches went on from an interrupted run. {_RUN_AGAIN}")
         if self._first is None:
             self._first = found
             self._cache = kept
             self.n_bytes = size
         self._compare(self._first, found, in_order)
+
+    def _starts_afresh(self) -> bool:
+        """Say whether a source that has been run to its end still gives batches."""
+        return any(True for _ in self._layout.batches_of(self._source))
 
     def _compare(self, first: _Fingerprint, found: _Fingerprint, in_order: bool) -> None:
         keep = f"or raise cache_bytes to {self.n_bytes:,}, so that it runs once"

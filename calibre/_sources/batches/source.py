@@ -223,10 +223,15 @@ class Source(Parts):
         return self.transform(function, scores, matrix=True)
 
     def lazy_map(
-        self, function: Callable[..., Any], arrays: list[Any], dtype: Any, ndim: int
+        self,
+        function: Callable[..., Any],
+        arrays: list[Any],
+        dtype: Any,
+        ndim: int,
+        width: int | None,
     ) -> Any:
         column = StreamColumn(arrays[0].reader, function, arrays)
-        column.row_shape = arrays[0].shape[1:ndim]
+        column.row_shape = arrays[0].shape[1:ndim] if width is None else (width,)
         column.dtype = np.dtype(dtype)
         return column
 

@@ -75,7 +75,11 @@ def _run(function: Box, *blocks: Any) -> Any:
 
 
 def each_chunk(
-    function: Callable[..., Any], arrays: Sequence[Any], dtype: Any = object, ndim: int = 1
+    function: Callable[..., Any],
+    arrays: Sequence[Any],
+    dtype: Any = object,
+    ndim: int = 1,
+    width: int | None = None,
 ) -> Any:
     """Return the lazy array whose chunks are ``function(backend, *chunks)``, row for row."""
     first = arrays[0]
@@ -90,7 +94,7 @@ def each_chunk(
         name=name,
         meta=da.utils.meta_from_array(library, ndim, dtype),
         align_arrays=False,
-        adjust_chunks={"i": first.chunks[0]},
+        adjust_chunks={"i": first.chunks[0]} | ({} if width is None else {"j": width}),
     )
 
 

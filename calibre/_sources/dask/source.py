@@ -95,9 +95,14 @@ class Source(Parts):
         return graphs.map_in_shape(function, scores, class_axis, dtype)
 
     def lazy_map(
-        self, function: Callable[..., Any], arrays: list[Any], dtype: Any, ndim: int
+        self,
+        function: Callable[..., Any],
+        arrays: list[Any],
+        dtype: Any,
+        ndim: int,
+        width: int | None,
     ) -> Any:
-        return graphs.each_chunk(function, arrays, dtype, ndim)
+        return graphs.each_chunk(function, arrays, dtype, ndim, width)
 
     def run_pass(
         self, combine: Callable[[list[Any]], Any], function: Callable[..., Any], arrays: list[Any]

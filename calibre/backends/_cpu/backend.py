@@ -23,7 +23,7 @@ from .._reference.pooling import pool_blocks
 from .._reference.scaling import Scaling
 from .._reference.tally import TallyRules
 from .._stored import Stored, as_array
-from .._threads import run_all, split
+from .._threads import run_all, split, uninterrupted
 from .._types import Array, Blocks, Floats, Knots, Totals, add_all
 from . import scaling_passes
 
@@ -42,13 +42,17 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a half-imported 
     )
 
 
-@functools.cache
-def _load_kernels(module: str) -> ModuleType | None:
+def _imported(module: str) -> ModuleType | None:
     try:
         with _importing:
             return importlib.import_module(module, __package__)
     except (ImportError, OSError):
         return None
+
+
+@functools.cache
+def _load_kernels(module: str) -> ModuleType | None:
+    return uninterrupted(functools.partial(_imported, module))
 
 
 def _kernels(size: int, module: str = ".loops") -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 if hasattr(os, "register_at_fork"):
     # A child would inherit the lock from a thread that it does not have, so a fork waits for it.
@@ -16,6 +17,9 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
     )
+
+# Numba would import the rest of itself at the first call, where Ctrl-C could leave it half done.
+cpu_target.target_context.refresh()
 
 
 class _OptionalCache(FunctionCache):

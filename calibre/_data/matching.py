@@ -1,0 +1,89 @@
+"""When two labels are one value, though they came in other types, precisions or spellings."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from ..backends._api import Integers
+from .labels import storable
+from .names import exact_number
+
+_CLOCK = re.compile(r"(?:(-?\d+) days?,? )?\+?(\d+):(\d\d):(\d\d(?:\.\d+)?)")
+"""A duration, as Python and pandas write it."""
+_COUNTED = re.compile(r"(-?\d+) (weeks|days|hours|minutes|(?:milli|micro)?seconds)")
+"""And as NumPy does."""
+_INTERVAL = re.compile(r"([(\[])(.+), (.+)([)\]])")
+
+
+def value_in(text: str) -> Hashable:
+    """Return the truth value, number or ISO time that a text spells, or else the text, composed."""
+    if text.casefold() in ("true", "false"):
+        return text.casefold() == "true"
+    may_be_thousands = re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text)
+    if not may_be_thousands and (number := exact_number(text)) is not None:
+        return number
+    if re.match(r"\d{4}-\d\d-\d\d", text):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    return unicodedata.normalize("NFC", text)
+
+
+def _meaning(label: Any) -> Hashable:
+    """Return what a saved label stands for. Fractions go by their float32 rounding."""
+    if isinstance(label, str):
+        with suppress(OverflowError):
+            if clock := _CLOCK.fullmatch(label):
+                days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
+                return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+            if counted := _COUNTED.fullmatch(label):
+                return timedelta(**{counted[2]: int(counted[1])})
+        if interval := _INTERVAL.fullmatch(label):
+            return interval[1], _meaning(interval[2]), _meaning(interval[3]), interval[4]
+        label = value_in(label)
+    if isinstance(label, float | Decimal) and -(2**53) < label < 2**53 and label != int(label):
+        return float(np.float32(label))
+    return label
+
+
+def positions_among(
+    labels: Sequence[Hashable], known: Sequence[Hashable], are_cells: bool = False
+) -> Integers:
+    """Return where each label is among saved ones; an unseen one is one past the last.
+
+    A label that is not there as it stands goes to the only one with its meaning. Text is no number,
+    since 1.1 and 1.10 may be two versions, unless the labels ``are_cells`` of a file.
+    """
+    unseen = len(known)
+    position = {str(label) if are_cells else label: at for at, label in enumerate(known)}
+    places = np.array([position.get(storable(label), unseen) for label in labels], np.int64)
+    if not (places == unseen).any():
+        return places
+    meanings = list(map(_meaning, known))
+    counts = Counter(meanings)
+    by_meaning = {meaning: at for at, meaning in enumerate(meanings) if counts[meaning] == 1}
+    for at in np.flatnonzero(places == unseen).tolist():
+        label = labels[at]
+        if isinstance(label, Enum):  # which release 0.2.0 saved by its name
+            places[at] = position.get(str(label), unseen)
+        elif are_cells or not isinstance(label, str) or exact_number(label) is None:
+            places[at] = by_meaning.get(_meaning(storable(label)), unseen)
+    return places
+
+
+def other_forms(label: Hashable) -> set[Hashable]:
+    """Return how else a database may hold a saved label: in float32, or decomposed."""
+    forms: set[Hashable] = set()
+    if isinstance(label, str):
+        forms = {unicodedata.normalize("NFC", label), unicodedata.normalize("NFD", label)}
+    elif isinstance(label, float) and abs(label) < 2**53 and not label.is_integer():
+        forms = {float(np.float32(label)), float(str(np.float32(label)))}
+    return forms - {label}

@@ -1,0 +1,67 @@
+"""One set of edges for a column of amounts that comes in parts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._data.amounts import N_BINS, amounts_in, as_amounts, in_order, quantile_edges
+from .._data.segments import DeclaredSegments
+from .._data.source import RowSource
+from .._types import Array
+from ..backends._api import Backend, Floats
+
+_POINTS = 1024
+"""The quantiles that stand for each part."""
+
+
+class EdgesNeededError(Exception):
+    """Ends a pass in which each part would choose its own edges."""
+
+
+def _uncut_amounts(column: DeclaredSegments, values: Any) -> Floats | None:
+    if isinstance(column.bins, int):
+        return as_amounts("segments", values)
+    return amounts_in("segments", values) if column.bins == "auto" else None
+
+
+def check_edges_are_known(columns: Sequence[DeclaredSegments], values: Sequence[Any]) -> None:
+    if any(_uncut_amounts(*each) is not None for each in zip(columns, values, strict=True)):
+        raise EdgesNeededError
+
+
+def _sketches(
+    columns: Sequence[DeclaredSegments], be: Backend, x: Array, w: Array | None, *values: Any
+) -> list[Floats]:
+    """Return, for each column, some of a part's values above the weights that they stand for."""
+    weights = None if w is None else be.to_host(be.widen(w))
+    found = []
+    for column, own in zip(columns, values, strict=True):
+        amounts = _uncut_amounts(column, own)
+        rising, mass = (np.empty(0),) * 2 if amounts is None else in_order(amounts, weights)
+        shares = np.arange(1, _POINTS + 1) / _POINTS
+        kept = np.unique(np.searchsorted(mass, shares * mass[-1])) if mass.size else slice(0)
+        found.append(np.stack([rising[kept], np.diff(mass[kept], prepend=0.0)]))
+    return found
+
+
+def _joined(parts: list[list[Floats]]) -> list[Floats]:
+    return [np.concatenate(column, axis=1) for column in zip(*parts, strict=True)]
+
+
+def with_edges(
+    source: RowSource, columns: Sequence[DeclaredSegments], x: Any, w: Any, values: Sequence[Any]
+) -> list[DeclaredSegments]:
+    """Make a pass, after which every column has its edges or is known to hold labels."""
+    sketches = source.reduce(_joined, partial(_sketches, columns), x, w, *values, whole=True)
+    settled = []
+    for column, (points, weights) in zip(columns, sketches, strict=True):
+        bins = column.bins
+        if bins == "auto":
+            bins = N_BINS if points.size else None
+        if isinstance(bins, int):
+            bins = quantile_edges(points, weights, bins)
+        settled.append(replace(column, bins=bins))
+    return settled
