@@ -17,7 +17,8 @@ from sklearn.base import BaseEstimator
 
 import calibre
 
-from .designs import DESIGNS, SUMMARISED, expected_score, shifted
+from . import verdicts
+from .designs import ALL, DESIGNS, SUMMARISED, expected_score, shifted
 from .validation import finds_fault, flags, ratio_is_covered, statistics_are_covered
 
 PLACES = np.array([0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
@@ -31,7 +32,7 @@ class Procedure(NamedTuple):
     least: float = 0.0
     most: float = 1.0
     """The rates that pass."""
-    designs: tuple[str, ...] = tuple(DESIGNS)
+    designs: tuple[str, ...] = ALL
 
 
 class Finding(NamedTuple):
@@ -53,10 +54,6 @@ def resampling(rng, n_resamples):
 def rejects(design, rng, shift=0.0):
     found = design.call(calibre.calibration_test, design.draw(rng, shift), **resampling(rng, 99))
     return found["p_value"] <= 0.05
-
-
-def faults_calibrated_forecasts(design, rng):
-    return "No miscal" not in design.call(calibre.calibration_report, design.draw(rng)).verdict
 
 
 def interval_covers(design, rng, metric=calibre.brier_score, method="bca"):
@@ -111,7 +108,6 @@ def intervals(designs, **options):
     return Procedure(partial(interval_covers, **options), 300, least=0.9, designs=designs)
 
 
-ALL = tuple(DESIGNS)
 OF_ROWS = tuple(name for name in ALL if name not in SUMMARISED)
 SMALL = tuple(name for name in ALL if DESIGNS[name].n <= 1000)
 UNGROUPED = ("plain, 200", "1% events, 200", "tied, 200", "aggregated", "down-sampled, 10% events")
@@ -127,13 +123,24 @@ COMPARED = (
     *SUMMARISED,
 )
 JUDGED = ("plain, 200", "60 groups", "aggregated", "down-sampled, 10% events", *SUMMARISED)
-REPORTED = tuple(name for name in SUMMARISED if "groups" not in name)
+HARD_TO_TEST = ("600 groups, 10% events", "1 in 100 kept")
+REPORTED = (*ALL, *HARD_TO_TEST, "nearly certain, 64")
 QUICK = {"Platt": calibre.PlattCalibrator(), "isotonic": calibre.IsotonicCalibrator()}
 PROCEDURES = {
     "5% test, size": Procedure(rejects, 400, least=0.02, most=0.08),
     "5% test, power": Procedure(partial(rejects, shift=0.4), 50),
     "report, false verdicts": Procedure(
-        faults_calibrated_forecasts, 300, most=0.05, designs=REPORTED
+        verdicts.faults_forecasts, 300, most=0.05, designs=REPORTED
+    ),
+    "report of classes, false verdicts": Procedure(
+        verdicts.faults_two_classes,
+        300,
+        most=0.05,
+        designs=tuple(n for n in REPORTED if n not in SUMMARISED),
+    ),
+    "report, power": Procedure(partial(verdicts.faults_forecasts, shift=0.4), 50, designs=REPORTED),
+    "report, confident misses": Procedure(
+        verdicts.finds_confident_misses, 300, least=0.8, designs=("nearly certain, 64",)
     ),
     "95% Brier interval": intervals(ALL),
     "95% log loss interval": intervals(SMALL, metric=calibre.log_loss),
@@ -150,11 +157,23 @@ PROCEDURES = {
     "table of many, false flags": Procedure(
         partial(flags, rows_a_segment=10), 300, most=0.08, designs=OF_ROWS
     ),
+    "table of 20, false flags": Procedure(
+        partial(verdicts.flags_among, n_segments=20), 300, most=0.05, designs=HARD_TO_TEST
+    ),
+    "table of 50, false flags": Procedure(
+        partial(verdicts.flags_among, n_segments=50), 300, most=0.05, designs=HARD_TO_TEST
+    ),
+    "table of features, false flags": Procedure(
+        verdicts.flags_a_feature, 200, most=0.08, designs=("plain, 2,000", *HARD_TO_TEST)
+    ),
     "table of 4, power": Procedure(partial(flags, shift=0.4), 50),
     "table, 95% interval": Procedure(ratio_is_covered, 300, least=0.9),
     "statistics, calibrated": Procedure(statistics_are_covered, 200, least=0.9),
     "statistics, off": Procedure(partial(statistics_are_covered, off=True), 200, least=0.9),
     "statistics, false verdicts": Procedure(finds_fault, 200, most=0.08, designs=JUDGED),
+    "small segments stay": Procedure(
+        verdicts.keeps_small_segments, 100, least=0.9, designs=("about 30%, 20,000",)
+    ),
 }
 
 

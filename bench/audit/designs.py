@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,14 @@ def sharp(rng, n):
     return expit(rng.normal(0, 6, n))
 
 
+def nearly_certain(rng, n):
+    return np.where(rng.random(n) < 1 / 16, 0.88, 0.999)
+
+
+def middling(rng, n):
+    return rng.beta(12, 28, n)
+
+
 def tenths(rng, n):
     return (rng.integers(10, size=n) + 0.5) / 10
 
@@ -71,11 +79,11 @@ def surveyed(rng, p, chance):
     return Sample(rng.random(p.size) < chance, p, options)
 
 
-def down_sampled(rng, p, chance):
-    """Every event, and one non-event in 20."""
+def down_sampled(rng, p, chance, one_in=20):
+    """Every event, and one non-event in so many."""
     y = rng.random(p.size) < chance
-    kept = y | (rng.random(p.size) < 1 / 20)
-    weights = calibre.sampling_weights(np.where(y[kept], 1, 20))
+    kept = y | (rng.random(p.size) < 1 / one_in)
+    weights = calibre.sampling_weights(np.where(y[kept], 1, one_in))
     return Sample(y[kept], p[kept], {"sample_weight": weights})
 
 
@@ -146,3 +154,11 @@ SUMMARISED = {
 }
 """All but the aggregated one have too many distinct forecasts for a summary to be exact."""
 DESIGNS |= SUMMARISED
+ALL = tuple(DESIGNS)
+"""Those that a procedure takes by default. The rest are each for a few."""
+DESIGNS |= {
+    "600 groups, 10% events": Design(18_000, uncommon, in_groups(600)),
+    "1 in 100 kept": Design(100_000, rare, partial(down_sampled, one_in=100)),
+    "nearly certain, 64": Design(64, nearly_certain),
+    "about 30%, 20,000": Design(20_000, middling),
+}

@@ -40,8 +40,8 @@ def was_corrected(where, key):
     tests/evaluation/test_one_number.py holds those to the function of that name. The loss of a
     calibrator that searches is no longer that of 0.2.0 either, which turned on the rows' order.
     """
-    if re.match(r"comparison\b.*\.(scores|rows)$", where):
-        return key in ("spline", "nearly_isotonic")
+    if where.split(".")[0] == "comparison":
+        return key in ("spline", "nearly_isotonic", "best_calibrator") or key.endswith("_from_best")
     from_totals = re.match(r"meter_|report(_|, )(classes|labels|binned)", where)
     follows_it = key == "worst_labels" or (key == "verdict" and where.startswith("meter_column"))
     return from_totals and (key == "debiased_calibration_error" or follows_it)

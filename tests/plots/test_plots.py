@@ -137,3 +137,39 @@ def test_axes_fit_rare_events_and_widen_for_a_second_curve():
     assert ax.get_xlim() == ax.get_ylim()
     assert 0.01 < ax.get_xlim()[1] < 0.03
     assert calibre.plot_reliability_diagram(y, 90 * p, ax=ax).get_xlim() == (0, 1)
+
+
+def test_names_stay_plain_text_in_every_plot():
+    from matplotlib.text import Text
+
+    names = ["$5-$10", "$10_$20", "_hidden"]
+    x, y = overconfident(60)
+    p, labels, _ = classes(60, 3)
+
+    def by_name(value):
+        return dict.fromkeys(names, value)
+
+    parts = by_name(calibre.score_decomposition(y, x))
+    diagrams = None
+    for name in names:
+        diagrams = calibre.plot_reliability_diagram(y, x, label=name, ax=diagrams)
+    for drawn in [
+        diagrams,
+        calibre.plot_miscalibration_profile(
+            calibre.miscalibration_profile(labels, p), class_names=names
+        ),
+        calibre.plot_classwise_reliability(
+            calibre.classwise_reliability(labels, p), class_names=names
+        ),
+        calibre.plot_calibrator_comparison(by_name(calibre.PlattCalibrator().fit(x, y)), x),
+        calibre.plot_resolution_loss(by_name(x)),
+        calibre.plot_resolution_frontier(by_name((5, 0.2)), score_label=names[1]),
+        calibre.plot_score_decomposition(parts, score_label=names[1]),
+        calibre.plot_mcb_dsc_plane(parts),
+        calibre.plot_decision_curve(by_name(calibre.decision_curve(y, x))),
+        calibre.calibration_table(y, x, by=names * 20).plot(),
+    ]:
+        texts = rendered(drawn).figure.findobj(Text)
+        for name in names:
+            own = [text for text in texts if text.get_text().startswith(name)]
+            assert own and not any(text.get_parse_math() for text in own), (drawn, name)
