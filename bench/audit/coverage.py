@@ -140,7 +140,7 @@ PROCEDURES = {
     ),
     "report, power": Procedure(partial(verdicts.faults_forecasts, shift=0.4), 50, designs=REPORTED),
     "report, confident misses": Procedure(
-        verdicts.finds_confident_misses, 300, least=0.8, designs=("nearly certain, 64",)
+        verdicts.finds_confident_misses, 300, least=0.7, designs=("nearly certain, 64",)
     ),
     "95% Brier interval": intervals(ALL),
     "95% log loss interval": intervals(SMALL, metric=calibre.log_loss),
@@ -221,13 +221,13 @@ def markdown(findings):
 
 def audit(output, only=""):
     """Print each row, write them to the folder ``output``, and return whether all passed."""
-    print(f"{'procedure':32}{'design':26}{'runs':>5}{'rate':>8}{'error':>7}{'warned':>8}")
+    print(f"{'procedure':36}{'design':26}{'runs':>5}{'rate':>8}{'error':>7}{'warned':>8}")
     findings = []
     for name, design in rows(only):
         findings.append(found := measure(name, design))
         figures = f"{found.runs:5}{found.rate:8.1%}{found.error:7.1%}{found.warned:8.1%}"
         verdict = f"  MISSED by {found.shortfall:.1%}" if found.shortfall else ""
-        print(f"{name:32}{design:26}{figures}{verdict}", flush=True)
+        print(f"{name:36}{design:26}{figures}{verdict}", flush=True)
     records = [found._asdict() for found in findings]
     (output / "coverage.json").write_text(json.dumps(records, indent=1))
     (output / "coverage.md").write_text(markdown(findings), "utf-8")

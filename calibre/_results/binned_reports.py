@@ -6,16 +6,18 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from .._data.rows import Rows
 from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._statistics.errors import debiased, gap
 from .._statistics.verdict import (
-    Evidence,
     confidence_verdict,
+    evidence_in,
     evidence_of,
 )
+from .._summary.pooling import pooled_if_large
 from .._totals.bins import Bins
-from .._totals.ordered import Ordered
+from .._totals.ordered import Ordered, OrderedRows
 from .._totals.outcomes import Outcomes
 from .._utils.tables import significant
 from ..backends._api import Floats, Tally
@@ -236,9 +238,13 @@ def bin_rows(found: Outcomes) -> list[BinRow]:
 
 
 def report_of(
-    found: Outcomes, n_observations: int, evidence: Evidence | None = None
+    found: Outcomes, n_observations: int, top_label: Rows | None = None
 ) -> MulticlassReport:
-    """Report on several classes. The verdict is from the totals, unless there is other evidence."""
+    """Report on several classes. Where totals cannot give a verdict, the top label's rows do."""
+    if top_label is None:
+        evidence = evidence_of(found.bins.occupied())
+    else:
+        evidence = evidence_in(OrderedRows(pooled_if_large(top_label)))
     shared: dict[str, Any] = tallied_figures(found)
     shared |= {"n_observations": n_observations, "n_bins": found.n_bins, "bins": bin_rows(found)}
     accuracy = shared.pop("base_rate")
@@ -251,6 +257,6 @@ def report_of(
         overconfidence=confidence - accuracy,
         worst_classes=[row["label"] for row in worst],
         worst_class_details=worst,
-        verdict=confidence_verdict(evidence or evidence_of(found.bins.occupied())),
+        verdict=confidence_verdict(evidence),
         **shared,
     )

@@ -9,7 +9,7 @@ from .._data.forecasts import Forecasts
 from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._statistics.mean_score import mean_score
-from .._statistics.verdict import Evidence, evidence_in, evidence_of, labels_verdict
+from .._statistics.verdict import Evidence, evidence_in, evidence_of, labels_verdict, needs_rows
 from .._totals.columns import label_rows, pooled_labels
 from .._totals.ordered import OrderedRows
 from .._totals.outcomes import share_unit, tallied
@@ -98,7 +98,7 @@ def multilabel_report(rows: Forecasts, n_bins: int) -> MultiLabelReport:
         ordered = OrderedRows(label.as_probabilities())
         bins = ordered.between(ordered.even_starts(n_bins, rows.bits))
         losses = {score.name: mean_score(score, label) for score in (LOG_LOSS, BRIER)}
-        evidence = evidence_of(bins) if rows.groups is None else evidence_in(ordered)
+        evidence = evidence_in(ordered) if needs_rows(rows) else evidence_of(bins)
         return evidence, figures_of(bins, ordered, n_bins, losses)
 
     evidence, figures = zip(*be.each(of_label, list(range(rows.n_classes))), strict=True)

@@ -17,7 +17,7 @@ from .._statistics.errors import debiased, gap
 from .._statistics.mean_score import mean_score
 from .._statistics.smooth import smooth_error
 from .._statistics.sweep import sweep
-from .._statistics.verdict import evidence_in, evidence_of, forecast_verdict
+from .._statistics.verdict import evidence_in, forecast_verdict, needs_rows
 from .._summary.pooling import pooled_if_large
 from .._totals.bins import equal_width
 from .._totals.ordered import OrderedRows
@@ -182,16 +182,15 @@ def meter_report(pooled: Forecasts, found: Outcomes, of_logits: bool) -> MeterRe
     return MeterReport(**vars(report) | exact, bins=bin_rows(found))
 
 
-def report_on(rows: Forecasts, n_bins: int, intervals: dict[str, Any]) -> Any:
-    """Return the kind of report that the rows call for."""
+def report_on(
+    rows: Forecasts, n_bins: int, intervals: dict[str, Any], top_label: Forecasts | None = None
+) -> Any:
+    """Return the kind of report that the rows call for. A matrix in parts may need its summary."""
     if rows.is_multilabel:
         return multilabel_report(rows, n_bins)
     if not rows.n_classes:
         return _binary_report(rows, n_bins, intervals)
-    found = tallied(rows, n_bins)
-    evidence = None
-    if rows.groups is not None and rows.source.in_memory:
-        evidence = evidence_in(OrderedRows(pooled_if_large(binary_rows(rows))))
-    elif rows.groups is not None:
-        evidence = evidence_of(found.bins.occupied(), is_grouped=True)
-    return replace(report_of(found, rows.observations(), evidence), intervals=intervals)
+    if top_label is None and needs_rows(rows):
+        top_label = binary_rows(rows)
+    report = report_of(tallied(rows, n_bins), rows.observations(), top_label)
+    return replace(report, intervals=intervals)

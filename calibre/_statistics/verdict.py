@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.rows import Rows
 from .._totals.bins import Bins
 from .._totals.ordered import OrderedRows
 from .._totals.units import Units
@@ -26,7 +27,6 @@ _LEVEL = 0.01
 _MOST_UNITS = 1024
 """More groups than this are joined, which leaves them independent."""
 _FEWEST_GROUPS = 10
-_UNTESTED = " Related rows make the noise unknown here; calibration_test with groups weighs it."
 
 
 class GroupResiduals(NamedTuple):
@@ -45,9 +45,9 @@ class Evidence(NamedTuple):
     rate: Floats
     mean: Floats
     size: Floats
-    variance: Floats | None
-    """Of the rate, for calibrated and independent rows; ``None`` if that cannot be known."""
-    are_counts: bool = False
+    variance: Floats
+    """Of the rate, for calibrated and independent rows."""
+    are_counts: bool
     """Whether each outcome counts once, so that the events in a bin are binomial."""
     groups: GroupResiduals | None = None
 
@@ -57,25 +57,41 @@ def noise_of(mean: Floats, size: Floats) -> Floats:
     return mean * (1 - mean) / size + 1 / size**2
 
 
-def evidence_of(bins: Bins, is_grouped: bool = False) -> Evidence:
-    """Weigh occupied bins, whose totals alone cannot show the noise of rows in groups."""
-    variance = None if is_grouped else noise_of(bins.mean, np.maximum(bins.size, 1.0))
+def evidence_of(bins: Bins) -> Evidence:
+    """Weigh occupied bins whose totals are enough: see :func:`needs_rows`."""
+    variance = noise_of(bins.mean, np.maximum(bins.size, 1.0))
     share = bins.weight / bins.weight.sum()
-    are_counts = bins.squares is None and not is_grouped
-    return Evidence(share, bins.rate, bins.mean, bins.size, variance, are_counts)
+    return Evidence(share, bins.rate, bins.mean, bins.size, variance, bins.squares is None)
+
+
+def needs_rows(rows: Rows) -> bool:
+    """Say whether the noise turns on groups, or on weights that may depend on the outcome."""
+    return rows.groups is not None or rows.count_unit is None
 
 
 def _weighted_variance(ordered: OrderedRows, bins: Bins) -> Floats:
-    """Return the noise that the residuals show, as weights may depend on the outcome."""
-    rows = ordered.rows
-    be = rows.backend
+    """Return the noise that the residuals show, but no less than the forecasts imply.
+
+    If events weigh u and the others v, that is ``p (1 - p) (u (1 - p) + v p)`` for each unit of
+    weight. One more row of the kind that moves the rate most is added.
+    """
+    be = ordered.backend
+    xp = be.xp
     points = ordered.points
-    heaviest = rows.weight_range[1]
-    squares = ordered.squared_weights * (points.y - points.spread(points.x)) ** 2
-    found = be.to_host(be.segment_sum(points.pooled(squares), ordered.starts(VERDICT_BINS)))
-    expected = bins.mean * (1 - bins.mean) * bins.weight * rows.observation_weight
-    least = (expected + rows.observation_weight**2) / heaviest**2
-    return np.maximum(found, least) / (bins.weight / heaviest) ** 2
+    heaviest = ordered.rows.weight_range[1]
+    squares = ordered.squared_weights
+    seen = points.pooled(squares * (points.y - points.spread(points.x)) ** 2)
+    found = be.to_host(be.segment_sum(seen, ordered.starts(VERDICT_BINS)))
+    by_label = be.to_host(xp.stack([xp.sum(squares * points.y), xp.sum(squares * (1 - points.y))]))
+    weight = bins.weight / heaviest
+    events = bins.events.sum() / heaviest
+    masses = np.array([events, weight.sum() - events])
+    overall = by_label.sum() / weight.sum()
+    u, v = np.divide(by_label, masses, out=np.full(2, overall), where=(by_label > 0) & (masses > 0))
+    p = bins.mean
+    implied = weight * p * (1 - p) * (u * (1 - p) + v * p)
+    one_more = np.maximum(u * (1 - p), v * p)
+    return np.maximum(found, implied + one_more**2) / weight**2
 
 
 def _group_residuals(ordered: OrderedRows, groups: Integers) -> GroupResiduals:
@@ -108,8 +124,6 @@ def evidence_in(ordered: OrderedRows) -> Evidence:
 
 def _noise(evidence: Evidence, contrast: Floats) -> float:
     """Return the standard error of ``contrast @ gaps``."""
-    if evidence.variance is None:
-        return 0.0
     variance = float(contrast**2 @ evidence.variance)
     if evidence.groups is None:
         return math.sqrt(variance)
@@ -151,8 +165,6 @@ def _is_off(evidence: Evidence) -> bool:
     from scipy.special import chdtri
 
     gap = evidence.mean - evidence.rate
-    if evidence.variance is None:
-        return False
     if evidence.groups is not None:  # the bins are then related, so each is tested alone
         return any(_direction(evidence, one, _LEVEL / gap.size) for one in np.eye(gap.size))
     return bool((gap**2 / evidence.variance).sum() > chdtri(gap.size, _LEVEL))
@@ -215,10 +227,8 @@ def confidence_verdict(evidence: Evidence) -> str:
     confidence, accuracy = _means(evidence)
     if found.too_high:
         side = "overconfident" if found.too_high > 0 else "underconfident"
-        figures = f"{side}: its confidence averages {confidence}, and its accuracy is {accuracy}."
-        if evidence.variance is None:
-            return f"On these rows the model is {figures}{_UNTESTED}"
-        return f"The model is {figures}"
+        figures = f"its confidence averages {confidence}, and its accuracy is {accuracy}"
+        return f"The model is {side}: {figures}."
     if found.too_extreme or found.is_off:
         return "Confidence is off in some ranges; the diagram shows where."
     return f"No miscalibration of the top label shows beyond noise.{_caveat(evidence)}"

@@ -280,12 +280,14 @@ class CalibrationMeter:
         ValueError
             If nothing was added, or any batch held a bad score or label.
         """
-        outcomes, weighting, n_elements, summary = self._checked()
+        found = self._checked()
+        outcomes, weighting, n_elements, summary = found
         if not weighting.are_counts:
             outcomes = replace(outcomes, count_unit=None)
+        if summary is None and weighting.are_counts:
+            return report_of(outcomes, round(outcomes.bins.weight.sum()))
         if summary is None:
-            count = round(outcomes.bins.weight.sum()) if weighting.are_counts else n_elements
-            return report_of(outcomes, count)
+            return report_of(outcomes, n_elements, forecasts_of(found.top_label()))
         if not self._is_from_bins:
             summary._warn_if_coarse()
         return meter_report(forecasts_of(summary), outcomes, self.input == "logit")

@@ -8,7 +8,8 @@ from .._results.report import CalibrationReport as CalibrationReport  # where re
 from .._results.report import report_on
 from .._scores.brier import BRIER
 from .._statistics.bootstrap import METHODS, interval
-from .._summary.door import Data, opened_or_summarised
+from .._statistics.verdict import needs_rows
+from .._summary.door import Data, forecasts_of, opened_or_summarised, summarised
 from .._summary.summary import Summary
 from .._types import ArrayLike, Labels, ScoreKind, Seed
 from ..backends._api import is_held
@@ -92,8 +93,9 @@ def calibration_report(
     method = check_option("interval_method", interval_method, METHODS)
     wanted = check_flag("include_brier_interval", include_brier_interval)
     several = None if multilabel is None else check_flag("multilabel", multilabel)
+    data = Data(y_pred, y_true, sample_weight, groups)
     with opened_or_summarised(
-        Data(y_pred, y_true, sample_weight, groups),
+        data,
         input,
         in_parts=not (wanted or is_held(y_pred)),
         keep_logits=True,
@@ -108,4 +110,7 @@ def calibration_report(
         if wanted:
             found = interval(BRIER, rows, level, n_resamples, random_state, method, progress)
             intervals["brier_score"] = found
-        return report_on(rows, n_bins, intervals)
+        top_label = None
+        if not rows.source.in_memory and needs_rows(rows):
+            top_label = forecasts_of(summarised(data, input))
+        return report_on(rows, n_bins, intervals, top_label)

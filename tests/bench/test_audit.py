@@ -77,6 +77,8 @@ def test_the_audit_judges_the_worst_place_and_excuses_only_warnings(warns, monke
         ("table of features, false flags", "plain, 2,000"),
         ("report of classes, false verdicts", "60 groups"),
         ("report, false verdicts", "60 groups, 10% events"),
+        ("report, false verdicts", "down-sampled, 50% events"),
+        ("report of classes, false verdicts", "1 in 100 kept"),
         ("report, confident misses", "nearly certain, 64"),
         ("table, 95% interval", "sharp, 200"),
         ("table, 95% interval", "60 groups, 10% events"),
