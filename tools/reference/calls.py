@@ -212,7 +212,9 @@ NO_ROWS = {
     # Calls that make the inputs of others
     "as_rows",
     "available_devices",
+    "categorical_segments",
     "frequency_weights",
+    "numeric_segments",
     "sampling_weights",
     "stream",
     "to_device",
