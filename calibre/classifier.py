@@ -12,6 +12,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import accuracy_score
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.metadata_routing import (
     MetadataRouter,
@@ -420,6 +421,29 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         given = {} if segments is None else {"segments": segments}  # a subclass may take none
         best = self.predict_proba(X, **given).argmax(axis=1)
         return self.classes_[best]
+
+    def score(
+        self,
+        X: ArrayLike | Sequence[object],
+        y: Labels,
+        sample_weight: ArrayLike | None = None,
+        *,
+        segments: Labels | Mapping[Any, Labels] | None = None,
+    ) -> float:
+        """Return the accuracy of :meth:`predict`.
+
+        Parameters
+        ----------
+        X, y, sample_weight, segments : array-like
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        float
+            The share of the weight whose class is right.
+        """
+        predicted = self.predict(X) if segments is None else self.predict(X, segments=segments)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Say where metadata goes, for scikit-learn's routing.

@@ -16,7 +16,7 @@ from ._crossfit.splitting import is_splitter
 from ._data.checks import check_rows, check_unit_targets
 from ._data.folds import Partition
 from ._data.kind import SCORE_KINDS, look_like_percentages, score_kind
-from ._data.options import check_option, fixed_seed
+from ._data.options import check_flag_or_auto, check_option, fixed_seed
 from ._data.rows import Rows
 from ._data.slips import warn_of_label_coding
 from ._data.source import opened
@@ -33,7 +33,7 @@ from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, ScoreKind
 from ._utils.messages import once_each, tracked, warn
 from .backends._api import tuning
 from .calibrators._core import Task, pools_well
-from .calibrators._direction import check_direction, with_direction
+from .calibrators._direction import with_direction
 from .calibrators._lineup import lineup
 from .calibrators._uncalibrated import Uncalibrated
 
@@ -299,7 +299,7 @@ def compare_calibrators(
     """
     given = None if calibrators is None else _check_calibrators(calibrators)
     check_option("input", input, ("auto", *SCORE_KINDS))
-    check_direction(increasing)
+    check_flag_or_auto("increasing", increasing)
     seed = fixed_seed(random_state)
     data = Data(X, y, sample_weight, groups, segments, names=("X", "y"))
     if isinstance(X, Summary) and input == "auto":

@@ -90,7 +90,7 @@ def make_folds(
             matrix=None,
             multilabel=None,
             are_logs=True,
-            adds_rest=False,
+            is_for_folds=True,
         )
         return build_folds(rows, cv, random_state).pairs(be)
 
@@ -141,7 +141,7 @@ def assign_folds(
                 matrix=None,
                 multilabel=None,
                 are_logs=True,
-                adds_rest=False,
+                is_for_folds=True,
             ),
             cv,
             random_state,

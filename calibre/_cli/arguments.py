@@ -89,7 +89,7 @@ def _number_or(*words: str) -> Callable[[str], float | str]:
     return read
 
 
-def _column_with_bins(text: str) -> tuple[str, int | list[float]]:
+def _column_with_bins(text: str) -> tuple[str, int | list[float] | None]:
     """Read ``age``, ``age=4`` for four bins, or ``age=30,65`` for edges."""
     name, equals, bins = text.rpartition("=")
     with suppress(ValueError):
@@ -97,7 +97,7 @@ def _column_with_bins(text: str) -> tuple[str, int | list[float]]:
             return name, [float(edge) for edge in bins.split(",") if edge]
         if equals:
             return name, int(bins)
-    return text, 8
+    return text, None
 
 
 def _snake_case(name: str) -> str:

@@ -8,7 +8,7 @@ from .._types import Array
 from ..backends._api import flat_rows, library_of, own_array, without_label
 from .columns import check_indexes
 from .names import paired_by_name
-from .one_hot import OneHotWatch, class_numbers
+from .one_hot import OneHotWatch, numbered_along
 from .options import check_integer
 
 
@@ -59,10 +59,10 @@ def rows_of(
     check_indexes({"scores": scores, "labels": labels})
     labels = own_array("labels", paired_by_name("scores", scores, "labels", labels))
     scores = own_array("scores", scores)
-    labels = class_numbers(scores, labels, class_axis, ignore_index)
+    labels = numbered_along(scores, labels, class_axis, ignore_index)
     axis = class_axis_of(scores, labels, class_axis)
     if class_axis is None:
-        watch.see(labels)
+        watch.see(labels, ignore_index)
     rows = flat_rows(scores, axis), flat_rows(labels, None)
     return rows if ignore_index is None else without_label(*rows, ignore_index), labels
 

@@ -17,11 +17,11 @@ from .columns import (
     finite_range,
     widened,
 )
-from .gaps import GAPS, without_gaps
+from .gaps import GAPS, check_not_padded, without_gaps
 from .groups import check_groups
 from .kind import as_probabilities, check_row_sums
 from .names import names_of, paired_by_name
-from .rest import lack_mass, rows_with_rest
+from .rest import lack_mass, rows_with_rest, warn_if_rest_never_occurs
 from .rows import Rows, is_whole
 from .segments import check_segments
 from .slips import advice_on_ignored, advice_on_targets, warn_if_swapped
@@ -41,7 +41,7 @@ def check_unit_targets(rows: Rows, user: str) -> None:
 
 
 def _check_targets(
-    source: RowSource, name: str, array: Array, n_classes: int
+    source: RowSource, name: str, array: Array, n_classes: int, has_rest: bool
 ) -> tuple[Array, Range]:
     xp = source.backend.xp
     if not n_classes and (labels := source.binary_labels(array)) is not None:
@@ -51,11 +51,12 @@ def _check_targets(
     low, high = finite_range(source, name, array)
     if n_classes:
         whole = xp.isdtype(array.dtype, "integral") or is_whole(source, array)
-        if not whole or low < 0 or high >= n_classes:
+        if not whole or low < 0 or high >= n_classes + has_rest:
+            unlisted = f" Give an answer that is not listed the label {n_classes}."
             raise ValueError(
                 f"{name} must hold integer class labels from 0 to {n_classes - 1}, one for each "
                 f"column, found {'values' if whole else 'fractions'} from {low:g} to {high:g}."
-                + advice_on_ignored(low, high)
+                + (unlisted if has_rest and low != -100 else advice_on_ignored(low, high))
             )
         labels = source.map(
             lambda be, a: be.xp.astype(a, be.xp.int64, copy=False),
@@ -98,9 +99,7 @@ def _check_label_matrix(
         return be.xp.concat(each_piece(be, top, part))
 
     if not multilabel and source.reduce(all, is_one_hot, given):
-        labels: Any = source.map(class_numbers, given, dtype=xp.int64, ndim=1)
-        if not source.in_memory:  # pilots take their rows from the sample that a column keeps
-            labels = replace(labels, sample=class_numbers(source.backend, given.sample))
+        labels = source.map(class_numbers, given, dtype=xp.int64, ndim=1, sampled=True)
         return labels, (0.0, n_classes - 1.0)
     if multilabel is not False and source.in_memory:
         flags = source.binary_labels(source.backend.compact(xp.reshape(given, (-1,))))
@@ -139,13 +138,14 @@ def check_rows(
     segments: Any = None,
     keep_halves: bool = False,
     are_logs: bool = False,
-    adds_rest: bool = True,
+    is_for_folds: bool = False,
     ignore_index: Any = None,
 ) -> Rows:
     """Check scores, targets, weights and groups, and bring them to the scores' device.
 
     With ``keep_halves``, a matrix of half precision with one label a row comes as ``Stored``.
-    Scores that ``are_logs`` of the top few probabilities get one more class, if it ``adds_rest``.
+    Scores that ``are_logs`` of the top few probabilities get one more class. If it ``is_for_folds``
+    alone, their kind is not known, and nothing is said of it.
     """
     x_name, y_name = names
     kind = kind_of(sample_weight)
@@ -166,10 +166,10 @@ def check_rows(
     known = None
     if ignore_index is not None:
         y, known = without_gaps(source, y_name, y if n_classes else None, ignore_index)
+        if not multilabel:
+            check_not_padded(y, known, multilabel)
         multilabel = True
-    may_lack = (
-        n_classes > 0 and not multilabel and (adds_rest if are_logs else x_range[0] == -math.inf)
-    )
+    may_lack = n_classes > 0 and not multilabel and (are_logs or x_range[0] == -math.inf)
     is_short = may_lack and lack_mass(source, x, x_range, score_bits)
     has_rest = is_short and are_logs
     if is_short and not are_logs:
@@ -187,7 +187,7 @@ def check_rows(
         )
     else:
         targets = check_column(source, y_name, y, x_name, length)
-        targets, y_range = _check_targets(source, y_name, targets, n_classes + has_rest)
+        targets, y_range = _check_targets(source, y_name, targets, n_classes, has_rest)
     if not source.in_memory and groups is not None:
         # The labels stay in their parts, and are hashed there.
         codes: Any = check_column(source, "groups", groups, x_name, length)
@@ -207,6 +207,8 @@ def check_rows(
     )
     if has_rest and rows.has_classes:
         rows = rows_with_rest(rows)
+        if not is_for_folds:
+            warn_if_rest_never_occurs(rows)
     if sample_weight is not None:
         weights = check_column(source, "sample_weight", sample_weight, x_name, length)
         rows = with_weights(rows, weights, kind)

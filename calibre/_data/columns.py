@@ -126,6 +126,10 @@ def _as_scores(source: RowSource, name: str, array: Array, are_logs: bool) -> tu
     if math.isfinite(low) and math.isfinite(high):
         return array, (low, high)
     if array.ndim == 1 and not are_logs:
+        if low == -math.inf and high <= 0:
+            hint = " For logarithms of probabilities, pass input='log_probability'."
+            rule = "must not contain NaN or infinity"
+            refuse_values(source, name, rule, array, lambda xp, a: a == -math.inf, hint)
         return array, finite_range(source, name, array)
     if not (low == -math.inf and high < math.inf):  # a logit of -inf is a masked class
         rule = "must not contain NaN or infinity"

@@ -5,6 +5,7 @@ import numbers
 from typing import Any
 
 from .._types import Array
+from ..backends._api import library_of
 from ..exceptions import NotDistributedError
 from .source import RowSource
 
@@ -43,3 +44,16 @@ def without_gaps(
     if not bool(xp.any(known)):
         raise ValueError(f"{name} must have a known label, found only gaps.")
     return xp.where(known, values, xp.zeros_like(values)), known
+
+
+def check_not_padded(labels: Array, known: Array, multilabel: bool | None) -> None:
+    """Refuse one-hot rows with padding between them, which are classes and not several labels."""
+    xp = library_of(labels)
+    has_any = xp.any(known, axis=1)
+    is_one_hot = xp.all(known, axis=1) & (xp.sum(labels, axis=1) == 1)
+    if multilabel is False or bool(xp.all(is_one_hot | ~has_any)):
+        raise ValueError(
+            "ignore_index needs several labels a row, but these are one-hot. Drop the padding with "
+            "calibre.as_rows(scores, labels, class_axis=-1, ignore_index=...). If a row may have "
+            "any number, say so with multilabel=True or average='micro'."
+        )

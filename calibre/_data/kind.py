@@ -167,12 +167,14 @@ def _beats_logits(rows: Rows, chances: Callable[[Floats], Floats]) -> bool:
     """Say whether a sample of one column's outcomes is far likelier under another reading."""
     from scipy.special import expit, xlogy
 
-    some = rows.sample(_READ_ROWS)
-    if rows.n_classes or some.x is None or some.y is None:
+    if rows.n_classes or (sample := rows.host_sample(_READ_ROWS)) is None:
         return False
-    be = some.backend
-    x, y = (be.to_host(be.widen(column)) for column in (some.x, some.y))
-    shares = np.ones(x.size) if some.w is None else be.to_host(some.w) / rows.weight_range[1]
+    x, y, w = sample
+    shares = w / rows.weight_range[1]
+    if (
+        not shares @ ((x - x.mean()) * (y - shares @ y / max(shares.sum(), 1e-300))) >= 0
+    ):  # a falling score is neither
+        return False
 
     def log_likelihood(p: Floats) -> float:
         p = np.clip(p, EPS, 1 - EPS)

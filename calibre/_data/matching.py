@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -38,7 +38,7 @@ def value_in(text: str) -> Hashable:
 
 
 def _meaning(label: Any) -> Hashable:
-    """Return what a saved label stands for. Fractions go by their float32 rounding."""
+    """Return what a saved label stands for."""
     if isinstance(label, str):
         with suppress(OverflowError):
             if clock := _CLOCK.fullmatch(label):
@@ -49,9 +49,16 @@ def _meaning(label: Any) -> Hashable:
         if interval := _INTERVAL.fullmatch(label):
             return interval[1], _meaning(interval[2]), _meaning(interval[3]), interval[4]
         label = value_in(label)
-    if isinstance(label, float | Decimal) and -(2**53) < label < 2**53 and label != int(label):
-        return float(np.float32(label))
+    if isinstance(label, Decimal):
+        return int(label) if label == int(label) else float(label)
     return label
+
+
+def _unique(pairs: Iterable[tuple[Hashable, int]]) -> dict[Hashable, int]:
+    """Return the pairs whose key occurs once."""
+    listed = list(pairs)
+    counts = Counter(key for key, _ in listed)
+    return {key: at for key, at in listed if counts[key] == 1}
 
 
 def positions_among(
@@ -59,8 +66,9 @@ def positions_among(
 ) -> Integers:
     """Return where each label is among saved ones; an unseen one is one past the last.
 
-    A label that is not there as it stands goes to the only one with its meaning. Text is no number,
-    since 1.1 and 1.10 may be two versions, unless the labels ``are_cells`` of a file.
+    A label that is not there as it stands goes to the only one with its meaning, or of which
+    it is a float32 copy, or the reverse. Text is no number, since 1.1 and 1.10 may be two versions,
+    unless the labels ``are_cells`` of a file.
     """
     unseen = len(known)
     position = {str(label) if are_cells else label: at for at, label in enumerate(known)}
@@ -68,14 +76,22 @@ def positions_among(
     if not (places == unseen).any():
         return places
     meanings = list(map(_meaning, known))
-    counts = Counter(meanings)
-    by_meaning = {meaning: at for at, meaning in enumerate(meanings) if counts[meaning] == 1}
+    by_meaning = _unique((meaning, at) for at, meaning in enumerate(meanings))
+    by_copy = _unique((form, at) for at, each in enumerate(meanings) for form in other_forms(each))
     for at in np.flatnonzero(places == unseen).tolist():
         label = labels[at]
         if isinstance(label, Enum):  # which release 0.2.0 saved by its name
             places[at] = position.get(str(label), unseen)
-        elif are_cells or not isinstance(label, str) or exact_number(label) is None:
-            places[at] = by_meaning.get(_meaning(storable(label)), unseen)
+            continue
+        meaning = _meaning(storable(label))
+        if isinstance(label, str) and isinstance(meaning, int | float) and not are_cells:
+            continue
+        found = [
+            by_meaning.get(meaning),
+            by_copy.get(meaning),
+            *map(by_meaning.get, other_forms(meaning)),
+        ]
+        places[at] = next((each for each in found if each is not None), unseen)
     return places
 
 
@@ -85,5 +101,6 @@ def other_forms(label: Hashable) -> set[Hashable]:
     if isinstance(label, str):
         forms = {unicodedata.normalize("NFC", label), unicodedata.normalize("NFD", label)}
     elif isinstance(label, float) and abs(label) < 2**53 and not label.is_integer():
-        forms = {float(np.float32(label)), float(str(np.float32(label)))}
+        copy = np.float32(label)
+        forms = {float(str(copy)) if float(copy) == label else float(copy)}
     return forms - {label}

@@ -13,6 +13,7 @@ _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,2})?
 _CODE = re.compile(r"[0-9]+[eE]0*[1-9][0-9]?")
 """Such as 12E4, which is a name: programs write a point or a sign in a number's exponent form."""
 _LONGEST_NUMBER = 99
+_TRUTHS = {"false": "0", "true": "1"}
 _WORD = re.compile(r"(?:(?<![^\W_])-)?\d+|[^\W\d_]+")
 """A run of letters, or of digits with any minus sign, as in ``p_-1``."""
 
@@ -114,9 +115,10 @@ def paired_by_name(x_name: str, scores: Any, y_name: str, labels: Any) -> Any:
         return labels
     others = frames.column_texts(labels)
     if others is None or len(others) != len(names):
-        numbers = tuple(own_words(names))
         in_order = _numbered_in_order(len(names))
-        if numbers != in_order and set(numbers) == set(in_order):
+        whole = tuple(_TRUTHS.get(name, name) for name in map(plain, names))
+        readings = whole, tuple(own_words(names))
+        if any(each != in_order and set(each) == set(in_order) for each in readings):
             raise ValueError(
                 f"{x_name} has columns that are numbered out of order, {reprlib.repr(list(names))}"
                 f", and {y_name} goes by position. Sort the columns, or pass .to_numpy() if their "

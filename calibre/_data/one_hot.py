@@ -3,24 +3,25 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from .._types import Array
-from ..backends._api import backend_for, is_lazy, library_of, on_host
+from ..backends._api import backend_for, is_lazy, library_of
 from .options import check_integer
 
 _SAMPLED = 4
 """Positions on each other axis that are looked at first, which settles most batches."""
 
 
-def _sums_to_one(labels: Array, axis: int) -> bool:
+def _sums_to_one(labels: Array, axis: int, ignore_index: int | None) -> bool:
     xp = library_of(labels)
     corner = [slice(min(_SAMPLED, length)) for length in labels.shape]
     corner[axis] = slice(None)
     with backend_for(labels).scope():
         for some in (labels[tuple(corner)], labels):
-            sums = xp.sum(xp.astype(some, xp.float32), axis=axis)
-            if not np.allclose(on_host("labels", sums), 1, rtol=0, atol=0.02):
+            values = xp.astype(some, xp.float32)
+            is_sound = xp.abs(xp.sum(values, axis=axis) - 1) <= 0.02
+            if ignore_index not in (None, 0, 1):
+                is_sound = is_sound | xp.all(values == ignore_index, axis=axis)
+            if not bool(xp.all(is_sound)):
                 return False
     return True
 
@@ -36,11 +37,11 @@ class OneHotWatch:
         if axes is not None:
             self.axes = axes if self.axes is None else self.axes & axes
 
-    def see(self, labels: Array) -> None:
+    def see(self, labels: Array, ignore_index: int | None) -> None:
         if self.axes == frozenset() or is_lazy(labels) or not math.prod(labels.shape):
             return
         usual = [axis for axis in (1, -1) if labels.ndim > 1 and labels.shape[axis] > 1]
-        self.add(frozenset(axis for axis in usual if _sums_to_one(labels, axis)))
+        self.add(frozenset(axis for axis in usual if _sums_to_one(labels, axis, ignore_index)))
 
     def check(self) -> None:
         if self.axes:
@@ -51,7 +52,7 @@ class OneHotWatch:
             )
 
 
-def class_numbers(
+def numbered_along(
     scores: Array, labels: Array, class_axis: int | None, ignore_index: int | None
 ) -> Array:
     """Return labels that are one-hot along ``class_axis`` as numbers, and others as they are."""

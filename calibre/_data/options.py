@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .._types import Auto
+
 
 def check_number(
     name: str,
@@ -45,6 +47,14 @@ def check_option(name: str, value: Any, options: Collection[str]) -> str:
 def check_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, found {value!r}.")
+    return bool(value)
+
+
+def check_flag_or_auto(name: str, value: Any) -> bool | Auto:
+    if isinstance(value, str) and value == "auto":
+        return "auto"
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True, False or 'auto', found {value!r}.")
     return bool(value)
 
 

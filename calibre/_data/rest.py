@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -18,18 +17,27 @@ MOST_LISTED = 64
 """A matrix with no -inf can be a list of the top few only if it is this narrow."""
 _LEAST_LISTED_MASS = 0.05
 """And only if some row has this much; joint log-likelihoods have far less."""
+_LEAST_REST = 1e-5
 _NOTABLE_ROWS = 10
 
 
-def lack_mass(source: RowSource, x: Array, extent: Range, bits: int) -> bool:
-    """Say whether a matrix holds logarithms of the top few probabilities in each row."""
+def lack_mass(
+    source: RowSource, x: Array, extent: Range, bits: int, is_batch: bool = False
+) -> bool:
+    """Say whether a matrix holds logarithms of the top few probabilities in each row.
+
+    Rounding moves sums both ways, so rows with a -inf need only be short by more than any is over.
+    So need those of one batch, since the next may be shorter.
+    """
     is_masked = extent[0] == -math.inf
     if not extent[1] <= PROBABILITY_MARGIN or not (is_masked or x.shape[1] <= MOST_LISTED):
         return False
     least, greatest = source.extent(log_row_sums(source, x))
-    tolerance = sum_tolerance(bits)
+    tolerance = shortfall = sum_tolerance(bits)
+    if is_masked or is_batch:
+        shortfall = min(tolerance, max(_LEAST_REST, 2 * (greatest - 1)))
     is_plausible = is_masked or greatest >= _LEAST_LISTED_MASS
-    return least < 1 - tolerance and greatest <= 1 + tolerance and is_plausible
+    return least < 1 - shortfall and greatest <= 1 + tolerance and is_plausible
 
 
 def with_rest(be: Backend, x: Array) -> Array:
@@ -62,18 +70,22 @@ def rows_with_rest(rows: Rows) -> Rows:
     """Return the rows with that class, which is the label of those whose own is not listed."""
     source = rows.source
     width = rows.n_classes
-    y: Any = source.map(labels_with_rest, rows.y, rows.x, dtype=rows.y.dtype)
-    if not source.in_memory:  # pilot fits read the sample that a lazy column keeps
-        samples = source.sample(len(rows), rows.y, rows.x)
-        y = replace(y, sample=labels_with_rest(source.backend, *samples))
-    rows = replace(rows.with_scores(with_rest, width + 1), y=y, y_range=(0.0, width), has_rest=True)
+    y = source.map(labels_with_rest, rows.y, rows.x, dtype=rows.y.dtype, sampled=True)
+    return replace(rows.with_scores(with_rest, width + 1), y=y, y_range=(0.0, width), has_rest=True)
+
+
+def warn_if_rest_never_occurs(rows: Rows) -> None:
+    source = rows.source
 
     def expected(be: Backend, x: Array) -> float:
         return float(be.xp.sum(be.xp.exp(be.widen(x[:, -1]))))
 
-    if source.extent(y)[1] < width and source.reduce(sum, expected, rows.x) > _NOTABLE_ROWS:
+    if (
+        source.extent(rows.y)[1] < rows.n_classes - 1
+        and source.reduce(sum, expected, rows.x) > _NOTABLE_ROWS
+    ):
         warn(
             "The rows' probabilities sum to under 1, so the rest was taken for one more class, but "
-            "no label is in it. To share it among the listed classes, pass input='logit'."
+            "no label is in it. To share it among the listed classes, pass input='logit'. "
+            "A filler such as -9999 for classes that are not listed must be -inf."
         )
-    return rows

@@ -218,11 +218,10 @@ class Rows:
     ) -> Self:
         """Return the rows with a function of their scores in place of them."""
         source = self.source
-        x: Any = source.map(function, self.x, width=width)
+        x: Any = source.map(function, self.x, width=width, sampled=True)
         extent = source.extent(x)
-        if not source.in_memory:  # pilot fits read the sample that a lazy column keeps
-            given: Any = self.x
-            x = replace(x, extent=extent, sample=function(source.backend, given.sample))
+        if not source.in_memory:  # so that it need not be found again
+            x = replace(x, extent=extent)
         return replace(self, x=x, x_range=extent)
 
     def column(self, number: int) -> Self:
@@ -281,6 +280,15 @@ class Rows:
         source = InMemory(self.backend)
         weightless = self.has_weightless and w is not None
         return replace(self, source=source, x=x, y=y, w=w, groups=None, has_weightless=weightless)
+
+    def host_sample(self, size: int) -> tuple[Floats, Floats, Floats] | None:
+        """Return a sample's scores, targets and weights. Lazy rows may have kept none."""
+        some = self.sample(size)
+        if some.x is None or some.y is None or not len(some):
+            return None
+        be = some.backend
+        x, y = (be.to_host(be.widen(column)) for column in (some.x, some.y))
+        return x, y, np.ones(len(some)) if some.w is None else be.to_host(some.w)
 
     def for_small_steps(self) -> "Rows":
         """Return the rows on the host, if that is where many small steps on them are quickest."""

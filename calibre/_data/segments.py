@@ -8,7 +8,16 @@ import numpy as np
 
 from .._types import Array
 from ..backends._api import HOST, Backend, frames
-from .amounts import N_BINS, Bins, amounts_in, as_amounts, bin_labels, quantile_edges, thresholds_of
+from .amounts import (
+    MOST_CATEGORIES,
+    N_BINS,
+    Bins,
+    amounts_in,
+    as_amounts,
+    bin_labels,
+    quantile_edges,
+    thresholds_of,
+)
 from .columns import check_indexes, check_length
 from .declared import Declared
 from .labels import number_integers, number_labels, objects
@@ -27,7 +36,12 @@ class Segments:
     """Of each column; ``None`` for one that has no name."""
     edges: tuple[float, ...] | None = None
     """Between the bins, for one column of amounts."""
-    is_cut_unasked: bool = False
+    is_guessed: bool = False
+    """Whether the caller left it to the values to show if they are amounts."""
+
+    @property
+    def is_cut_unasked(self) -> bool:
+        return self.is_guessed and self.edges is not None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -51,7 +65,9 @@ def _numbered(be: Backend, title: str, column: DeclaredSegments, weights: Array 
         distinct, ordered, codes, home = number_labels(title, column.values)
         with home.scope():
             codes = home.compact(home.xp.astype(codes, home.xp.int32, copy=False))
-        return Segments(tuple(distinct), ordered, be.receive(home, codes), names)
+        return Segments(
+            tuple(distinct), ordered, be.receive(home, codes), names, None, bins == "auto"
+        )
     if not isinstance(bins, tuple):
         shares = None if weights is None else be.to_host(weights)
         bins = quantile_edges(amounts, shares, N_BINS if bins == "auto" else bins)
@@ -61,16 +77,23 @@ def _numbered(be: Backend, title: str, column: DeclaredSegments, weights: Array 
     )
 
 
-def said_of_bins(columns: Sequence[Segments]) -> list[str]:
-    """Return a sentence on the columns that were cut into bins unasked, if there are any."""
-    names = [column.names[0] for column in columns if column.is_cut_unasked]
-    if not names:
-        return []
-    shown = f" ({', '.join(map(str, names))})" if None not in names else ""
-    return [
-        f"Segments with many fractional values were cut into quantile bins{shown}. To say which "
-        "columns are amounts and which are labels, use numeric_segments or categorical_segments."
-    ]
+def said_of_guesses(columns: Sequence[Segments], n_observations: int) -> list[str]:
+    """Return a sentence on columns that were cut into bins unasked, and on any that may need it."""
+    said = []
+    if names := [column.names[0] for column in columns if column.is_cut_unasked]:
+        shown = f" ({', '.join(map(str, names))})" if None not in names else ""
+        said.append(
+            f"Segments with many fractional values were cut into quantile bins{shown}. To say "
+            "which columns are amounts and which are labels, use numeric_segments or "
+            "categorical_segments."
+        )
+    most = max(MOST_CATEGORIES, n_observations / 2)
+    if any(column.is_guessed and column.ordered and len(column) > most for column in columns):
+        said.append(
+            "Most segments have a row or two, which can show nothing. Cut amounts into bins with "
+            "numeric_segments, and round times to periods; for codes, use categorical_segments."
+        )
+    return said
 
 
 def check_segments(

@@ -65,11 +65,13 @@ class RowSource(Protocol):
         ndim: int | None = None,
         same_values: bool = False,
         width: int | None = None,
+        sampled: bool = False,
     ) -> Array:
         """Return the column of ``function(backend, *parts)``; by default float64, like the first.
 
         With ``same_values`` the function only casts or rounds the first column, so that what is
-        known of its values still serves. A matrix of another ``width`` must give it.
+        known of its values still serves. A matrix of another ``width`` must give it. One that
+        pilot fits will read is ``sampled``: the function is also applied to any columns' samples.
         """
 
     def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
@@ -130,6 +132,7 @@ class InMemory:
         ndim: int | None = None,
         same_values: bool = False,
         width: int | None = None,
+        sampled: bool = False,
     ) -> Array:
         return function(self.backend, *columns)
 

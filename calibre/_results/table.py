@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._data.amounts import MOST_CATEGORIES
 from .._data.forecasts import Forecasts
 from .._data.labels import objects
-from .._data.segments import Segments, combined, said_of_bins
+from .._data.segments import Segments, combined, said_of_guesses
 from .._data.weights import warn_if_undeclared
 from .._drawing.table import draw_table
 from .._scores.log_loss import LOG_LOSS
@@ -312,17 +311,6 @@ def _combinations(given: Forecasts, columns: Sequence[Segments], combine: Any) -
     return None if are_thin and len(columns) > _ALWAYS_COMBINED else segments
 
 
-def _said_of_codes(table: CalibrationTable, column: Segments) -> list[str]:
-    """Return a sentence, if whole numbers that were taken for labels look like amounts."""
-    are_many_numbers = len(column) > MOST_CATEGORIES and isinstance(column.labels[0], int | float)
-    if not are_many_numbers or np.median(table.count) > 2:
-        return []
-    return [
-        "Most segments have a row or two, which can show nothing. If these numbers are amounts, "
-        "declare them with numeric_segments, which cuts them into bins."
-    ]
-
-
 def table_of(
     given: Forecasts, columns: Sequence[Segments], level: float, combine: bool | Auto = "auto"
 ) -> CalibrationTable:
@@ -332,9 +320,7 @@ def table_of(
     else:
         figures = _figures(given, segments, level)
         table = _tested(figures, level, ordered=segments.ordered, names=segments.names)
-    notes = [*table._notes, *said_of_bins(columns)]
-    for column in columns:
-        notes += _said_of_codes(table, column)
+    notes = *table._notes, *said_of_guesses(columns, given.observations())
     named = zip(_names(columns), columns, strict=True)
     edges = {name: column.edges for name, column in named if column.edges is not None}
-    return replace(table, bin_edges=edges, _notes=tuple(dict.fromkeys(notes)))
+    return replace(table, bin_edges=edges, _notes=notes)

@@ -222,10 +222,14 @@ class Parts(ABC):
         ndim: int | None = None,
         same_values: bool = False,
         width: int | None = None,
+        sampled: bool = False,
     ) -> Any:
         first = columns[0]
         dtype = dtype or np.float64
         array = self.lazy_map(*on_parts(function, columns), dtype, ndim or first.ndim, width)
+        if sampled:
+            samples = (each.sample for each in columns)
+            return Column(array, sample=np.asarray(function(self.backend, *samples)))
         if not same_values:
             return Column(array)
         sample = None if first.sample is None else first.sample.astype(dtype)

@@ -22,7 +22,7 @@ from .._totals.units import Units
 from .._utils.tables import significant
 from ..backends._api import Floats, Integers
 
-VERDICT_BINS = 15
+_BINS = 15
 _LEVEL = 0.01
 _MOST_UNITS = 1024
 """More groups than this are joined, which leaves them independent."""
@@ -52,14 +52,14 @@ class Evidence(NamedTuple):
     groups: GroupResiduals | None = None
 
 
-def noise_of(mean: Floats, size: Floats) -> Floats:
+def _binomial_variance(mean: Floats, size: Floats) -> Floats:
     """Return the binomial variance of each rate, with one event more, lest a rare one decide."""
     return mean * (1 - mean) / size + 1 / size**2
 
 
 def evidence_of(bins: Bins) -> Evidence:
     """Weigh occupied bins whose totals are enough: see :func:`needs_rows`."""
-    variance = noise_of(bins.mean, np.maximum(bins.size, 1.0))
+    variance = _binomial_variance(bins.mean, np.maximum(bins.size, 1.0))
     share = bins.weight / bins.weight.sum()
     return Evidence(share, bins.rate, bins.mean, bins.size, variance, bins.squares is None)
 
@@ -81,7 +81,7 @@ def _weighted_variance(ordered: OrderedRows, bins: Bins) -> Floats:
     heaviest = ordered.rows.weight_range[1]
     squares = ordered.squared_weights
     seen = points.pooled(squares * (points.y - points.spread(points.x)) ** 2)
-    found = be.to_host(be.segment_sum(seen, ordered.starts(VERDICT_BINS)))
+    found = be.to_host(be.segment_sum(seen, ordered.starts(_BINS)))
     by_label = be.to_host(xp.stack([xp.sum(squares * points.y), xp.sum(squares * (1 - points.y))]))
     weight = bins.weight / heaviest
     events = bins.events.sum() / heaviest
@@ -98,7 +98,7 @@ def _group_residuals(ordered: OrderedRows, groups: Integers) -> GroupResiduals:
     be = ordered.backend
     xp = be.xp
     points = ordered.points
-    starts = ordered.starts(VERDICT_BINS)
+    starts = ordered.starts(_BINS)
     n_bins = starts.shape[0]
     units = Units.of(ordered.rows, groups % _MOST_UNITS, points.order)
     assert units.index is not None
@@ -113,7 +113,7 @@ def _group_residuals(ordered: OrderedRows, groups: Integers) -> GroupResiduals:
 def evidence_in(ordered: OrderedRows) -> Evidence:
     """Weigh rows in bins of equal mass."""
     rows = ordered.rows
-    bins = ordered.equal_mass(VERDICT_BINS)
+    bins = ordered.equal_mass(_BINS)
     evidence = evidence_of(bins)
     if rows.count_unit is None:
         evidence = evidence._replace(variance=_weighted_variance(ordered, bins))

@@ -34,7 +34,7 @@ from .._data.weights import DeclaredWeights, kind_of, undeclared
 from .._types import Array, ScoreKind
 from .._utils.messages import once_each
 from ..backends._api import Backend, is_held, is_lazy, significand_bits
-from .edges import EdgesNeededError, check_edges_are_known, with_edges
+from .edges import EdgesNeededError, check_edges_are_known, check_labels_are_few, with_edges
 from .summary import N_SHARDS, Summary, sum_of, summary_of
 
 
@@ -155,21 +155,18 @@ def _in_parts(source: Any, data: Data, kind: ScoreKind) -> Summary:
                 check_length(name, length, data.names[0], lengths[data.names[0]])
 
     check_lengths()
-    is_cut_unasked = [False] * len(segments)
     try:
         found = source.reduce(_sum_of_any, partial(_of_part, layout), *columns, whole=True)
+        check_labels_are_few(() if found is None else found._segments)
     except EdgesNeededError:
         cut = with_edges(source, layout.segments, columns[0], columns[2], columns[4:])
-        is_cut_unasked = [
-            a.bins == "auto" and b.bins is not None for a, b in zip(segments, cut, strict=True)
-        ]
         layout = layout._replace(segments=cut)
         found = source.reduce(_sum_of_any, partial(_of_part, layout), *columns, whole=True)
     check_lengths()  # which a stream knows only now
     if found is None:
         raise ValueError(f"{data.names[0]} must have a row of positive weight, found none.")
-    flagged = zip(found._segments, is_cut_unasked, strict=True)
-    marked = tuple(replace(column, is_cut_unasked=flag) for column, flag in flagged)
+    pairs = zip(found._segments, segments, strict=True)
+    marked = tuple(replace(column, is_guessed=given.bins == "auto") for column, given in pairs)
     return replace(found, _bits=significand_bits(data.scores), _segments=marked)
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._data.amounts import N_BINS, amounts_in, as_amounts, in_order, quantile_edges
-from .._data.segments import DeclaredSegments
+from .._data.amounts import N_BINS, amounts_in, are_amounts, as_amounts, in_order, quantile_edges
+from .._data.segments import DeclaredSegments, Segments
 from .._data.source import RowSource
 from .._types import Array
-from ..backends._api import Backend, Floats
+from ..backends._api import Backend, Floats, frames
 
 _POINTS = 1024
 """The quantiles that stand for each part."""
@@ -21,15 +21,25 @@ class EdgesNeededError(Exception):
     """Ends a pass in which each part would choose its own edges."""
 
 
-def _uncut_amounts(column: DeclaredSegments, values: Any) -> Floats | None:
-    if isinstance(column.bins, int):
-        return as_amounts("segments", values)
-    return amounts_in("segments", values) if column.bins == "auto" else None
-
-
 def check_edges_are_known(columns: Sequence[DeclaredSegments], values: Sequence[Any]) -> None:
-    if any(_uncut_amounts(*each) is not None for each in zip(columns, values, strict=True)):
-        raise EdgesNeededError
+    for column, own in zip(columns, values, strict=True):
+        if isinstance(column.bins, int) or (
+            column.bins == "auto" and amounts_in("segments", own) is not None
+        ):
+            raise EdgesNeededError
+
+
+def check_labels_are_few(columns: Sequence[Segments]) -> None:
+    """Notice amounts of which each part, as when they are sorted, has only a few."""
+    for column in columns:
+        if column.is_guessed and amounts_in("segments", column.labels) is not None:
+            raise EdgesNeededError
+
+
+def _numbers(column: DeclaredSegments, values: Any) -> Floats | None:
+    """Return a part of a column that has no edges, and may need them."""
+    may_be_cut = column.bins == "auto" and frames.holds_fractions(values)
+    return as_amounts("segments", values) if may_be_cut or isinstance(column.bins, int) else None
 
 
 def _sketches(
@@ -39,7 +49,7 @@ def _sketches(
     weights = None if w is None else be.to_host(be.widen(w))
     found = []
     for column, own in zip(columns, values, strict=True):
-        amounts = _uncut_amounts(column, own)
+        amounts = _numbers(column, own)
         rising, mass = (np.empty(0),) * 2 if amounts is None else in_order(amounts, weights)
         shares = np.arange(1, _POINTS + 1) / _POINTS
         kept = np.unique(np.searchsorted(mass, shares * mass[-1])) if mass.size else slice(0)
@@ -60,7 +70,7 @@ def with_edges(
     for column, (points, weights) in zip(columns, sketches, strict=True):
         bins = column.bins
         if bins == "auto":
-            bins = N_BINS if points.size else None
+            bins = N_BINS if are_amounts(points) else None
         if isinstance(bins, int):
             bins = quantile_edges(points, weights, bins)
         settled.append(replace(column, bins=bins))

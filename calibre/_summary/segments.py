@@ -50,7 +50,7 @@ def _united(columns: Sequence[Segments]) -> Segments:
         return replace(longest, codes=joined)
     found = number_labels("segments", objects(labels))
     renumbered = np.asarray(found.codes, np.int32)[joined]
-    return Segments(tuple(found.labels), found.ordered, renumbered, longest.names)
+    return replace(longest, labels=tuple(found.labels), ordered=found.ordered, codes=renumbered)
 
 
 def _names(combinations: Combinations) -> list[Hashable]:

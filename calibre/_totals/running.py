@@ -100,7 +100,9 @@ class Running:
         if self.width > MOST_LISTED and be.extent(be.decoded(x[:1, :, :1]))[0] > -math.inf:
             return None
         rows = be.xp.reshape(be.xp.moveaxis(be.decoded(x), 1, -1), (-1, self.width))
-        return rows if lack_mass(InMemory(be), rows, be.extent(rows), bits=8) else None
+        return (
+            rows if lack_mass(InMemory(be), rows, be.extent(rows), bits=8, is_batch=True) else None
+        )
 
     def add(self, rules: TallyRules, x: Array, y: Array, w: Array | None) -> None:
         """Add a block. Either all have weights, or none."""

@@ -13,7 +13,7 @@ from .._data.axes import check_layout_options, class_axis_of, like_labels
 from .._data.columns import check_indexes
 from .._data.kind import check_input
 from .._data.names import paired_by_name
-from .._data.one_hot import OneHotWatch, class_numbers
+from .._data.one_hot import OneHotWatch, numbered_along
 from .._data.options import check_flag, check_integer
 from .._data.rows import Rows
 from .._data.source import RowSource, opened
@@ -187,10 +187,10 @@ class CalibrationMeter:
             be = source.backend
             scores = raw_scores(be, "y_pred", y_pred)
             labels = source.column("y_true", y_true)
-            labels = class_numbers(scores, labels, self.class_axis, self.ignore_index)
+            labels = numbered_along(scores, labels, self.class_axis, self.ignore_index)
             axis = self._class_axis(scores, labels)
             if self.class_axis is None:
-                self._one_hot.see(labels)
+                self._one_hot.see(labels, self.ignore_index)
             width = 1 if axis is None else scores.shape[axis]
             self._expect_width(width)
             kind = self.input

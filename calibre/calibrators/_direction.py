@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._curve import Curve
-from .._data.options import check_flag
+from .._data.options import check_flag, check_flag_or_auto
 from .._data.rows import Rows
 from .._solvers.ranks import rank_correlation
 from .._solvers.training_sets import TrainingSets
@@ -36,12 +36,6 @@ _TESTED_ROWS = 1 << 17
 _EVIDENT_Z = 2.576
 
 
-def check_direction(increasing: Any) -> None:
-    is_auto = isinstance(increasing, str) and increasing == "auto"
-    if not (is_auto or isinstance(increasing, bool | np.bool_)):
-        raise ValueError(f"increasing must be True, False or 'auto', found {increasing!r}.")
-
-
 def with_direction(member: Any, increasing: Any) -> Any:
     """Return a wrapper's member, told of any direction but the default."""
     if increasing != "auto" and increasing:
@@ -55,25 +49,17 @@ def with_direction(member: Any, increasing: Any) -> Any:
     return told
 
 
-def _on_host(rows: Rows, size: int) -> list[Any]:
-    """Return the scores, targets and weights of a sample."""
-    some = rows.sample(size)
-    return [
-        None if column is None else some.backend.to_host(column)
-        for column in (some.x, some.y, some.w)
-    ]
-
-
 def _trend(rows: Rows) -> float:
     """Return Spearman's correlation in standard errors, or NaN if a side is constant."""
-    x, y, w = _on_host(rows, _TESTED_ROWS)
-    shares = np.ones(x.size) if w is None else w / w.max(initial=1e-300)
-    if not shares.any():
+    sample = rows.host_sample(_TESTED_ROWS)
+    if sample is None or not sample[2].any():
         return math.nan
+    x, y, w = sample
+    shares = w / w.max()
     if rows.count_unit is None:
         size = shares.sum() ** 2 / np.asarray(rows.per_observation(shares**2)).sum()
     else:
-        size = rows.count_unit * (x.size if w is None else w.sum())
+        size = rows.count_unit * w.sum()
     return rank_correlation(HOST, x, y, shares) * math.sqrt(max(size - 1, 0))
 
 
@@ -83,11 +69,11 @@ class Directed(Calibrator):
     increasing: bool | Auto = True  # for a released subclass whose constructor does not set it
 
     def _finds_direction(self) -> bool:
-        return isinstance(self.increasing, str) and self.increasing == "auto"
+        return isinstance(self.increasing, str)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_direction(self.increasing)
+        check_flag_or_auto("increasing", self.increasing)
 
     def _solves_sets_apart(self) -> bool:
         return self._finds_direction() or super()._solves_sets_apart()
@@ -110,10 +96,9 @@ class Directed(Calibrator):
         if self._finds_direction() or not self._may_be_flat():
             return
         sign = 1 if self.increasing else -1
-        scores, targets, _ = _on_host(rows, _QUARTILE_ROWS)
-        if scores is None or targets is None or not scores.size:  # lazy rows may keep no sample
+        if (sample := rows.host_sample(_QUARTILE_ROWS)) is None:
             return
-        scores = np.sort(scores).astype(np.float64)
+        scores = np.sort(sample[0])
         quartiles = scores[[scores.size // 4, 3 * scores.size // 4]]
         values = np.asarray(self._model_of_trend().apply(HOST, quartiles))
         room = min(abs(values.max()), abs(1 - values.min()))

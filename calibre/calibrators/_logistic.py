@@ -15,11 +15,14 @@ from .._data.rows import Rows
 from .._solvers.logistic import features_for, fit_logistic, log_floor, reaches_the_clip
 from .._solvers.smoothing import choose_smoothing
 from .._types import Array, Auto, ScoreKind
+from .._utils.messages import warn
 from ..backends._api import EPS, HOST, LOG_ODDS, LOG_SIDES, Backend, Floats, Logistic, sigmoid
 from ._base import BaseCalibrator
 from ._core import Learned, Smoothed
 from ._direction import RELEASED_DIRECTION, Directed
 from ._learned import optional, read_coefficient, read_floor, read_non_negative
+
+_SATURATED = 37
 
 
 class Platt(NamedTuple):
@@ -266,6 +269,15 @@ class BetaCalibrator(_Logistic, BaseCalibrator):
         (c, a, b), smoothing = self._smoothed_fit(rows, fit)
         learned = {"a_": a, "b_": b, "c_": c, "floor_": floor, "smoothing_": smoothing}
         return learned | {"increasing_": increasing}
+
+    def _check_targets(self, rows: Rows) -> None:
+        super()._check_targets(rows)
+        low, high = rows.x_range
+        if self.input == "logit" and low >= 0 and high > 2 * _SATURATED:
+            warn(
+                f"X runs from {low:g} to {high:g}, and the sigmoid of any logit over {_SATURATED} "
+                "is 1, so BetaCalibrator cannot tell those scores apart. Use PlattCalibrator."
+            )
 
     def _may_be_flat(self) -> bool:
         return self.a_ == 0 or self.b_ == 0

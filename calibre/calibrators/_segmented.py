@@ -20,7 +20,7 @@ from .._data.segments import (
     Segments,
     check_segments,
     declared_columns,
-    said_of_bins,
+    said_of_guesses,
 )
 from .._data.source import opened, source_in_parts
 from .._solvers.segments import added_by, fit_corrections, information_of
@@ -363,7 +363,7 @@ class SegmentedCalibrator(Pooled):
                 "SegmentedCalibrator needs segments, found none. Pass segments=, or give "
                 "them to summarize."
             )
-        for sentence in said_of_bins(rows.segments):
+        for sentence in said_of_guesses(rows.segments, rows.observations()):
             warn(sentence)
 
     def _check_learned(self) -> None:

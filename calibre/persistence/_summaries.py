@@ -38,6 +38,7 @@ def encode_summary(summary: Summary) -> dict[str, Any]:
                 "labels": list(map(storable, column.labels)),
                 "ordered": column.ordered,
                 "edges": None if column.edges is None else list(column.edges),
+                "is_guessed": column.is_guessed,
                 "codes": np.asarray(column.codes).tolist(),
             }
             for column in summary._segments
@@ -59,12 +60,17 @@ def _segments(value: Any) -> tuple[Segments, ...]:
         raise ValueError(f"segments must be a list, found {reprlib.repr(value)}.")
     columns = []
     for item in value:
-        given = read_fields("segments", item, ("name", "labels", "ordered", "edges", "codes"))
+        given = read_fields(
+            "segments", item, ("name", "labels", "ordered", "edges", "is_guessed", "codes")
+        )
         labels = tuple(read_labels("labels", given["labels"]))
         codes = _codes("codes", read_floats("codes", given["codes"]), len(labels))
         ordered = check_flag("ordered", given["ordered"])
+        is_guessed = check_flag("is_guessed", given["is_guessed"])
         edges = read_edges("edges", given["edges"])
-        columns.append(Segments(labels, ordered, codes, (read_name("name", given["name"]),), edges))
+        columns.append(
+            Segments(labels, ordered, codes, (read_name("name", given["name"]),), edges, is_guessed)
+        )
     if len({column.codes.shape for column in columns}) > 1:
         raise ValueError("segments must have as many codes in each column.")
     return tuple(columns)

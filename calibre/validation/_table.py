@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._data.forecasts import opened_forecasts
-from .._data.options import check_flag
+from .._data.options import check_flag_or_auto
 from .._data.segments import check_segments
 from .._data.settings import check_level
 from .._results.table import CalibrationTable, table_of
@@ -90,8 +90,7 @@ def calibration_table(
     ([0.33, 1.0, 1.67], [True, False, True])
     """
     level = check_level(level)
-    if not (isinstance(combine, str) and combine == "auto"):
-        combine = check_flag("combine", combine)
+    combine = check_flag_or_auto("combine", combine)
     if (by is None) == (segments is None) and not isinstance(y_true, Summary):
         found = "neither" if by is None else "both"
         raise TypeError(f"calibration_table needs one of by and segments, found {found}.")

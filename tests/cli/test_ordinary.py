@@ -93,6 +93,22 @@ def test_a_label_file_with_other_columns():
     refused("fit in.csv --score score --label labels.csv:label -o labels.csv --force", "an input")
     FRAME[["id", "label"]][::-1].to_csv("labels.csv", index=False)
     refused("report in.csv --score score --label labels.csv", "'id'", "paired by position")
+    FRAME[["day", "label"]][::-1].to_csv("labels.csv", index=False)
+    refused("report in.csv --score score --label labels.csv:label", "'day'", "paired by position")
+    FRAME[["label"]].to_csv("labels.csv")
+    close(dataset("in.csv --score score --label labels.csv").labels, Y)
+
+
+def test_answers_that_no_row_lists_and_a_short_file_of_them():
+    rows = [({"A": -0.2, "B": -2.5}, "A"), ({"A": -1.0, "C": -1.0}, "C"), ({"B": -0.5}, "Z")] * 20
+    lines = [json.dumps({"top": top, "answer": answer}) for top, answer in rows]
+    put("\n".join(lines), "in.jsonl")
+    flags = "in.jsonl --score top --label answer --input log_probability"
+    close(reported(flags)["multiclass"]["log_loss"], (1.2 - np.log1p(-np.exp(-0.5))) / 3)
+    run(f"fit {flags} --method temperature -o model.json")
+    put(lines[2], "in.jsonl")
+    run("apply model.json in.jsonl --score top -o out.npy")
+    close(np.load("out.npy"), calibre.load("model.json").transform([[-np.inf, -0.5, -np.inf]]))
 
 
 def test_a_repeated_column_is_read_if_its_values_agree():

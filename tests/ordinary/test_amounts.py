@@ -129,15 +129,16 @@ def in_dask(*columns):
 
 
 @pytest.mark.parametrize("in_parts", [in_a_stream, in_dask])
-def test_parts_share_one_set_of_edges(in_parts):
-    order = np.argsort(AGES)
-    p, y, ages = in_parts(P[order], Y[order], AGES[order])
+@pytest.mark.parametrize("values", [AGES, AGES // 1 + 0.5, np.where(AGES < 68, 0, AGES)])
+def test_parts_share_one_set_of_edges(in_parts, values):
+    order = np.argsort(values)
+    p, y, ages = in_parts(P[order], Y[order], values[order])
     table = calibration_table(y, p, by=ages)
-    assert table.segments == calibration_table(Y, P, by=AGES).segments
+    assert table.segments == calibration_table(Y, P, by=values).segments
     assert "quantile bins" in str(table)
     model = SegmentedCalibrator().fit(p, y, segments=numeric_segments(ages, 4))
     lazy = model.transform(p, segments=ages).compute()
-    close(lazy, model.transform(P[order], segments=AGES[order]))
+    close(lazy, model.transform(P[order], segments=values[order]))
 
 
 def test_summaries_add_only_at_the_same_edges(tmp_path):
@@ -150,3 +151,21 @@ def test_summaries_add_only_at_the_same_edges(tmp_path):
     assert SegmentedCalibrator().fit(calibre.load(tmp_path / "summary.json")).bin_edges_ == [
         (40, 63)
     ]
+
+
+def test_a_saved_summary_gives_the_same_table(tmp_path):
+    summary = calibre.summarize(Y, P, segments={"age": AGES, "shop": np.arange(2000) % 2})
+    calibre.save(summary, tmp_path / "summary.json")
+    assert str(calibration_table(calibre.load(tmp_path / "summary.json"))) == str(
+        calibration_table(summary)
+    )
+
+
+@pytest.mark.parametrize("values", [np.arange(2000), pd.date_range("2024", periods=2000, freq="s")])
+def test_a_segment_for_each_row_draws_advice(values):
+    assert "a row or two" in str(calibration_table(Y, P, by=values))
+    with pytest.warns(CalibrationWarning, match="a row or two"):
+        SegmentedCalibrator(calibre.PlattCalibrator()).fit(P, Y, segments=values)
+    assert "a row or two" not in str(
+        calibration_table(Y, P, by=calibre.categorical_segments(values))
+    )

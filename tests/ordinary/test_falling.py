@@ -141,3 +141,8 @@ def test_the_comparison_passes_the_direction_on():
         calibre.EnsembleCalibrator(increasing=False).fit(*classes(50, 3)[:2])
     with pytest.raises(ValueError, match="True, False or 'auto'"):
         calibre.SplineCalibrator(increasing="down").fit(x, y)
+
+
+def test_beta_calibration_warns_that_it_cannot_tell_points_apart():
+    with pytest.warns(CalibrationWarning, match="Use PlattCalibrator"):
+        calibre.BetaCalibrator(input="logit", increasing=False).fit(POINTS, [1, 1, 0])

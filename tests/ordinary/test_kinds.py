@@ -80,6 +80,7 @@ def test_a_list_of_the_top_few_has_one_label_for_all_others():
     ranks = np.where(WITH_REST < 20, np.argmax(listed == WORDS[:, None], axis=1), 5)
     logs = np.take_along_axis(WHOLE, listed, axis=1)
     close(log_loss(ranks, logs, **LOG), log_loss(WORDS, TOP, **LOG))
+    assert len(calibre.make_folds(logs, ranks)) == 5
     with pytest.warns(CalibrationWarning, match="no label is in it"):
         log_loss(ranks[ranks < 5], logs[ranks < 5], **LOG)
     with pytest.raises(ValueError, match="softmax should normalise"):
@@ -177,6 +178,7 @@ def test_the_classifier_takes_segments():
     found = wrapper.fit(P[:, None], y, segments=shop).predict_proba(P[:, None], segments=shop)
     close(np.bincount(shop, found[:, 1] - y) / 500, 0, 0.02)
     close(wrapper.predict(P[:, None], segments=shop), found.argmax(axis=1))
+    close(wrapper.score(P[:, None], y, segments=shop), np.mean(found.argmax(axis=1) == y))
     with pytest.raises(ValueError, match="Pass segments="):
         wrapper.predict(P[:, None])
 
@@ -210,3 +212,16 @@ def test_gaps_among_several_labels_are_left_out(on, mark, tmp_path):
     for call in (calibration_report, lambda y, x: MultiLabelCalibrator().fit(x, y)):
         with pytest.raises(ValueError, match="ignore_index"):
             call(gaps, x)
+
+
+@pytest.mark.parametrize("size", [1, 8, 1000])
+def test_a_rest_of_any_size_counts_in_any_batch(size):
+    with np.errstate(divide="ignore"):
+        logs = np.tile(np.log([0.9, 0.096, 0]), (1000, 1))
+    y = np.repeat([0, 1, 2], [900, 96, 4])
+    meter = calibre.CalibrationMeter(**LOG)
+    for start in range(0, 1000, size):
+        meter.update(y[start : start + size], logs[start : start + size])
+    shares = np.array([0.9, 0.096, 0.004])
+    close([meter.compute().log_loss, log_loss(y, logs, **LOG)], -shares @ np.log(shares))
+    close(calibre.TemperatureScaler(**LOG).fit(logs, y).temperature_, 1, 1e-6)

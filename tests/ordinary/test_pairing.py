@@ -199,3 +199,24 @@ def test_scores_that_differ_by_rounding_alone_keep_their_own_values():
     x = np.repeat(1 - np.array([3e-9, 2e-9, 1e-9]), 100)
     found = calibre.VennAbersCalibrator().fit(x, LABELS).transform(x[::100])
     close(found, np.array([11, 31, 71]) / 102)
+
+
+@DOORS
+def test_padded_one_hot_labels_are_asked_about(door):
+    padded = np.vstack([ONE_HOT, [-100] * 3])
+    with pytest.raises(ValueError, match="one-hot"):
+        door(padded, LOGITS[[0, 1, 1]], input="logit", ignore_index=-100)
+    with pytest.raises(ValueError, match="one-hot"):
+        log_loss(padded, LOGITS[[0, 1, 1]], input="logit", ignore_index=-100)
+
+
+@pytest.mark.parametrize("names", [(True, False), (1.0, 0.0), ("p1", "p0")])
+def test_class_numbers_beside_columns_out_of_order_are_refused(names):
+    with pytest.raises(ValueError, match="out of order"):
+        log_loss([1, 0], pd.DataFrame([[0.8, 0.2], [0.2, 0.8]], columns=names))
+
+
+@pytest.mark.parametrize("pair", [(250000.01, 250000.02), ("true", "TRUE"), ("1.1", "1.10")])
+def test_values_that_differ_stay_two_segments(pair):
+    parts = (calibre.summarize([0, 1], [0.5, 0.5], segments=[label] * 2) for label in pair)
+    assert len(calibre.calibration_table(sum(parts))) == 2

@@ -65,6 +65,16 @@ def test_a_matrix_in_groups_gets_a_real_verdict_and_test(on):
     )
 
 
+def test_a_matrix_in_parts_gets_a_verdict_by_group_too():
+    _, y, logits = classes(1500, 3)
+    columns = logits.repeat(5, axis=0) / 1.8, y.repeat(5), np.arange(7500) // 5
+    scores, labels, groups = calibre.stream([columns], columns=range(3), cache_bytes=0)
+    report = calibration_report(labels, scores, input="logit", groups=groups)
+    assert report.verdict == "No miscalibration of the top label shows beyond noise."
+    options = {"input": "logit", "groups": groups, "n_resamples": 99}
+    assert calibre.calibration_test(labels, scores, **options)["p_value"] > 0.05
+
+
 def test_several_labels_in_groups_get_a_real_verdict():
     rng = np.random.default_rng(0)
     p = rng.random((400, 3))

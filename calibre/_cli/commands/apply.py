@@ -170,6 +170,8 @@ def apply(arguments: Namespace, stack: ExitStack) -> None:
         )
     scale = _Scale(arguments, model, inputs)
     reader = Reader(arguments, stack, by, default_scores=fitted, kind=scale.kind)
+    if reader.lists_top_few and set(reader.score_names) <= set(inputs.classes or ()):
+        reader.score_names = list(inputs.classes or ())
     if model.n_features_in_ != len(reader.score_names):
         raise ValueError(
             f"{arguments.model} takes {model.n_features_in_} score column(s), but --score names "

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from ..read.scan import Scan
-from .many_scores import many_classes, outcome_columns
+from .many_scores import listed_or_other, many_classes, outcome_columns
 from .one_score import correct_predictions, two_classes
 from .tally import Outcomes
 
@@ -34,7 +34,9 @@ def _check_flags(arguments: Namespace, n_scores: int, n_labels: int) -> None:
         raise ValueError("--ties half needs one score column. Pass that alone, or --ties drop.")
 
 
-def read_outcomes(scan: Scan, names: Sequence[str], arguments: Namespace) -> Outcomes:
+def read_outcomes(
+    scan: Scan, names: Sequence[str], arguments: Namespace, lists_top_few: bool
+) -> Outcomes:
     """Read the labels of the score columns with these ``names``, in the layout of the flags."""
     labels = scan.spelt["label"]
     _check_flags(arguments, len(names), len(labels))
@@ -44,4 +46,6 @@ def read_outcomes(scan: Scan, names: Sequence[str], arguments: Namespace) -> Out
         return correct_predictions(labels[0], scan.spelt["predicted"][0], arguments.drop_missing)
     if len(names) == 1:
         return two_classes(labels[0], arguments)
+    if lists_top_few:
+        return listed_or_other(labels[0], names, arguments.drop_missing)
     return many_classes(labels[0], names, scan.scores[0], arguments)

@@ -103,6 +103,15 @@ def many_classes(
     return Outcomes(codes, spelt, f"Labels: {column.name!r}, pairing {_paired(names, spelt)}.")
 
 
+def listed_or_other(column: Spellings, names: Sequence[str], may_drop: bool) -> Outcomes:
+    """Return the position of each label among the keys, or one past them if no row lists it."""
+    tally = Tally(column, str)
+    codes = dict.fromkeys(tally.labels(), len(names)) | {name: at for at, name in enumerate(names)}
+    tally.check(codes, "a label", may_drop)
+    said = f"Labels: {column.name!r}. One that its row does not list has the mass that is left."
+    return Outcomes(tally.coded(codes), list(names), said)
+
+
 def _in_order_of(names: Sequence[str], columns: Sequence[Spellings]) -> list[Spellings]:
     """Return the outcome column of each score column."""
     titles = [column.name for column in columns]

@@ -137,7 +137,7 @@ def read_dataset(arguments: Namespace, stack: ExitStack, may_hold: bool = True) 
             "score with --positive LABEL --one-vs-rest, or a confidence with --predicted COL."
         )
     scan = Scan(reader, named, may_hold)
-    outcomes = read_outcomes(scan, reader.score_names, arguments)
+    outcomes = read_outcomes(scan, reader.score_names, arguments, reader.lists_top_few)
     scan.check_values()
     kept = KeptRows(scan, outcomes, reader)
     counts = kept.counted()

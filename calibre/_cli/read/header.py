@@ -91,6 +91,8 @@ def _candidates(
             if delimiter == " " and not (wanted and (rows_fit or n_wanted == len(names))):
                 continue  # a title, or one name with spaces in it
             n_named = sum(bool(name.strip()) for name in names)
+            if not wanted and not names[0].strip() and n_named == len(names) - 1 > 0:
+                n_named += 1  # pandas gives its index no name
             evidence = _Evidence(
                 wanted_names=n_wanted,
                 heads_several_columns=rows_fit and n_named + has_row_names > 1,

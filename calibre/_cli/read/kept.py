@@ -49,12 +49,11 @@ class KeptRows:
                 raise ValueError(f"--by names {column.name!r} twice.")
             values = amounts(reader, column.name, column.texts, self._bins[column.name])
             if values is None:
-                self._bins[column.name] = None
                 values, codes = numbered(column.name, column.texts)
             else:
                 codes = np.where(np.isnan(values), -1, np.arange(values.size))
             self._segments[column.name] = values, codes
-            expected = "a segment" if self._bins[column.name] is None else "a number"
+            expected = "a segment" if values.dtype == object else "a number"
             column.check(codes < 0, expected, arguments.drop_missing)
 
     @property

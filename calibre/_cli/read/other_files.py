@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from ..messages import listed, note_once
 from .columns import Column, columns_of
 from .formats import open_table
@@ -34,11 +36,11 @@ def _whole_columns(table: Table, numbers: Sequence[int]) -> list[Column]:
 
 
 def _check_same_order(reader: Reader, column: Column) -> None:
-    """Refuse a column of ids that the main file has too, with other values or in another order."""
-    found = reader.table.matches(column.name) if simplified(column.name) else []
-    for own in _whole_columns(reader.table, found[:1]) if found else ():
+    """Refuse a column that the main file has in another order, or ids that differ from its own."""
+    for own in _whole_columns(reader.table, reader.table.matches(column.name)[:1]):
         ours, theirs = (each.text_of(each.cells.combine_chunks()) for each in (own, column))
-        if not ours.equals(theirs):
+        is_id = column.name and _ROW_NAME.fullmatch(simplified(column.name))
+        if not ours.equals(theirs) and (is_id or ours.sort().equals(theirs.sort())):
             raise ValueError(
                 f"{column.where(0)}: this column differs from that of {reader.table.title}, and "
                 "rows are paired by position. Sort both files alike, or join them."
@@ -71,7 +73,14 @@ def from_another_file(reader: Reader, name: str, length: int, may_be_several: bo
         numbers = list(map(table.find, wanted.split(",")))
     else:
         numbers = [table.find(wanted)]
-    columns = _whole_columns(table, [*numbers, *(at for at in ids if at not in numbers)])
+    shared = [
+        at
+        for at, each in enumerate(table.schema)
+        if at not in numbers
+        and reader.table.matches(each.name)
+        and not pa.types.is_nested(each.type)
+    ]
+    columns = _whole_columns(table, [*numbers, *shared])
     if (n_rows := len(columns[0].cells) if columns else 0) != length:
         hint = " Its first line is taken for a name." if table.has_header_row else ""
         raise ValueError(

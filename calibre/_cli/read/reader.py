@@ -49,6 +49,8 @@ class Reader:
         self.described = listed(self.score_names, 10)
         kinds = [table.schema.field(at).type for at in self.scores]
         self.is_matrix = any(holds_lists(kind) or pa.types.is_struct(kind) for kind in kinds)
+        self.lists_top_few = self.are_logs and pa.types.is_struct(kinds[0])
+        """Whether each row has log-probabilities for classes of its own."""
         if self.is_matrix:
             if len(self.scores) > 1:
                 raise ValueError(f"--score takes just one matrix, found {self.described}.")
@@ -95,7 +97,8 @@ class Reader:
     def _by_key(self, column: Column) -> np.ndarray:
         """Return objects as rows. A log-probability that a row does not list is -inf."""
         cells = column.cells.chunk(0)
-        fields = cells.flatten()
+        listed = dict(zip((field.name for field in cells.type), cells.flatten(), strict=True))
+        fields = [listed.get(name, pa.nulls(len(cells), pa.float64())) for name in self.score_names]
         columns = (column._replace(cells=pa.chunked_array([field])) for field in fields)
         matrix = np.column_stack(
             [self.numbers.read(each, self.arguments.percent) for each in columns]

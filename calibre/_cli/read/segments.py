@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..._data.amounts import are_amounts
+from ..._data.amounts import N_BINS, are_amounts
 from ..._data.matching import positions_among, value_in
 from ..._utils.messages import warn
 from ...segments import numeric_segments
@@ -88,7 +88,9 @@ def amounts(reader: Reader, name: str, texts: Sequence[str], bins: Any) -> np.nd
 
 def declared_bins(arguments: Namespace, names: Sequence[str]) -> dict[str, Any]:
     """Return how the flags say that each column of ``--by`` is to be cut."""
-    given = [*((name, None) for name in arguments.categorical or ()), *(arguments.numeric or ())]
+    given: list[tuple[str, Any]] = [(name, None) for name in arguments.categorical or ()]
+    for name, bins in arguments.numeric or ():
+        given.append((name, numeric_segments([], N_BINS if bins is None else bins).bins))
     own_names = {simplified(name): name for name in names}
     found: dict[str, Any] = dict.fromkeys(names, "auto")
     for name, bins in given:
@@ -96,8 +98,7 @@ def declared_bins(arguments: Namespace, names: Sequence[str]) -> dict[str, Any]:
             raise ValueError(
                 f"--numeric and --categorical must name columns of --by, found {name!r}."
             )
-        declared = None if bins is None else numeric_segments([], bins).bins
-        found[own_names[simplified(name)]] = declared
+        found[own_names[simplified(name)]] = bins
     return found
 
 
