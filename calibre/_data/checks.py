@@ -1,11 +1,9 @@
 """Scores with their targets. Public functions check here; inner code takes the result on trust."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 from .._types import Array
-from .._utils.messages import warn
 from ..backends._api import Backend, as_array, each_piece, frames, significand_bits, unwidened
 from ..exceptions import NotDistributedError
 from .columns import (
@@ -17,11 +15,11 @@ from .columns import (
     finite_range,
     widened,
 )
-from .gaps import GAPS, check_not_padded, without_gaps
+from .gaps import GAPS, without_gaps
 from .groups import check_groups
 from .kind import as_probabilities, check_row_sums
 from .names import names_of, paired_by_name
-from .rest import lack_mass, rows_with_rest, warn_if_rest_never_occurs
+from .rest import needs_rest, rows_with_rest, warn_if_rest_never_occurs
 from .rows import Rows, is_whole
 from .segments import check_segments
 from .slips import advice_on_ignored, advice_on_targets, warn_if_swapped
@@ -154,8 +152,6 @@ def check_rows(
         y = paired_by_name(x_name, X, y_name, y)
     named = {x_name: X, y_name: y, "sample_weight": undeclared(sample_weight), "groups": groups}
     index = check_indexes(named)
-    score_bits = significand_bits(X)
-    label_bits = significand_bits(y)
     X, y, sample_weight, groups = source.align(named)
     if keep_halves and source.in_memory:
         X = unwidened(source.backend, x_name, X)
@@ -165,20 +161,14 @@ def check_rows(
     y = source.column(y_name, y) if n_classes else y
     known = None
     if ignore_index is not None:
-        y, known = without_gaps(source, y_name, y if n_classes else None, ignore_index)
-        if not multilabel:
-            check_not_padded(y, known, multilabel)
+        y, known = without_gaps(source, y_name, y if n_classes else None, ignore_index, multilabel)
         multilabel = True
-    may_lack = n_classes > 0 and not multilabel and (are_logs or x_range[0] == -math.inf)
-    is_short = may_lack and lack_mass(source, x, x_range, score_bits)
-    has_rest = is_short and are_logs
-    if is_short and not are_logs:
-        warn(
-            f"{x_name} looks like the top few log-probabilities, and as logits they are scaled "
-            "up to sum to 1. To keep the mass that they lack, pass input='log_probability'."
-        )
+    has_rest = False
+    if n_classes and not multilabel:
+        has_rest = needs_rest(source, x_name, named[x_name], x, x_range, are_logs)
     if n_classes and y.ndim == 2 and y.shape[1] > 1:
         check_length(y_name, y.shape[0], x_name, length)
+        label_bits = significand_bits(named[y_name])
         targets, y_range = _check_label_matrix(source, y_name, y, n_classes, label_bits, multilabel)
         x = as_array(x) if targets.ndim == 2 else x
     elif multilabel:

@@ -26,7 +26,7 @@ def check_gap_mark(ignore_index: Any) -> float:
 
 
 def without_gaps(
-    source: RowSource, name: str, labels: Array | None, ignore_index: Any
+    source: RowSource, name: str, labels: Array | None, ignore_index: Any, multilabel: bool | None
 ) -> tuple[Array, Array]:
     """Return the labels with 0 in the gaps, and which are known. NaN is always a gap."""
     mark = check_gap_mark(ignore_index)
@@ -43,10 +43,13 @@ def without_gaps(
     known = ~xp.isnan(values) & (values != mark)
     if not bool(xp.any(known)):
         raise ValueError(f"{name} must have a known label, found only gaps.")
-    return xp.where(known, values, xp.zeros_like(values)), known
+    values = xp.where(known, values, xp.zeros_like(values))
+    if not multilabel:
+        _check_not_padded(values, known, multilabel)
+    return values, known
 
 
-def check_not_padded(labels: Array, known: Array, multilabel: bool | None) -> None:
+def _check_not_padded(labels: Array, known: Array, multilabel: bool | None) -> None:
     """Refuse one-hot rows with padding between them, which are classes and not several labels."""
     xp = library_of(labels)
     has_any = xp.any(known, axis=1)

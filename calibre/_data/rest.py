@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from .._types import Array
 from .._utils.messages import warn
-from ..backends._api import Backend, as_array
+from ..backends._api import Backend, as_array, significand_bits
 from .columns import Range
 from .kind import PROBABILITY_MARGIN, log_row_sums, sum_tolerance
 from .rows import Rows
@@ -38,6 +39,21 @@ def lack_mass(
         shortfall = min(tolerance, max(_LEAST_REST, 2 * (greatest - 1)))
     is_plausible = is_masked or greatest >= _LEAST_LISTED_MASS
     return least < 1 - shortfall and greatest <= 1 + tolerance and is_plausible
+
+
+def needs_rest(
+    source: RowSource, name: str, given: Any, x: Array, extent: Range, are_logs: bool
+) -> bool:
+    """Say whether a checked matrix needs the class; warn of logits that look as if they do."""
+    if not (are_logs or extent[0] == -math.inf):
+        return False
+    is_short = lack_mass(source, x, extent, significand_bits(given))
+    if is_short and not are_logs:
+        warn(
+            f"{name} looks like the top few log-probabilities, and as logits they are scaled up "
+            "to sum to 1. To keep the mass that they lack, pass input='log_probability'."
+        )
+    return is_short and are_logs
 
 
 def with_rest(be: Backend, x: Array) -> Array:

@@ -38,6 +38,8 @@ def index_of(value: Any) -> Any:
 
 def is_query(value: Any) -> bool:
     """Say whether this is a table that is yet to be computed, and cannot be read as an array."""
+    if isinstance(value, np.ndarray):
+        return False
     kinds = ("polars", "LazyFrame"), ("pyarrow.dataset", "Dataset"), ("duckdb", "DuckDBPyRelation")
     return any(_is_a(value, *kind) for kind in kinds)
 

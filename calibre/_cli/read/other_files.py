@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..messages import listed, note_once
 from .columns import Column, columns_of
@@ -38,7 +39,8 @@ def _whole_columns(table: Table, numbers: Sequence[int]) -> list[Column]:
 def _check_same_order(reader: Reader, column: Column) -> None:
     """Refuse a column that the main file has in another order, or ids that differ from its own."""
     for own in _whole_columns(reader.table, reader.table.matches(column.name)[:1]):
-        ours, theirs = (each.text_of(each.cells.combine_chunks()) for each in (own, column))
+        texts = (each.text_of(each.cells.combine_chunks()) for each in (own, column))
+        ours, theirs = (pc.replace_substring_regex(text, r"\.0+$", "") for text in texts)
         is_id = column.name and _ROW_NAME.fullmatch(simplified(column.name))
         if not ours.equals(theirs) and (is_id or ours.sort().equals(theirs.sort())):
             raise ValueError(
