@@ -96,7 +96,7 @@ def test_what_is_no_logarithm_is_refused(on):
     meter = calibre.CalibrationMeter(input="log_probability")
     meter.update(y, on(np.log(p)))
     close(meter.compute().log_loss, calibre.log_loss(y, p))
-    for x, message in [(logits, "at most 0"), (np.log(p / 2), "exponentials sum to 1")]:
+    for x, message in [(logits, "at most 0"), (np.log(p) / 2, "exponentials sum to 1")]:
         with pytest.raises(ValueError, match=message):
             calibre.log_loss(y, on(x), input="log_probability")
         meter.reset()

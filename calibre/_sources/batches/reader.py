@@ -74,7 +74,7 @@ def _bit_sums(be: Backend, scores: Array) -> Array:
     if not be.writable:  # the standard has no view of a float's bits
         return be.from_host(np.asarray(_bit_sums(HOST, be.to_host(scores))))
     words: Any = be.xp.ascontiguousarray(scores).view(f"i{min(scores.dtype.itemsize, 4)}")
-    sums = each_piece(be, lambda be, piece: piece.sum(axis=1, dtype=np.int32), words)
+    sums = be.each(lambda some: some.sum(axis=1, dtype=np.int32), be.xp.array_split(words, 4))
     return be.widen(be.xp.concat(sums)) / 2.0**31
 
 
