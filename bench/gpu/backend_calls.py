@@ -95,6 +95,26 @@ def matrix_ensemble(x, y):
     return calibre.EnsembleCalibrator(input="logit").fit(x, y).weights_
 
 
+def falling(x, y):
+    return calibre.CenteredIsotonicCalibrator(increasing=False).fit(1 - x, y)
+
+
+def table_of_amounts(y, x):
+    return calibre.calibration_table(y, x, by=x).observed_expected
+
+
+def grouped_report(y, x):
+    return calibre.calibration_report(y, x, groups=np.arange(len(x)) // 10)
+
+
+def top_few(x, y):
+    """Fit a temperature to the log-probabilities that are over 1%."""
+    xp = array_namespace(x)
+    logs = x - xp.log(xp.sum(xp.exp(x), axis=1, keepdims=True))
+    listed = xp.where(logs > np.log(0.01), logs, xp.full_like(logs, -np.inf))
+    return TemperatureScaler(input="log_probability").fit(listed, y)
+
+
 def summary_comparison(y, x):
     return calibre.compare_calibrators(calibre.summarize(y, x))
 
@@ -131,6 +151,10 @@ CALLS = [
     Call("ensemble, 32 classes", "x y", matrix_ensemble, (500, 10_000), 1e-3, classes=32),
     Call("comparison", "x y", calibre.compare_calibrators, up_to(7), 1e-6),
     Call("comparison of a summary", "y x", summary_comparison, up_to(7), 1e-6),
+    Call("falling", "x y", falling, up_to(7)),
+    Call("table of amounts", "y x", table_of_amounts, up_to(7)),
+    Call("report by group", "y x", grouped_report, up_to(7), 1e-7),
+    Call("top few", "x y", top_few, (1000, 5000), 1e-4, classes=1000),
     Call("segments", "x y", by_segment, up_to(7), 1e-6),
     Call("labels", "x y", by_label, up_to(7), 1e-5),
     Call("table", "y x", table, up_to(7)),
