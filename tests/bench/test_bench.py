@@ -125,6 +125,7 @@ def test_the_torch_peers_compute_the_same_thing(name):
     assert difference(found, answer(call.function(*arguments))) <= runners.Torch().tolerance(call)
 
 
+@pytest.mark.filterwarnings("ignore:The outcome falls")
 def test_the_sorting_peer_finishes_a_sequence_that_rounds_pool_slowly():
     sizes = np.arange(1, 700)
     x = np.repeat(sizes / 700, sizes)

@@ -24,6 +24,7 @@ def fit(model, found):
     return model.fit(found.x, found.y, found.counts)
 
 
+@quiet
 @pytest.mark.parametrize("path", ["sorted", "sort-free"])
 @for_all(SOFT_ROWS, st.booleans())
 def test_the_isotonic_fit_is_plain_pooling(on, request, path, found, increasing):
