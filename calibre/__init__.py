@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .calibrators import *  # noqa: F403
     from .classifier import *  # noqa: F403
     from .comparison import *  # noqa: F403
+    from .decisions import *  # noqa: F403
     from .diagnostics import *  # noqa: F403
     from .evaluation import *  # noqa: F403
     from .exceptions import *  # noqa: F403
@@ -38,6 +39,9 @@ _EXPORTS = {
     "calibrators": " ".join(vars(calibrators)["__all__"]),
     "classifier": "CalibratedClassifier",
     "comparison": "CalibratorComparison compare_calibrators",
+    "decisions": """DecisionPolicy DecisionReport DecisionSelection DecisionTask ModelComparison
+        ThresholdChoice choose_threshold compare_models decision_report evaluate_decision_policy
+        select_decision_policy""",
     "diagnostics": "detect_plateaus run_plateau_diagnostics",
     "evaluation": """CalibrationReport ReliabilityDiagram bootstrap_ci calibration_report
         calibration_test confidence_bands consistency_bands corp_reliability score_decomposition
@@ -55,7 +59,7 @@ _EXPORTS = {
     "plots": """plot_calibrator_comparison plot_classwise_reliability plot_ece_bin_sensitivity
         plot_mcb_dsc_plane plot_miscalibration_profile plot_reliability_diagram
         plot_resolution_frontier plot_resolution_loss plot_score_decomposition
-        plot_calibration_table plot_decision_curve""",
+        plot_calibration_table plot_decision_curve plot_risk_coverage""",
     "segments": "categorical_segments numeric_segments",
     "selection": "assign_folds cross_val_calibrate make_folds resolve_auto select_by_cv",
     "summaries": "Summary summarize",

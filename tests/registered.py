@@ -52,6 +52,7 @@ def _arguments(matrix):
         "lam": 0.7,
         "min_increment": 1e-4,
         "n_knots": 5,
+        "old_prior": [0.2, 0.3, 0.5] if matrix else 0.2,
     }
 
 
@@ -77,6 +78,8 @@ class Case:
     def fixed(self, **offered):
         """Return the calibrator with nothing to search for, and those arguments that it takes."""
         offered = _arguments(self.matrix) | offered
+        if self.matrix and self.kind is calibre.PriorShift:  # whose calibrator takes the matrix
+            offered["calibrator"] = offered["calibrators"][0]
         return self.kind(**{name: offered[name] for name in offered if name in self.parameters})
 
     def rows(self, n=120, seed=0):
@@ -91,8 +94,8 @@ class Case:
 
 def _cases(entry):
     kind = entry.load()
-    matrix = Case(kind, False).default().calibrator_tags().matrix
-    return [Case(kind, each) for each in ([False, True] if matrix is None else [matrix])]
+    cases = [Case(kind, matrix) for matrix in (False, True)]
+    return [c for c in cases if c.default().calibrator_tags().matrix in (None, c.matrix)]
 
 
 CASES = [case for entry in ENTRIES for case in _cases(entry)]

@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator
 
 import calibre
 
-from . import verdicts
+from . import decisions, verdicts
 from .designs import ALL, DESIGNS, SUMMARISED, expected_score, shifted
 from .validation import finds_fault, flags, ratio_is_covered, statistics_are_covered
 
@@ -125,6 +125,19 @@ COMPARED = (
 JUDGED = ("plain, 200", "60 groups", "aggregated", "down-sampled, 10% events", *SUMMARISED)
 HARD_TO_TEST = ("600 groups, 10% events", "1 in 100 kept")
 REPORTED = (*ALL, *HARD_TO_TEST, "nearly certain, 64")
+DECIDED = (
+    "plain, 200",
+    "plain, 2,000",
+    "1% events, 2,000",
+    "15 groups",
+    "60 groups",
+    "600 groups, 10% events",
+    "aggregated",
+    "survey, 500",
+    "down-sampled, 10% events",
+    "1 in 100 kept",
+)
+POOLED = ("summary", "summary, 1% events", "summary, 1,000 groups", "summary, down-sampled")
 QUICK = {"Platt": calibre.PlattCalibrator(), "isotonic": calibre.IsotonicCalibrator()}
 PROCEDURES = {
     "5% test, size": Procedure(rejects, 400, least=0.02, most=0.08),
@@ -171,6 +184,33 @@ PROCEDURES = {
     "statistics, calibrated": Procedure(statistics_are_covered, 200, least=0.9),
     "statistics, off": Procedure(partial(statistics_are_covered, off=True), 200, least=0.9),
     "statistics, false verdicts": Procedure(finds_fault, 200, most=0.08, designs=JUDGED),
+    **{
+        f"threshold, misses of {measure}": Procedure(
+            partial(decisions.misses_target, measure=measure),
+            400,
+            most=0.13,
+            designs=DECIDED + POOLED,
+        )
+        for measure in ("precision", "recall")
+    },
+    **{
+        f"payoff by {rule}, 95% interval": Procedure(
+            partial(decisions.payoff_is_covered, rule=rule), 200, least=0.9, designs=DECIDED
+        )
+        for rule in ("threshold", "rank")
+    },
+    "models, 95% intervals": Procedure(
+        decisions.differences_are_covered, 200, least=0.9, designs=DECIDED
+    ),
+    "gate at 0, false alarms": Procedure(
+        partial(decisions.gate_fails, off=False), 200, most=0.03, designs=DECIDED + POOLED
+    ),
+    "gate at the limit, false alarms": Procedure(
+        partial(decisions.gate_fails, off=True), 200, most=0.03, designs=DECIDED + POOLED
+    ),
+    "gate at half the error, power": Procedure(
+        partial(decisions.gate_fails, off=True, share=0.5), 50, designs=DECIDED + POOLED
+    ),
     "small segments stay": Procedure(
         verdicts.keeps_small_segments, 100, least=0.9, designs=("about 30%, 20,000",)
     ),

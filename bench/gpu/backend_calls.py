@@ -91,6 +91,26 @@ def net_benefit(y, x):
     return calibre.decision_curve(y, x).net_benefit
 
 
+def threshold(y, x):
+    return calibre.choose_threshold(y, x, precision=0.8).threshold
+
+
+def payoffs(y, x):
+    task = calibre.DecisionTask(cost=0.3, fraction=0.1)
+    policies = {"model": calibre.DecisionPolicy(prediction="p", rule="rank")}
+    return calibre.decision_report(
+        y, {"p": x}, task=task, policies=policies, reference="model"
+    ).values
+
+
+def prior(x):
+    return calibre.PriorShift(0.3).fit(x).new_prior_
+
+
+def models(y, x):
+    return calibre.compare_models(y, {"old": x, "new": x * x}).rows["new"]["log_loss"]
+
+
 def matrix_ensemble(x, y):
     return calibre.EnsembleCalibrator(input="logit").fit(x, y).weights_
 
@@ -160,6 +180,10 @@ CALLS = [
     Call("table", "y x", table, up_to(7)),
     Call("statistics", "y x", statistics, up_to(6), 1e-6),
     Call("decision curve", "y x", net_benefit, up_to(7)),
+    Call("threshold", "y x", threshold, up_to(8)),
+    Call("payoffs", "y x", payoffs, up_to(7)),
+    Call("prior", "x", prior, up_to(7), 1e-6),
+    Call("models", "y x", models, up_to(6), 1e-6),
     Call("meter", "x y", meter, (100, 5000, 50_000), 1e-6, classes=1000),
     Call("meter, images", "x y", meter_of_images, (8 * 32**2, 8 * 128**2, 8 * 512**2), 1e-6, 19),
     Call("temperature, 40 batches", "x y", streamed(temperature, 40), (100, 1000), 1e-6, 50_257),

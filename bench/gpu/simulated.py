@@ -45,6 +45,10 @@ SMALL_WORK = [
     ("table", 20_000, 1, None),
     ("statistics", 20_000, 1, None),
     ("decision curve", 20_000, 1, None),
+    ("threshold", 10**6, 1, None),
+    ("payoffs", 20_000, 1, None),
+    ("prior", 20_000, 1, None),
+    ("models", 5000, 1, None),
 ]
 """A call of the backend benchmark, its rows and classes, and the most launches that pass."""
 

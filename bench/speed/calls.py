@@ -219,6 +219,42 @@ def worst_case(n, shape, kind, **parameters):
     return call
 
 
+def threshold(n, **target):
+    import calibre
+
+    x, y = forecasts(n)
+    return lambda: calibre.choose_threshold(y, x, **target).threshold
+
+
+def payoffs(n, rule):
+    """Two policies, of which one has ties, with the default 2,000 resamples."""
+    import calibre
+
+    x, y = forecasts(n)
+    columns = {"fine": x, "coarse": x.round(1)}
+    options = {
+        "task": calibre.DecisionTask(cost=0.3, fraction=0.1 if rule == "rank" else None),
+        "policies": {name: calibre.DecisionPolicy(prediction=name, rule=rule) for name in columns},
+        "reference": "fine",
+    }
+    return lambda: list(calibre.decision_report(y, columns, **options).values.values())
+
+
+def prior_shift(n):
+    import calibre
+
+    x, _ = forecasts(n)
+    return lambda: calibre.PriorShift(0.3).fit(x)
+
+
+def models(n):
+    import calibre
+
+    x, y = forecasts(n)
+    columns = {"old": x, "new": np.sqrt(x)}
+    return lambda: calibre.compare_models(y, columns).rows["new"]["log_loss"]
+
+
 def answer(result):
     """Reduce a result to a few numbers that two libraries should agree on."""
     if hasattr(result, "transform"):

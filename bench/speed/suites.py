@@ -2,6 +2,7 @@
 
 from .cluster import dask
 from .command_line import cli
+from .decisions import decisions
 from .exports import exports
 from .harness import Case, call, first_calls, measured, run_case, verdict
 from .networks import networks
@@ -122,6 +123,7 @@ SUITES = {
         summaries,
         scaling,
         validation,
+        decisions,
         networks,
         segments,
         exports,

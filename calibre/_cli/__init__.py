@@ -16,7 +16,13 @@ from .arguments import parse
 from .messages import said, say
 
 _EXTRAS = dict.fromkeys(["chardet", "dateutil", "openpyxl", "pyarrow"], "cli") | {"onnx": "onnx"}
-_MODULES = {"demo": "about", "info": "about", "compare": "report"}
+_MODULES = {
+    "demo": "about",
+    "info": "about",
+    "compare": "report",
+    "threshold": "decisions",
+    "compare_models": "decisions",
+}
 """Where a command is, if not in the module of its name."""
 
 
@@ -48,11 +54,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     try:
         with _as_a_program(), ExitStack() as stack:
-            name = arguments.command
+            name = arguments.command.replace("-", "_")
             module = importlib.import_module(f".commands.{_MODULES.get(name, name)}", __name__)
-            getattr(module, name)(arguments, stack)
+            status: int | None = getattr(module, name)(arguments, stack)
             sys.stdout.flush()
-        return 0
+        return status or 0
     except KeyboardInterrupt:
         say("error", "Interrupted; no file was left half-written.")
         return 130

@@ -33,7 +33,7 @@ _FIRST_FLAGS = """--classes --column --cv --date-order --decimal --device --drop
     --group --help --interval --json --label --method --out-of-fold --output --percent --plot
     --positive --score --seed --time --version --weight"""
 """Those of release 0.1.0, whose abbreviations keep their meaning beside newer flags."""
-_LATEST_FLAGS = ("--categorical", "--direction", "--numeric")
+_LATEST_FLAGS = ("--categorical", "--direction", "--max-error", "--numeric")
 """And those that give way to the flags of release 0.2.0 too."""
 
 
@@ -89,6 +89,16 @@ def _number_or(*words: str) -> Callable[[str], float | str]:
     return read
 
 
+def _share(may_be_zero: bool = False) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        with suppress(ValueError):
+            if 0 < float(text) < 1 or (may_be_zero and float(text) == 0):
+                return float(text)
+        raise argparse.ArgumentTypeError(f"expected a number between 0 and 1, found {text!r}")
+
+    return read
+
+
 def _column_with_bins(text: str) -> tuple[str, int | list[float] | None]:
     """Read ``age``, ``age=4`` for four bins, or ``age=30,65`` for edges."""
     name, equals, bins = text.rpartition("=")
@@ -114,7 +124,7 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _add_scores(command: argparse.ArgumentParser, takes_summaries: bool) -> None:
+def _add_scores(command: argparse.ArgumentParser, takes_summaries: bool, column_is: str) -> None:
     add = command.add_argument
     words = (
         "text, Parquet (or a folder or glob of parts), Feather, JSON Lines, .xlsx, .npy or .npz, "
@@ -130,7 +140,7 @@ def _add_scores(command: argparse.ArgumentParser, takes_summaries: bool) -> None
         nargs="+",
         action="extend",
         metavar="COL",
-        help="the scores; several columns, or a matrix, are one a class",
+        help=f"the scores; several columns, or a matrix, are one a {column_is}",
     )
     add("--input", type=_snake_case, choices=INPUTS, help="what the scores are (by their range)")
     add("--percent", action="store_true", help="scores run from 0 to 100, without a %% sign")
@@ -145,7 +155,7 @@ def _add_scores(command: argparse.ArgumentParser, takes_summaries: bool) -> None
     add("--device", default="auto", metavar="auto|cpu|cuda", help="where to compute (auto)")
 
 
-def _add_labels(command: argparse.ArgumentParser) -> None:
+def _add_labels(command: argparse.ArgumentParser, takes_segments: bool) -> None:
     add = command.add_argument
     add(
         "--label",
@@ -179,6 +189,9 @@ def _add_labels(command: argparse.ArgumentParser) -> None:
         help="weights count identical rows, or are survey or down-sampling weights",
     )
     add("--group", metavar="COL", help="rows with the same value are related")
+    if not takes_segments:
+        command.set_defaults(numeric=None, categorical=None)
+        return
     add(
         "--numeric",
         action="append",
@@ -208,6 +221,25 @@ def _add_settings(command: argparse.ArgumentParser) -> None:
         type=_number_or(),
         metavar="L",
         help="keep a temperature between exp(-L) and exp(L)",
+    )
+
+
+def _add_targets(command: argparse.ArgumentParser) -> None:
+    add = command.add_mutually_exclusive_group(required=True).add_argument
+    add(
+        "--precision",
+        type=_share(),
+        metavar="P",
+        help="the least share of the accepted that is right",
+    )
+    add(
+        "--recall",
+        type=_share(),
+        metavar="R",
+        help="the least share of the events that is accepted",
+    )
+    command.add_argument(
+        "--confidence", type=_share(), default=0.9, metavar="C", help="in that promise (0.9)"
     )
 
 
@@ -247,9 +279,9 @@ def _add_export(command: argparse.ArgumentParser) -> None:
 def _parser() -> _Parser:
     parser = _Parser(prog="calibre-xp", description="Calibrate a file of predictions.")
     parser.add_argument("--version", action="version", version=f"calibre-xp {__version__}")
-    parser.set_defaults(time=None, out_of_fold=None, multi_label=False)
+    parser.set_defaults(time=None, out_of_fold=None, multi_label=False, by=None)
     commands = parser.add_subparsers(dest="command", required=True)
-    report, compare, fit, summarize, apply, export, *_ = (
+    report, compare, fit, summarize, apply, export, threshold, models, *_ = (
         commands.add_parser(name, help=words, description=f"{words.capitalize()}.")
         for name, words in {
             "report": "say how well calibrated the scores are",
@@ -258,6 +290,8 @@ def _parser() -> _Parser:
             "summarize": "total a file into a small one, for report, compare and fit",
             "apply": "add calibrated values to a file",
             "export": "write a saved calibrator for a database or a runtime",
+            "threshold": "choose a threshold that meets a precision or a recall",
+            "compare-models": "say which of several score columns is better, and why",
             "demo": "calibrate a real, overconfident model",
             "info": "print versions and devices",
         }.items()
@@ -265,11 +299,14 @@ def _parser() -> _Parser:
     for command in (apply, export):
         command.add_argument("model", type=Path, help="a file that fit wrote")
     _add_export(export)
-    for command in (report, compare, fit, summarize, apply):
-        _add_scores(command, takes_summaries=command is not apply)
-    for command in (report, compare, fit, summarize):
-        _add_labels(command)
-    for command in (report, compare, fit):
+    for command in (report, compare, fit, summarize, threshold, apply, models):
+        _add_scores(
+            command, command not in (apply, models), "model" if command is models else "class"
+        )
+    for command in (report, compare, fit, summarize, threshold, models):
+        _add_labels(command, takes_segments=command not in (threshold, models))
+    _add_targets(threshold)
+    for command in (report, compare, fit, models):
         command.add_argument(
             "--seed", type=_whole_number(0), default=0, help="for folds and resamples (0)"
         )
@@ -290,8 +327,14 @@ def _parser() -> _Parser:
             action="store_true",
             help="each score column is for a label of its own, and a row may have any number",
         )
-    for command in (report, compare):
+    for command in (report, compare, threshold, models):
         command.add_argument("--json", action="store_true", help="print JSON")
+    report.add_argument(
+        "--max-error",
+        type=_share(may_be_zero=True),
+        metavar="E",
+        help="exit with 1 if the debiased error is above E, with 99%% confidence",
+    )
     report.add_argument(
         "--interval", action="store_true", help="add a Brier interval; --group implies it"
     )

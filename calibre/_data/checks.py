@@ -123,6 +123,10 @@ def _check_label_matrix(
     return soft, (0.0, 1.0)
 
 
+def _zeros(be: Backend, x: Array) -> Array:
+    return be.xp.zeros(x.shape[0], dtype=be.xp.uint8, device=be.device)
+
+
 def check_rows(
     source: RowSource,
     X: Any,
@@ -138,12 +142,14 @@ def check_rows(
     are_logs: bool = False,
     is_for_folds: bool = False,
     ignore_index: Any = None,
+    has_labels: bool = True,
 ) -> Rows:
     """Check scores, targets, weights and groups, and bring them to the scores' device.
 
     With ``keep_halves``, a matrix of half precision with one label a row comes as ``Stored``.
     Scores that ``are_logs`` of the top few probabilities get one more class. If it ``is_for_folds``
-    alone, their kind is not known, and nothing is said of it.
+    alone, their kind is not known, and nothing is said of it. Unless it ``has_labels``, every
+    target is 0.
     """
     x_name, y_name = names
     kind = kind_of(sample_weight)
@@ -158,6 +164,8 @@ def check_rows(
     x, x_range, was_column = check_scores(source, x_name, X, matrix=matrix, are_logs=are_logs)
     length = x.shape[0]
     n_classes = x.shape[1] if x.ndim == 2 else 0
+    if not has_labels:
+        y = source.map(_zeros, x, dtype=source.backend.xp.uint8, ndim=1, sampled=True)
     y = source.column(y_name, y) if n_classes else y
     known = None
     if ignore_index is not None:
@@ -175,6 +183,8 @@ def check_rows(
         raise ValueError(
             f"{y_name} must have the (n, L) shape of {x_name} for several labels a row."
         )
+    elif not has_labels:
+        targets, y_range = y, (0.0, 0.0)
     else:
         targets = check_column(source, y_name, y, x_name, length)
         targets, y_range = _check_targets(source, y_name, targets, n_classes, has_rest)
@@ -209,6 +219,8 @@ def check_rows(
             raise ValueError(f"segments need one column of scores, found {n_classes}.")
         found = check_segments(source.backend, "segments", segments, x_name, length, named, rows.w)
         rows = replace(rows, segments=tuple(found))
-    if y_name == "y" and length >= 10 and not n_classes:  # a handful of rows may be anything
+    if (
+        has_labels and y_name == "y" and length >= 10 and not n_classes
+    ):  # a handful of rows may be anything
         warn_if_swapped(rows, names)
     return rows

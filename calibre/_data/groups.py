@@ -20,15 +20,15 @@ from .labels import number_labels, objects
 _EXACT = 2**53
 
 
-def group_labels(groups: Any) -> np.ndarray:
+def group_labels(groups: Any, name: str = "groups") -> np.ndarray:
     """Return the labels as one host array. Folds go by their values, and not by any categories."""
     groups = gathered(groups)
     if isinstance(groups, list | tuple):
         return objects(groups)
     must_check = is_device_array(groups) or np.ma.isMaskedArray(groups)
-    labels = on_host("groups", groups) if must_check else np.asarray(groups)
+    labels = on_host(name, groups) if must_check else np.asarray(groups)
     if labels.ndim == 0 or labels.size != labels.shape[0]:
-        raise ValueError(f"groups must have shape (n,) or (n, 1), found {labels.shape}.")
+        raise ValueError(f"{name} must have shape (n,) or (n, 1), found {labels.shape}.")
     return labels.reshape(-1)
 
 

@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -149,3 +149,12 @@ def check_column_order(frame: Any, fitted: Sequence[str] | None) -> None:
         raise ValueError(f"X must have its feature names in the same order as {shown}. {remedy}.")
     if fitted is not None and names_of(frame):
         warn(f"X was matched by position, since its feature names are not those {shown}.")
+
+
+def named_columns(name: str, value: Any) -> dict[Any, Any]:
+    """Return a dict's items, or a frame's columns."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if (names := frames.column_names(value)) is None:
+        raise ValueError(f"{name} must be a dict or a frame, found {type(value).__name__}.")
+    return {each: value[each] for each in names}

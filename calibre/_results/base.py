@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 Line: TypeAlias = Sequence[str]
 
 
+def _is_figure(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
 class Result(ABC):
     _has_note_column = False
     """Whether the last column is a note on each figure, so that the text needs no headings."""
@@ -90,5 +94,5 @@ class Report(Result):
         pandas.DataFrame
             Indexed by field, with the one column ``value``.
         """
-        figures = {k: v for k, v in self.to_dict().items() if isinstance(v, int | float)}
+        figures = {k: v for k, v in self.to_dict().items() if _is_figure(v)}
         return pandas().DataFrame({"value": figures})

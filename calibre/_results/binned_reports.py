@@ -10,11 +10,7 @@ from .._data.rows import Rows
 from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._statistics.errors import debiased, gap
-from .._statistics.verdict import (
-    confidence_verdict,
-    evidence_in,
-    evidence_of,
-)
+from .._statistics.verdict import evidence_in, evidence_of, verdict_fields
 from .._summary.pooling import pooled_if_large
 from .._totals.bins import Bins
 from .._totals.ordered import Ordered, OrderedRows
@@ -137,6 +133,8 @@ class MulticlassReport(Report):
         In words, with the direction.
     intervals : dict
         ``"brier_score"`` and its interval, if that was asked for.
+    is_miscalibrated, bias, spread : bool, str or None
+        The verdict on the confidences, as in :class:`CalibrationReport`.
 
     References
     ----------
@@ -165,6 +163,9 @@ class MulticlassReport(Report):
     worst_class_details: list[ClassRow]
     verdict: str
     intervals: dict[str, Any] = field(default_factory=dict)
+    is_miscalibrated: bool | None = None
+    bias: str | None = None
+    spread: str | None = None
 
     def _figures(self, class_names: Sequence[str] | None = None) -> list[Line]:
         errors = [
@@ -257,6 +258,6 @@ def report_of(
         overconfidence=confidence - accuracy,
         worst_classes=[row["label"] for row in worst],
         worst_class_details=worst,
-        verdict=confidence_verdict(evidence),
+        **verdict_fields(evidence, of_top_label=True),
         **shared,
     )

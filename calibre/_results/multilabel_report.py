@@ -46,6 +46,10 @@ class MultiLabelReport(Report):
         Up to five, by debiased error; worst first.
     verdict : str
         In words, with the direction.
+    is_miscalibrated : bool
+        Whether the verdict finds any fault. This and the rest are ``None`` in an older pickle.
+    labels_too_high, labels_too_low : list of int
+        Those that it finds so, on average.
 
     Examples
     --------
@@ -65,6 +69,9 @@ class MultiLabelReport(Report):
     by_label: dict[str, list[float]]
     worst_labels: list[int]
     verdict: str
+    is_miscalibrated: bool | None = None
+    labels_too_high: list[int] | None = None
+    labels_too_low: list[int] | None = None
 
     def to_frame(self) -> "DataFrame":
         """Return each label's figures. This needs pandas.
@@ -116,5 +123,5 @@ def multilabel_report(rows: Forecasts, n_bins: int) -> MultiLabelReport:
         macro={field: float(np.mean(values)) for field, values in by_label.items()},
         by_label=by_label,
         worst_labels=worst_first(np.array(by_label["debiased_calibration_error"])),
-        verdict=labels_verdict(evidence),
+        **labels_verdict(evidence),
     )

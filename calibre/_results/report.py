@@ -17,7 +17,7 @@ from .._statistics.errors import debiased, gap
 from .._statistics.mean_score import mean_score
 from .._statistics.smooth import smooth_error
 from .._statistics.sweep import sweep
-from .._statistics.verdict import evidence_in, forecast_verdict, needs_rows
+from .._statistics.verdict import evidence_in, least_error, needs_rows, verdict_fields
 from .._summary.pooling import pooled_if_large
 from .._totals.bins import equal_width
 from .._totals.ordered import OrderedRows
@@ -64,6 +64,15 @@ class CalibrationReport(Report):
     error_bound : float or None
         That of the :class:`Summary` from which the report was made, unless it was exact. The
         distinct forecasts are then only its cells.
+    is_miscalibrated : bool
+        Whether the verdict finds any fault. This and the rest are ``None`` in an older pickle.
+    bias : {"too high", "too low"} or None
+        What it finds of the mean forecast.
+    spread : {"too extreme", "too cautious"} or None
+        What it finds of their trend.
+    least_error : float
+        With 99% confidence, the true debiased error over 15 bins is at least this. A pipeline
+        should stop where it is above the limit, as ``calibre-xp report --max-error`` does.
 
     Examples
     --------
@@ -95,6 +104,10 @@ class CalibrationReport(Report):
     verdict: str = ""
     expected_calibration_error: float = math.nan
     error_bound: float | None = None
+    is_miscalibrated: bool | None = None
+    bias: str | None = None
+    spread: str | None = None
+    least_error: float | None = None
 
     def _figures(self) -> list[Line]:
         others = """miscalibration discrimination uncertainty mean_calibration_error
@@ -140,6 +153,7 @@ def _binary_report(given: Forecasts, n_bins: int, intervals: dict[str, Any]) -> 
     mean = float(np.average(bins.mean, weights=bins.weight))
     swept, sweep_n_bins = sweep(ordered)
     smooth, bandwidth = smooth_error(ordered.rows)
+    evidence = evidence_in(ordered)
     return CalibrationReport(
         n_observations=n_observations,
         base_rate=base_rate,
@@ -162,8 +176,9 @@ def _binary_report(given: Forecasts, n_bins: int, intervals: dict[str, Any]) -> 
         intervals=intervals,
         log_loss=mean_score(LOG_LOSS, given),
         n_certain_errors=0 if given.logits else certain_errors(ordered.rows, ordered.rows.x),
-        verdict=forecast_verdict(evidence_in(ordered)),
         error_bound=given.error_bound,
+        least_error=least_error(evidence),
+        **verdict_fields(evidence),
     )
 
 

@@ -21,7 +21,7 @@ from .resampling import Resampler
 Method: TypeAlias = Literal["bca", "basic", "percentile"]
 Metric: TypeAlias = Callable[..., SupportsFloat]
 METHODS: tuple[Method, ...] = get_args(Method)
-_FEWEST_OUTCOMES = {"bca": 5, "percentile": 10, "basic": 20}
+FEWEST_OUTCOMES = {"bca": 5, "percentile": 10, "basic": 20}
 """Of each kind, for a 95% interval to cover 90%; from ``python -m bench coverage``."""
 Statistic = Callable[[Array], Floats]
 """From (resamples, units) counts to a value for each resample."""
@@ -159,7 +159,7 @@ def interval(
         draws = draws + (estimate - mean_score(metric, resampler.rows))
     if rows.groups is None:  # groups are resampled alike under either kind of weights
         warn_if_undeclared(rows)
-    warn_if_few_outcomes(resampler, "the interval", _FEWEST_OUTCOMES[method])
+    warn_if_few_outcomes(resampler, "the interval", FEWEST_OUTCOMES[method])
     lower = upper = estimate
     if np.abs(draws - estimate).max() > 1e-13 * abs(estimate):
         shares = tail_shares(level, resampler)

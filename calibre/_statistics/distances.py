@@ -39,7 +39,9 @@ def _covariance(sample: Sample, fit: Lowess, residual: Array) -> Floats:
 def _label_weights(sample: Sample) -> Floats:
     """Return the size-biased mean weight of an observation, among non-events and among events."""
     others = 1 - sample.y
-    sums = sample.sums(*(w * label for w in (sample.v, sample.w) for label in (others, sample.y)))
+    sums = sample.units.totals(
+        *(w * label for w in (sample.v, sample.w) for label in (others, sample.y))
+    )
     squares, weight = np.reshape(sums, (2, 2))
     return squares / weight if weight.all() else np.full(2, squares.sum() / weight.sum())
 
@@ -148,7 +150,7 @@ def distances(sample: Sample, level: float) -> list[Interval]:
     fit = Lowess(sample)
     curve = be.evaluate(Knots(fit.anchors, fit.curve, np.array([0, fit.anchors.size])), sample.p)
     sizes = be.xp.abs(curve - sample.p)
-    mean = sample.sums(sample.w * sizes)[0] / fit.cells.weight.sum()
+    mean = sample.units.totals(sample.w * sizes)[0] / fit.cells.weight.sum()
     centiles = _centile_shares(sample, level)
     estimates, low, high = np.insert(_centiles(sample, sizes, centiles), 0, mean, axis=1)
     _, low_centiles, high_centiles = centiles

@@ -30,7 +30,7 @@ class LogOdds:
         self.kept = be.widen(inside)
         self.w = sample.w * self.kept
         self.labels = xp.astype(sample.y, xp.uint8)
-        self.others, self.events = sample.sums(self.w * (1 - sample.y), self.w * sample.y)
+        self.others, self.events = sample.units.totals(self.w * (1 - sample.y), self.w * sample.y)
 
     def _extent(self, flags: Array) -> tuple[float, float]:
         be = self.sample.backend
@@ -45,7 +45,7 @@ class LogOdds:
         if not information > 0:
             return math.inf
         least = information if self.sample.are_counts else 0.0
-        return self.sample.spread(influence, least).margin(level) / information
+        return self.sample.units.spread(influence, least).margin(level) / information
 
     def intercept(self, level: float) -> Interval:
         """Fit ``logit P(y = 1) = a + z``, if there are both labels."""
@@ -62,7 +62,9 @@ class LogOdds:
 
         estimate = float(minimise(objective, np.zeros(1))[0])
         residual, curvature = self._derivatives(estimate + self.z)
-        return _around(estimate, self._margin(residual, self.sample.sums(curvature)[0], level))
+        return _around(
+            estimate, self._margin(residual, self.sample.units.totals(curvature)[0], level)
+        )
 
     def slope(self, level: float) -> Interval:
         """Fit ``logit P(y = 1) = a + b z``, if the labels overlap, as a finite b needs."""
@@ -78,36 +80,45 @@ class LogOdds:
         rows = replace(rows, weight_unit=1.0, has_weightless=True, pooled=None)
         (a, b), _ = fit_logistic(rows, Features(AS_GIVEN), np.full(2, -np.inf), platt=False)
         residual, curvature = self._derivatives(float(a) + float(b) * z)
-        total, moment = sample.sums(curvature, curvature * z)
+        total, moment = sample.units.totals(curvature, curvature * z)
         centred = z - moment / total
-        information = sample.sums(curvature * centred * centred)[0]
+        information = sample.units.totals(curvature * centred * centred)[0]
         return _around(float(b), self._margin(residual * centred, information, level))
+
+
+def auc_with_influence(sample: Sample) -> tuple[float, Array] | None:
+    """Return the AUC and each sorted row's influence on it (DeLong), if there are both labels."""
+    xp = sample.backend.xp
+    points = sample.points
+    y = sample.y
+    events = points.pooled(sample.w * y)
+    others = points.pooled(sample.w * (1 - y))
+    n_events, n_others = sample.units.totals(events, others)
+    if not (n_events and n_others):
+        return None
+    # The share of the other label that each forecast outranks, or is outranked by; ties count half.
+    beats = (xp.cumulative_sum(others) - others / 2) / n_others
+    beaten = 1 - (xp.cumulative_sum(events) - events / 2) / n_events
+    estimate = sample.units.totals(events * beats)[0] / n_events
+    of_event = points.spread(beats - estimate) / n_events
+    of_other = points.spread(beaten - estimate) / n_others
+    return estimate, y * of_event + (1 - y) * of_other
 
 
 def auc(sample: Sample, level: float) -> Interval:
     """Return the AUC, with DeLong's variance and an interval that is even in log-odds."""
     from scipy.special import expit, logit
 
-    xp = sample.backend.xp
-    points = sample.points
-    y = sample.y
-    events = points.pooled(sample.w * y)
-    others = points.pooled(sample.w * (1 - y))
-    n_events, n_others = sample.sums(events, others)
-    if not (n_events and n_others):
+    if (found := auc_with_influence(sample)) is None:
         return Interval()
-    # The share of the other label that each forecast outranks, or is outranked by; ties count half.
-    beats = (xp.cumulative_sum(others) - others / 2) / n_others
-    beaten = 1 - (xp.cumulative_sum(events) - events / 2) / n_events
-    estimate = sample.sums(events * beats)[0] / n_events
+    estimate, influence = found
+    y = sample.y
     if not 1e-13 < estimate < 1 - 1e-13:
         # No variance shows, but this many independent pairs all fell the same way.
         n_pairs = min(sample.units.effective(y), sample.units.effective(1 - y))
         bound = ((1 - level) / 2) ** (1 / n_pairs)
         return Interval(1.0, bound, 1.0) if estimate > 0.5 else Interval(0.0, 0.0, 1 - bound)
-    of_event = points.spread(beats - estimate) / n_events
-    of_other = points.spread(beaten - estimate) / n_others
-    margin = sample.spread(y * of_event + (1 - y) * of_other).margin(level)
+    margin = sample.units.spread(influence).margin(level)
     margin /= estimate * (1 - estimate)
     lower, upper = expit(logit(estimate) + np.array([-margin, margin])).tolist()
     return Interval(estimate, min(lower, estimate), max(upper, estimate))
@@ -123,8 +134,8 @@ def spiegelhalter(sample: Sample, level: float) -> Interval:
     lever = 1 - 2 * sample.p
     term = (sample.y - p) * lever
     square = lever * lever * p * (1 - p) if sample.are_counts else term * term
-    total, variance, weight = sample.sums(sample.w * term, sample.v * square, sample.w)
+    total, variance, weight = sample.units.totals(sample.w * term, sample.v * square, sample.w)
     if not variance > 0:
         return Interval()
-    margin = sample.spread(term - total / weight, variance).margin(level)
+    margin = sample.units.spread(term - total / weight, variance).margin(level)
     return _around(total / math.sqrt(variance), margin / math.sqrt(variance))

@@ -11,7 +11,7 @@ so a sample that happens to lack its rare outcomes does not pass for a precise o
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -202,8 +202,7 @@ def _means(evidence: Evidence) -> tuple[str, str]:
     return significant(float(share @ mean)), significant(float(share @ rate))
 
 
-def forecast_verdict(evidence: Evidence) -> str:
-    found = _findings(evidence)
+def _forecast_words(evidence: Evidence, found: _Findings) -> str:
     mean, rate = _means(evidence)
     faults = []
     if found.too_high:
@@ -222,8 +221,7 @@ def forecast_verdict(evidence: Evidence) -> str:
     return f"No miscalibration shows beyond noise.{_caveat(evidence)}"
 
 
-def confidence_verdict(evidence: Evidence) -> str:
-    found = _findings(evidence)
+def _confidence_words(evidence: Evidence, found: _Findings) -> str:
     confidence, accuracy = _means(evidence)
     if found.too_high:
         side = "overconfident" if found.too_high > 0 else "underconfident"
@@ -234,14 +232,73 @@ def confidence_verdict(evidence: Evidence) -> str:
     return f"No miscalibration of the top label shows beyond noise.{_caveat(evidence)}"
 
 
-def labels_verdict(labels: Sequence[Evidence]) -> str:
+def _gap_covariance(evidence: Evidence) -> Floats:
+    """Return that of the bins' gaps, where the forecasts need not be calibrated."""
+    seen = _binomial_variance(evidence.rate, np.maximum(evidence.size, 1.0))
+    if evidence.groups is None:
+        return np.diag(np.maximum(evidence.variance, seen))
+    deviation = np.array([_noise(evidence, one) for one in np.eye(seen.size)])
+    deviation *= np.sqrt(np.maximum(seen / evidence.variance, 1.0))
+    products = evidence.groups.by_group.T @ evidence.groups.by_group
+    lengths = np.maximum(np.sqrt(np.diag(products)), 1e-150)
+    correlation = products / np.outer(lengths, lengths)
+    np.fill_diagonal(correlation, 1.0)
+    return np.asarray(correlation * np.outer(deviation, deviation))
+
+
+def least_error(evidence: Evidence) -> float:
+    """Return a lower bound, at 99%, on the true L2 gap over the bins.
+
+    Let g be the gaps times the roots of the bins' shares, and C their covariance. If the true
+    squared error is t, then ``g @ g`` has mean ``t + trace(C)`` and variance ``2 trace(C @ C) +
+    4 t v``, where v is the variance along the true gaps, for which those seen stand in. It is taken
+    for a gamma variable (Patnaik 1949), and the bound is where it ceases to be surprising.
+    """
+    from scipy.optimize import brentq
+    from scipy.special import gammaincc
+
+    root = np.sqrt(evidence.share)
+    gaps = root * (evidence.mean - evidence.rate)
+    covariance = _gap_covariance(evidence) * np.outer(root, root)
+    seen = float(gaps @ gaps)
+    if seen <= np.trace(covariance):
+        return 0.0
+    along = gaps @ covariance @ gaps / seen
+
+    def excess_chance(error: float) -> float:
+        mean = error**2 + np.trace(covariance)
+        scale = (2 * (covariance**2).sum() + 4 * error**2 * along) / mean
+        return float(gammaincc(mean / scale, seen / scale)) - _LEVEL
+
+    return 0.0 if excess_chance(0.0) >= 0 else float(brentq(excess_chance, 0.0, math.sqrt(seen)))
+
+
+def verdict_fields(evidence: Evidence, of_top_label: bool = False) -> dict[str, Any]:
+    """Return a report's verdict, in words and as fields."""
+    found = _findings(evidence)
+    words = _confidence_words if of_top_label else _forecast_words
+    return {
+        "verdict": words(evidence, found),
+        "is_miscalibrated": any(found),
+        "bias": {1: "too high", -1: "too low"}.get(found.too_high),
+        "spread": {1: "too extreme", -1: "too cautious"}.get(found.too_extreme),
+    }
+
+
+def labels_verdict(labels: Sequence[Evidence]) -> dict[str, Any]:
     """Test each of several labels for a mean that is too high or too low, at 5% over them all."""
     biases = [_bias(evidence, 0.05 / len(labels)) for evidence in labels]
-    high = biases.count(1)
-    low = biases.count(-1)
+    high = [number for number, bias in enumerate(biases) if bias > 0]
+    low = [number for number, bias in enumerate(biases) if bias < 0]
+    words = f"No label is too high or too low on average beyond noise.{_caveat(labels[0])}"
     if high or low:
-        return (
-            f"Of {len(labels):,} labels, {high:,} are too high on average and {low:,} too low, "
-            f"beyond noise."
+        words = (
+            f"Of {len(labels):,} labels, {len(high):,} are too high on average and {len(low):,} "
+            "too low, beyond noise."
         )
-    return f"No label is too high or too low on average beyond noise.{_caveat(labels[0])}"
+    return {
+        "verdict": words,
+        "is_miscalibrated": bool(high or low),
+        "labels_too_high": high,
+        "labels_too_low": low,
+    }

@@ -55,7 +55,7 @@ class Data(NamedTuple):
         return named | {"sample_weight": undeclared(self.weights), "groups": self.groups}
 
 
-def _one_column(source: RowSource, data: Data, kind: ScoreKind) -> tuple[Rows, ScoreKind]:
+def one_column(source: RowSource, data: Data, kind: ScoreKind) -> tuple[Rows, ScoreKind]:
     """Return checked rows with their scores as given; for a matrix, those of the top label."""
     scores, labels, weights = data[:3]
     names = data.names
@@ -85,7 +85,7 @@ def _in_memory(source: RowSource, data: Data, kind: ScoreKind) -> Summary:
     bits = significand_bits(data.scores)
     if not hasattr(data.scores, "shape"):
         data = data._replace(scores=source.column(data.names[0], data.scores))
-    rows, kind = _one_column(source, data, kind)
+    rows, kind = one_column(source, data, kind)
     if data.segments is not None:
         found = check_segments(
             be, "segments", data.segments, data.names[0], len(rows), data.by_name, rows.w

@@ -1,5 +1,6 @@
 """The independent units of some rows, and the one variance of a sum over them."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,14 @@ class Spread(NamedTuple):
         from scipy.special import stdtrit
 
         return float(stdtrit(self.freedom, (1 + level) / 2) * np.sqrt(self.variance))
+
+    def p_value(self, estimate: float) -> float:
+        """Return the two-sided p-value for a true value of 0."""
+        from scipy.special import stdtr
+
+        if not self.variance:
+            return float(estimate == 0)
+        return float(2 * stdtr(self.freedom, -abs(estimate) / math.sqrt(self.variance)))
 
 
 class Units:
@@ -95,14 +104,34 @@ class Units:
         """Return the variance from the total of those terms, for influences that total zero."""
         return squares * self.count / max(self.count - 1, 1)
 
+    def totals(self, *columns: Array) -> list[float]:
+        """Return each column's sum, in one read of the device."""
+        xp = self.backend.xp
+        return self.backend.to_host(xp.stack([xp.sum(column) for column in columns])).tolist()
+
+    def spread(self, influence: Array, least: float = 0.0) -> Spread:
+        """Return the sandwich variance of ``sum of w * influence``, whose terms total zero.
+
+        It is no less than ``least``, nor than it would be without the groups. The degrees of
+        freedom are Satterthwaite's, which are few where a few units make up most of the variance.
+        """
+        terms = self.ungrouped().squares(influence)
+        own_square = influence * influence if self.are_counts else self.per_observation(terms)
+        squares, fourths = self.totals(terms, terms * own_square)
+        if self.index is not None:
+            least = max(least, squares)
+            terms = self.squares(influence)
+            squares, fourths = self.totals(terms, terms * terms)
+        excess = fourths - squares**2 / self.count
+        freedom = min(self.count - 1, 2 * squares**2 / excess if excess > 0 else math.inf)
+        return Spread(max(self.variance(squares), least), max(freedom, 1.0))
+
     def effective(self, flags: Array | float = 1.0) -> float:
         """Return how many equal units the rows, or those flagged with 1, are worth.
 
         That is Kish's ``sum(u)**2 / sum(u**2)``, where ``u`` is each unit's weight in those rows.
         """
-        be = self.backend
-        sums = be.xp.stack([be.xp.sum(self.w * flags), be.xp.sum(self.squares(flags))])
-        total, square = be.to_host(sums).tolist()
+        total, square = self.totals(self.w * flags, self.squares(flags))
         return total**2 / square if square else 0.0
 
 

@@ -72,7 +72,7 @@ def _checked_columns(source: Any, columns: Any) -> tuple[Any, ...] | None:
     present = frames.table_names(source)
     if columns is None and present is None:
         return None
-    if isinstance(columns, str) or not isinstance(columns, Sequence) or len(columns) < 2:
+    if isinstance(columns, str) or not isinstance(columns, Sequence) or not columns:
         raise ValueError(
             "columns must list where the scores and the labels are, and then any other columns, "
             f"such as ['score', 'clicked', 'user']; found {columns!r}."
@@ -111,6 +111,7 @@ def stream(
         The names, keys or positions of the scores, the labels, and any weights, groups or segments.
         A list within it gives the columns of a matrix. Those after the labels have their shape, or
         that of their leading axes. By default each batch is a pair ``(scores, labels)``.
+        Rows without labels, for ``transform`` or :class:`PriorShift`, need just the scores.
     class_axis, ignore_index : int, optional
         As in :func:`as_rows`, for each batch.
     cache_bytes : int
@@ -126,7 +127,7 @@ def stream(
     Returns
     -------
     tuple of lazy columns
-        The scores, the labels, and one for each further entry of ``columns``. ``transform`` and
+        One for each entry of ``columns``, or else the scores and the labels. ``transform`` and
         ``cross_val_calibrate`` of the scores are lazy too. Iterate over one to get its rows part
         by part, or call ``compute()`` to get them all.
 
@@ -148,6 +149,8 @@ def stream(
     """
     check_layout_options(class_axis, ignore_index)
     layout = Layout(_checked_columns(source, columns), class_axis, ignore_index)
+    if ignore_index is not None and columns is not None and len(columns) == 1:
+        raise ValueError("ignore_index needs labels, but columns lists only the scores.")
     is_iterable = hasattr(source, "__iter__") or hasattr(source, "__getitem__")
     if not (callable(source) or is_iterable or frames.table_names(source)):
         raise ValueError(

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ._multilabel import MultiLabelCalibrator as MultiLabelCalibrator
     from ._nearly_isotonic import NearlyIsotonicCalibrator as NearlyIsotonicCalibrator
     from ._one_vs_rest import OneVsRestCalibrator as OneVsRestCalibrator
+    from ._prior_shift import PriorShift as PriorShift
     from ._scaling import MatrixScaler as MatrixScaler
     from ._scaling import VectorScaler as VectorScaler
     from ._segmented import SegmentedCalibrator as SegmentedCalibrator

@@ -157,6 +157,7 @@ class BaseCalibrator(Calibrator, BaseEstimator):
                     keep_halves=self._keeps_halves,
                     are_logs=self._takes_logs(),
                     ignore_index=gap_mark(self),
+                    has_labels=data.has_labels,
                 )
             )
 

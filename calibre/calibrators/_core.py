@@ -85,6 +85,8 @@ class Calibrator(FitsRows):
     """Each learned attribute, with the rule that a saved value must pass."""
     _added_since_release: ClassVar[dict[str, Any]] = {}
     """Parameters and learned attributes that older files lack, with the values that they imply."""
+    _array_parameters: ClassVar[tuple[str, ...]] = ()
+    """The parameters that may hold several numbers, which are saved as a list."""
     _task_kinds: ClassVar[tuple[str, ...]] = (*SCORE_KINDS, "value")
     """The kinds of task that it is offered for."""
     _direct_inputs: ClassVar[tuple[str | None, ...]] = (None, "probability", "logit")

@@ -48,6 +48,7 @@ ENTRIES = (
     Entry("_one_vs_rest:OneVsRestCalibrator"),
     Entry("_segmented:SegmentedCalibrator"),
     Entry("_multilabel:MultiLabelCalibrator"),
+    Entry("_prior_shift:PriorShift"),
     Entry("_uncalibrated:Uncalibrated", public=False),
 )
 BY_NAME = {entry.name: entry for entry in ENTRIES}

@@ -46,6 +46,8 @@ def described(calibrator: Any, output: str) -> Description:
     name = type(calibrator).__name__
     if not is_built_in(calibrator):
         hint = " Export its calibrator_." if hasattr(calibrator, "calibrator_") else ""
+        if hasattr(calibrator, "steps"):
+            hint = " To put a PriorShift behind one, pass that as its calibrator."
         raise ValueError(f"Only the built-in calibrators can be exported, found {name}.{hint}")
     formula = calibrator._fitted_model()._describe(op.SCORES)
     n_classes = calibrator.n_features_in_ if calibrator.n_features_in_ > 1 else 0

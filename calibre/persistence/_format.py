@@ -17,6 +17,7 @@ from .._curve import Curve
 from .._data.columns import Range
 from .._data.options import check_flag, check_integer
 from .._utils.messages import warn
+from ..backends._api import on_host
 from ..calibrators._core import Calibrator
 from ..calibrators._learned import read_fields, read_floats
 from ..calibrators._registry import BY_NAME, entry_of
@@ -63,7 +64,9 @@ def _settings(calibrator: Any) -> dict[str, Any]:
     parameters = {}
     for name, parameter in sorted(inspect.signature(type(calibrator)).parameters.items()):
         value = getattr(calibrator, name)
-        if isinstance(value, str | int | float | np.generic | None) or _holds_calibrators(value):
+        if name in calibrator._array_parameters and value is not None:
+            parameters[name] = on_host(name, value).tolist()
+        elif isinstance(value, str | int | float | np.generic | None) or _holds_calibrators(value):
             parameters[name] = _plain(value, _settings)
         else:
             parameters[name] = parameter.default
@@ -138,7 +141,8 @@ def _unfitted(entry: dict[str, Any], depth: int) -> Any:
     given = _completed("parameters", entry["parameters"], expected, implied)
     parameters = {name: _with_calibrators(value, member) for name, value in given.items()}
     for name, value in parameters.items():
-        if isinstance(value, list | dict) and not _holds_calibrators(value):
+        may_be_several = name in kind._array_parameters or _holds_calibrators(value)
+        if isinstance(value, list | dict) and not may_be_several:
             raise ValueError(f"{name} must be a plain value, found {reprlib.repr(value)}.")
     calibrator = kind(**parameters)
     calibrator._check_parameters()

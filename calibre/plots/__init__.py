@@ -8,7 +8,7 @@ from ._scores import (
     plot_miscalibration_profile,
     plot_score_decomposition,
 )
-from ._validation import plot_calibration_table, plot_decision_curve
+from ._validation import plot_calibration_table, plot_decision_curve, plot_risk_coverage
 
 __all__ = [
     "plot_calibration_table",
@@ -21,5 +21,6 @@ __all__ = [
     "plot_reliability_diagram",
     "plot_resolution_frontier",
     "plot_resolution_loss",
+    "plot_risk_coverage",
     "plot_score_decomposition",
 ]

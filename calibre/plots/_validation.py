@@ -1,4 +1,4 @@
-"""Calibration by segment, and decision curves."""
+"""Calibration by segment, decision curves, and risk against coverage."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from .._drawing.decisions import draw_decisions
 from .._drawing.style import check_named
 from .._drawing.table import draw_table
+from ..decisions import ThresholdChoice
 from ..validation import CalibrationTable, DecisionCurve
 
 if TYPE_CHECKING:
@@ -101,3 +102,39 @@ def plot_decision_curve(
         if not isinstance(curve, DecisionCurve):
             raise ValueError(f"curves must come from decision_curve, found {type(curve).__name__}.")
     return draw_decisions(named, ax)
+
+
+def plot_risk_coverage(choice: ThresholdChoice, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw the risk against the share accepted, with its bound, the target and the threshold.
+
+    The risk is 1 less the precision, or 1 less the recall.
+
+    Parameters
+    ----------
+    choice : ThresholdChoice
+        From :func:`~calibre.choose_threshold`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If ``choice`` is of another kind.
+    ImportError
+        Without Matplotlib.
+
+    Examples
+    --------
+    >>> from calibre import choose_threshold
+    >>> choice = choose_threshold([1] * 200 + [0] * 50, [0.9] * 200 + [0.2] * 50, precision=0.95)
+    >>> plot_risk_coverage(choice).get_xlabel()
+    'coverage: the share accepted'
+    """
+    if not isinstance(choice, ThresholdChoice):
+        raise ValueError(f"choice must come from choose_threshold, found {type(choice).__name__}.")
+    return choice.plot(ax=ax)

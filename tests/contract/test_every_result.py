@@ -39,6 +39,17 @@ def results():
         calibre.calibration_table(Y, X, by={USERS_TEXT: np.array(columns)[np.arange(120) % 3]}),
         calibre.compare_calibrators(X, Y, calibrators={USERS_TEXT: calibre.PlattCalibrator()}),
         calibre.decision_curve(Y, X),
+        calibre.choose_threshold(Y, X, recall=0.5),
+        calibre.compare_models(
+            Y, {USERS_TEXT: X, "b": X**2}, calibrator=calibre.IsotonicCalibrator()
+        ),
+        calibre.decision_report(
+            Y,
+            {"p": X},
+            task=calibre.DecisionTask(cost=0.5),
+            policies={USERS_TEXT: calibre.DecisionPolicy(prediction="p")},
+            reference=USERS_TEXT,
+        ),
         calibre.validation_statistics(Y[3:], X[3:]),
     ]
     return {type(result).__name__: result for result in made} | {"BinnedReport": made[0]}

@@ -20,7 +20,7 @@ LAYERS = [
     "calibrators _statistics",
     "selection persistence _drawing",
     "_results",
-    "metrics diagnostics multiclass validation comparison classifier batches export",
+    "metrics diagnostics multiclass validation comparison decisions classifier batches export",
     "summaries",
     "evaluation plots",
     "pages",

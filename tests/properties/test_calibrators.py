@@ -31,6 +31,8 @@ def test_the_order_of_named_columns(case):
         model = case.fixed(cv=np.arange(120) % 3)
         expected = model.fit_transform(x, y)
         close(model.fit_transform(x, y[[*"bca"]]), expected)
+        if "old_prior" in case.parameters:  # which goes by position
+            model.set_params(old_prior=np.array(model.old_prior)[[2, 0, 1]])
         close(model.fit_transform(x[[*"cab"]], y)[:, [1, 2, 0]], expected, 1e-5)
     elif rows.extra:
         frame = pd.DataFrame({"device": rows.segments, "day": np.arange(120) % 7})
@@ -87,6 +89,8 @@ def test_calibrated_scores_come_back_calibrated_in_every_band(case, rate):
     model = case.default()
     if "min_increment" in case.parameters:  # which is a slope that the caller imposes
         model.set_params(min_increment=0.0)
+    if "old_prior" in case.parameters:
+        model.set_params(old_prior=rows.x.mean(axis=0))
     found = rows.transform(rows.fit(model))
     chance, found = (each[:, 0] if case.matrix else each for each in (rows.x, found))
     band = np.searchsorted(np.quantile(chance, [0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99]), chance)

@@ -84,6 +84,38 @@ def _table(rows: Sample, **options: object) -> object:
     return calibre.calibration_table(rows.labels, rows.scores, segments=rows.segments, **options)
 
 
+def _prior_shift(rows: Sample, **options: object) -> object:
+    model = calibre.PriorShift(0.5 if rows.shape == "column" else [0.2, 0.3, 0.5])
+    return _fit(model)(rows, **options)
+
+
+def _models(rows: Sample, **options: object) -> object:
+    models = dict.fromkeys(["old", "new"], rows.scores)
+    return calibre.compare_models(rows.labels, models, calibrator=_suitable(rows), **options)
+
+
+_DECISION: dict[str, Any] = {
+    "task": calibre.DecisionTask(cost=0.5),
+    "policies": {"model": calibre.DecisionPolicy(prediction="p")},
+    "reference": "model",
+}
+
+
+def _payoffs(rows: Sample, **options: Any) -> object:
+    return calibre.decision_report(rows.labels, {"p": rows.scores}, **_DECISION, **options)
+
+
+def _select_policy(rows: Sample, **options: Any) -> object:
+    options |= _DECISION | {"case_ids": range(len(rows.segments))}
+    return calibre.select_decision_policy(rows.labels, {"p": rows.scores}, **options)
+
+
+def _evaluate_policy(rows: Sample, **options: Any) -> object:
+    picked = calibre.select_decision_policy([1], {"p": [0.9]}, case_ids=[-1], **_DECISION)
+    options["case_ids"] = range(len(rows.segments))
+    return calibre.evaluate_decision_policy(picked, rows.labels, {"p": rows.scores}, **options)
+
+
 def _meter(rows: Sample, **options: object) -> object:
     meter = calibre.CalibrationMeter(class_axis=None if rows.shape == "column" else -1)
     meter.update(rows.labels, rows.scores, **options)
@@ -165,10 +197,16 @@ CALLS: dict[str, Call] = {
     **_each(_of_scores, calibre.run_plateau_diagnostics, calibre.tie_preservation_score, copies=2),
     **_each(_scores_first, calibre.assign_folds, calibre.make_folds),
     "CalibrationMeter": _meter,
+    "PriorShift": _prior_shift,
     "SegmentedCalibrator": _segmented,
     "bootstrap_ci": _measure(calibre.bootstrap_ci, calibre.brier_score, n_resamples=20),
     "calibration_table": _table,
+    "choose_threshold": _measure(calibre.choose_threshold, precision=0.6),
     "compare_calibrators": _compare,
+    "compare_models": _models,
+    "decision_report": _payoffs,
+    "evaluate_decision_policy": _evaluate_policy,
+    "select_decision_policy": _select_policy,
     "consistency_bands": _bands,
     "cross_val_calibrate": _cross_validate,
     "html_report": _page,
@@ -190,11 +228,17 @@ NO_ROWS = {
     "CalibratorTags",
     "Curve",
     "DecisionCurve",
+    "DecisionPolicy",
+    "DecisionReport",
+    "DecisionSelection",
+    "DecisionTask",
+    "ModelComparison",
     "MultiLabelReport",
     "MulticlassReport",
     "NotDistributedError",
     "ReliabilityDiagram",
     "Summary",
+    "ThresholdChoice",
     "ValidationStatistics",
     # Calls on a result or a fitted calibrator
     "load",
@@ -204,6 +248,7 @@ NO_ROWS = {
     "plot_mcb_dsc_plane",
     "plot_miscalibration_profile",
     "plot_resolution_frontier",
+    "plot_risk_coverage",
     "plot_score_decomposition",
     "save",
     "to_onnx",

@@ -1,13 +1,12 @@
 """The commands that print a result: ``report`` and ``compare``."""
 
-import json
 import sys
 import tempfile
 from argparse import Namespace
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +16,13 @@ from ..._data.forecasts import check_forecasts
 from ..._data.source import ON_HOST
 from ..._data.top_label import binary_rows
 from ..._data.weights import kind_of
+from ..._utils.tables import significant
 from ..messages import in_our_words, note_once
 from ..read.dataset import Dataset
 from ..read.scores import check_kind_is_known
-from ..write import with_nulls
 from ..write.destination import check_outputs, results_stream, writing
 from .methods import comparison
+from .printing import Part, print_parts
 from .summaries import read_data
 
 _MOST_ROWS_WITH_BANDS = 200_000
@@ -46,21 +46,6 @@ class _Forecasts(NamedTuple):
         if self.scores is None:
             return self
         return self._replace(scores=calibre.to_device(self.scores, device))
-
-
-class _Part(NamedTuple):
-    """Some of what a command prints."""
-
-    text: str
-    fields: dict[str, Any]
-
-
-def _print(parts: list[_Part], as_json: bool, file: TextIO) -> None:
-    if as_json:
-        fields = {key: value for part in parts for key, value in part.fields.items()}
-        print(json.dumps(with_nulls(fields), indent=2), file=file)
-    else:
-        print("\n\n".join(part.text for part in parts), file=file)
 
 
 def _plot(path: Path, data: Dataset, forecasts: _Forecasts) -> None:
@@ -161,58 +146,69 @@ def _key_to(word: str, numbers: list[int], names: Any) -> str:
     return f"\nAbove, {', '.join(named)}." if named else ""
 
 
-def _multi_label(data: Dataset, forecasts: _Forecasts) -> _Part:
+def _multi_label(data: Dataset, forecasts: _Forecasts) -> Part:
     found = _report_on(forecasts, data)
     text = f"{found}{_key_to('label', found.worst_labels, data.classes)}"
-    return _Part(text, found.to_dict() | {"labels": data.classes})
+    return Part(text, found.to_dict() | {"labels": data.classes})
 
 
-def _multiclass(data: Dataset, forecasts: _Forecasts) -> _Part:
+def _multiclass(data: Dataset, forecasts: _Forecasts) -> Part:
     found = _report_on(forecasts, data)
     title, _, figures = str(found).partition("\n")
     key = _key_to("class", found.worst_classes, data.classes)
-    return _Part(
+    return Part(
         f"{title}, over all classes\n{figures}{key}",
         {"multiclass": found.to_dict(), "classes": data.classes},
     )
 
 
-def _one_column(data: Dataset, forecasts: _Forecasts) -> _Part:
+def _one_column(data: Dataset, forecasts: _Forecasts) -> Part:
     found = _report_on(forecasts, data)
     if _has_ties(data):  # a tie is one observation, not two
         count = data.rows.observations()
         ratio = found.unique_prediction_ratio * found.n_observations / count
         found = replace(found, n_observations=count, unique_prediction_ratio=ratio)
-    return _Part(str(found), found.to_dict())
+    return Part(str(found), found.to_dict())
 
 
-def _table(forecasts: _Forecasts) -> _Part:
+def _table(forecasts: _Forecasts) -> Part:
     labels, scores, _, groups, segments, _ = forecasts
     found = calibre.calibration_table(
         labels, scores, by=segments, groups=groups, **forecasts.options
     )
     found = replace(found, _notes=tuple(map(in_our_words, found._notes)))
-    return _Part(str(found).replace("to_frame() has", "--json has"), {"by": found.to_dict()})
+    return Part(str(found).replace("to_frame() has", "--json has"), {"by": found.to_dict()})
 
 
 def _check_report_flags(arguments: Namespace) -> None:
     check_outputs(arguments, [arguments.plot, arguments.html])
-    for flag in ("plot", "html", "interval"):
-        if arguments.multi_label and getattr(arguments, flag):
+    for flag in ("plot", "html", "interval", "max-error"):
+        value = getattr(arguments, flag.replace("-", "_"))
+        if arguments.multi_label and value is not None and value is not False:
             raise ValueError(
                 f"--{flag} does not go with --multi-label. Pass one label's --score and --label "
                 "alone."
             )
 
 
-def report(arguments: Namespace, stack: ExitStack) -> None:
+def _gate(least_error: float, limit: float) -> Part:
+    passed = least_error <= limit
+    text = (
+        f"Gate {'passed' if passed else 'failed'}: with 99% confidence the debiased error is at "
+        f"least {significant(least_error)}, which is {'not ' * passed}above {limit:g}."
+    )
+    return Part(text, {"max_error": limit, "passed": passed})
+
+
+def report(arguments: Namespace, stack: ExitStack) -> int:
     _check_report_flags(arguments)
     data = read_data(arguments, stack)
     kind = _input(arguments, data)
     first = data.summarise() if data.summarise else data.labels
     forecasts = _Forecasts(first, data.scores, data.weights, data.groups, data.segments, kind)
     if arguments.multi_label:
-        return _print([_multi_label(data, forecasts)], arguments.json, sys.stdout)
+        print_parts([_multi_label(data, forecasts)], arguments.json, sys.stdout)
+        return 0
     if _has_ties(data):
         counts = arguments.weight_kind != "sampling" and data.rows.count_unit is not None
         forecasts = _with_ties_split(forecasts, counts and data.weights is not None)
@@ -232,17 +228,20 @@ def report(arguments: Namespace, stack: ExitStack) -> None:
     parts.insert(0, _one_column(data, forecasts))
     if data.has_segments:
         parts.append(_table(forecasts))
+    if arguments.max_error is not None:
+        parts.append(_gate(parts[0].fields["least_error"], arguments.max_error))
     with ExitStack() as drafts:  # the page takes its place only if the diagram does
         if arguments.html:
             page = _page(arguments, data, whole)
             drafts.enter_context(writing(arguments.html)).write(page)
         if arguments.plot:
             _plot(arguments.plot, data, forecasts)
-    _print(parts, arguments.json, results_stream(arguments.plot, arguments.html))
+    print_parts(parts, arguments.json, results_stream(arguments.plot, arguments.html))
+    return 0 if parts[-1].fields.get("passed", True) else 1
 
 
 def compare(arguments: Namespace, stack: ExitStack) -> None:
     data = read_data(arguments, stack)
     with data.sums.explained():
         found = comparison(data)
-    _print([_Part(str(found), found.to_dict())], arguments.json, sys.stdout)
+    print_parts([Part(str(found), found.to_dict())], arguments.json, sys.stdout)

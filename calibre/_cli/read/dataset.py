@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ import calibre
 from ..._data.checks import check_rows
 from ..._data.rows import Rows
 from ..._data.source import ON_HOST
+from ...backends._api import HOST
 from ..arguments import named_columns
 from ..labels import read_outcomes
 from ..labels.tally import UNREADABLE
@@ -70,13 +71,14 @@ class Dataset:
         return calibre.to_device(self.scores, self.arguments.device)
 
 
-def _arrays(rows: KeptRows, reader: Reader) -> dict[str, Any]:
+def _arrays(rows: KeptRows, reader: Reader, are_models: bool) -> dict[str, Any]:
     """Return the fields of a dataset that is held."""
     arguments = reader.arguments
     (kept,) = rows
     scores = rows.scores(kept)
     sums = RowSums()
-    if arguments.input not in ("logit", "log_probability") and not arguments.multi_label:
+    are_classes = not (arguments.multi_label or are_models)
+    if arguments.input not in ("logit", "log_probability") and are_classes:
         where = rows.scan.where
         scores = sums.mended(scores, lambda row: where(int(np.flatnonzero(kept.flags)[row])))
     weights = rows.declared(rows.values("weight", kept))
@@ -85,8 +87,10 @@ def _arrays(rows: KeptRows, reader: Reader) -> dict[str, Any]:
     if n_gaps:
         note_once(f"Left out {n_gaps:,} empty or unreadable label(s), and kept their rows' others.")
         options["ignore_index"] = UNREADABLE
+    first = scores[:, 0] if are_models else scores
+    checked = check_rows(ON_HOST, first, kept.labels, weights, matrix=None, **options)
     return {
-        "rows": check_rows(ON_HOST, scores, kept.labels, weights, matrix=None, **options),
+        "rows": replace(checked, x_range=HOST.extent(scores)) if are_models else checked,
         "reader": reader,
         "kept": kept.flags,
         "scores": scores,
@@ -126,7 +130,10 @@ def _tell_rows(arguments: Namespace, scan: Scan, rows: Rows, counts: Counts) -> 
         note_once(f"Dropped {share} rows for an empty or unreadable cell.")
 
 
-def read_dataset(arguments: Namespace, stack: ExitStack, may_hold: bool = True) -> Dataset:
+def read_dataset(
+    arguments: Namespace, stack: ExitStack, may_hold: bool = True, are_models: bool = False
+) -> Dataset:
+    """Read one file. Several score columns are one a class, unless they ``are_models``."""
     if arguments.weight_kind and not arguments.weight:
         raise ValueError("--weight-kind needs --weight COL.")
     named = named_columns(arguments)
@@ -136,8 +143,14 @@ def read_dataset(arguments: Namespace, stack: ExitStack, may_hold: bool = True) 
             f"A summary is of one score column, found {len(reader.score_names)}. Pass one class's "
             "score with --positive LABEL --one-vs-rest, or a confidence with --predicted COL."
         )
+    if are_models and (reader.is_matrix or len(reader.score_names) < 2 or not arguments.label):
+        raise ValueError(
+            "Pass --label COL, and --score with two columns or more, one for each model; found "
+            f"{reader.described}."
+        )
     scan = Scan(reader, named, may_hold)
-    outcomes = read_outcomes(scan, reader.score_names, arguments, reader.lists_top_few)
+    names = reader.score_names[:1] if are_models else reader.score_names
+    outcomes = read_outcomes(scan, names, arguments, reader.lists_top_few)
     scan.check_values()
     kept = KeptRows(scan, outcomes, reader)
     counts = kept.counted()
@@ -146,7 +159,7 @@ def read_dataset(arguments: Namespace, stack: ExitStack, may_hold: bool = True) 
         raise ValueError(f"Every row of {reader.table.title} {fault}.")
 
     if scan.is_held:
-        fields = _arrays(kept, reader)
+        fields = _arrays(kept, reader, are_models)
         kind = decide_kind(arguments, fields["rows"])
     else:
         from .streamed import checked_rows, summary_of

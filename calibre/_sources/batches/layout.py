@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._data.axes import like_labels, rows_of
+from ..._data.axes import check_class_axis, like_labels, rows_of
 from ..._data.columns import check_indexes
 from ..._data.one_hot import OneHotWatch
 from ..._types import Array
@@ -40,9 +40,19 @@ class Layout(NamedTuple):
             for key in self.columns
         ]
 
+    def _blank_labels(self, scores: Any) -> Array:
+        """Return zeros in the place of labels that the stream lacks. No caller is given them."""
+        shape = list(np.shape(scores))
+        if self.class_axis is not None:
+            del shape[check_class_axis(self.class_axis, tuple(shape))]
+        elif len(shape) == 2:
+            del shape[1]
+        return np.zeros(shape, np.uint8)
+
     def rows(self, batch: Any, watch: OneHotWatch) -> tuple[Array, ...]:
         """Return the scores, the labels and the other columns, with an entry for each row."""
-        scores, labels, *others = self._picked(batch)
+        scores, *rest = self._picked(batch)
+        labels, *others = rest or [self._blank_labels(scores)]
         rows, shaped = rows_of(scores, labels, self.class_axis, self.ignore_index, watch)
         if not others:
             return rows

@@ -1,0 +1,194 @@
+"""A threshold whose precision or recall meets a target, with a stated confidence.
+
+This is Learn then Test (Angelopoulos, Bates, Candes, Jordan and Lei 2021). Walk along thresholds,
+and stop at the first whose lower bound is under the target. Only the first bad threshold of a walk
+can mislead, so each test may use the walk's whole level.
+
+Recall falls as the threshold rises, so one walk from the lenient end serves. Precision is walked
+from the strict end, where few rows may fail by chance. So there are several walks, which start at
+counts of rows that the labels have no part in, and share the level equally. One that gets as far as
+the next hands on its share (Wiens 2003).
+"""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from .._totals.cutoffs import Cases, Cutoffs
+from ..backends._api import Floats, Integers
+
+_PRECISION_STEP = 1.0
+"""After k rows, the next threshold takes in about this many times ``sqrt(k)`` more."""
+_RECALL_STEP = 0.25
+_LEAST_GROWTH = 0.003
+"""Keeps the thresholds few where the rows are very many."""
+_FIRST_START = 3.0
+"""The first walk starts at this many times the fewest rows that could pass."""
+_START_SPACING = 3.0
+_FEWEST_TO_PROJECT = 10
+_ALL = slice(None)
+
+
+class Rates(NamedTuple):
+    """The weights of the hits and the misses at each threshold, and the sums of their squares."""
+
+    hits: Floats
+    misses: Floats
+    hit_squares: Floats
+    miss_squares: Floats
+    one_miss: float
+    """The weight of one more miss."""
+    design_effect: Floats | float = 1.0
+
+    @property
+    def estimate(self) -> Floats:
+        total = self.hits + self.misses
+        return np.divide(self.hits, total, out=np.zeros_like(total), where=total > 0)
+
+    @property
+    def size(self) -> Floats:
+        """How many equal and independent observations the estimate is worth."""
+        squares = np.maximum(self.hit_squares + self.miss_squares, 1e-300)
+        return (self.hits + self.misses) ** 2 / squares / self.design_effect
+
+    def lower_bound(self, risk: float, part: slice = _ALL) -> Floats:
+        """Return Clopper and Pearson's bound, extended to weights and groups as in ``ratio.py``.
+
+        The hits, and the misses with one more, are each taken for a gamma variable.
+        """
+        from scipy.special import betaincinv
+
+        effect = np.broadcast_to(self.design_effect, self.hits.shape)[part]
+        hits = self.hits[part]
+        misses = self.misses[part] + self.one_miss * effect
+        miss_squares = self.miss_squares[part] + self.one_miss**2 * effect
+        with np.errstate(invalid="ignore", divide="ignore"):
+            hit_scale = effect * self.hit_squares[part] / hits
+            miss_scale = effect * miss_squares / misses
+            share = betaincinv(hits / hit_scale, misses / miss_scale, risk)
+            bound = share * hit_scale / (share * hit_scale + (1 - share) * miss_scale)
+        return np.nan_to_num(bound)
+
+
+class Walk(NamedTuple):
+    """Thresholds from strict to lenient, with the position of the chosen one, if any."""
+
+    cutoffs: Cutoffs
+    rates: Rates
+    bounds: Floats
+    chosen: int | None
+    shortage: float
+    """How many times the rows a promise would need; infinite if the target looks out of reach."""
+
+
+def fewest_hits(target: float, risk: float) -> int:
+    """Return how many hits without a miss show that the rate is above the target."""
+    return math.ceil(math.log(risk) / math.log(target))
+
+
+def _ladder(scores: Floats, sizes: Floats, step: float) -> tuple[Floats, Floats]:
+    """Return some rising scores, and how many observations lie at or below each."""
+    distinct, index = np.unique(scores, return_inverse=True)
+    counts = np.cumsum(np.bincount(index, sizes), dtype=np.float64)
+    wanted = [1.0]
+    while wanted[-1] < counts[-1]:
+        wanted.append(wanted[-1] + max(step * math.sqrt(wanted[-1]), _LEAST_GROWTH * wanted[-1]))
+    at = np.unique(np.searchsorted(counts[:-1], wanted))
+    return distinct[at], counts[at]
+
+
+def _typical_weight(cases: Cases, flags: np.ndarray) -> float:
+    """Return the size-biased mean weight of the flagged observations, or of all if none is."""
+    flags = flags if flags.any() else ~flags
+    return float(cases.squares[flags].sum() / cases.weight[flags].sum())
+
+
+def _with_groups(rates: Rates, group_squares: Floats, target: float) -> Rates:
+    """Add the design effect of residuals about the target, which needs no miss to be seen."""
+    row_squares = rates.hit_squares * (1 - target) ** 2 + rates.miss_squares * target**2
+    effect = group_squares / np.maximum(row_squares, 1e-300)
+    return rates._replace(design_effect=np.maximum(effect, 1.0))
+
+
+def _shortage(rates: Rates, target: float, risk: float) -> float:
+    """Project from the rates seen. A tail of n rows is about ``exp(-n * divergence)``."""
+    from scipy.special import rel_entr
+
+    rate = rates.estimate
+    size = rates.size
+    promising = (rate > target) & (size >= min(_FEWEST_TO_PROJECT, size.max()))
+    if not promising.any():
+        return math.inf
+    divergence = rel_entr(rate, target) + rel_entr(1 - rate, 1 - target)
+    return float(-math.log(risk) / (size * divergence)[promising].max())
+
+
+def _starts(counts: Floats, target: float, risk: float) -> Integers:
+    """Return where the walks begin: evenly on a log scale, up to half the rows."""
+    total = counts[-1]
+    first = min(_FIRST_START * fewest_hits(target, risk), total)
+    last = max(total / 2, min(2 * first, total))
+    n_starts = 1 + math.ceil(math.log(last / first) / math.log(_START_SPACING))
+    return np.unique(np.searchsorted(counts[:-1], np.geomspace(first, last, n_starts)))
+
+
+def _n_passed(bounds: Floats, target: float) -> int:
+    """Count the bounds before the first that is under the target."""
+    return int(np.argmin(np.append(bounds >= target, False)))
+
+
+def for_precision(cases: Cases, target: float, risk: float) -> Walk:
+    negated, counts = _ladder(-cases.low, cases.size, _PRECISION_STEP)
+    cutoffs = Cutoffs(cases, -negated)
+    is_hit = cases.is_event
+    rates = Rates(
+        hits=cutoffs.accepted(cases.weight * is_hit),
+        misses=cutoffs.accepted(cases.weight * ~is_hit),
+        hit_squares=cutoffs.accepted(cases.squares * is_hit),
+        miss_squares=cutoffs.accepted(cases.squares * ~is_hit),
+        one_miss=_typical_weight(cases, ~is_hit),
+    )
+    if cases.group is not None:
+        residuals = cases.weight * (is_hit - target)
+        rates = _with_groups(rates, cutoffs.group_squares(0 * residuals, residuals), target)
+    starts = _starts(counts, target, risk)
+    share = risk / starts.size
+    bounds = np.empty(counts.size)
+    bounds[: starts[0]] = rates.lower_bound(share, slice(starts[0]))
+    chosen = None
+    n_shares = 1
+    for start, end in pairwise([*starts.tolist(), bounds.size]):
+        bounds[start:end] = rates.lower_bound(n_shares * share, slice(start, end))
+        n_passed = _n_passed(bounds[start:end], target)
+        chosen = start + n_passed - 1 if n_passed else chosen
+        n_shares = n_shares + 1 if start + n_passed == end else 1
+    # A walk can begin only some way past the fewest rows that would pass.
+    shortage = _FIRST_START * _shortage(rates, target, risk)
+    return Walk(cutoffs, rates, bounds, chosen, shortage)
+
+
+def for_recall(cases: Cases, target: float, risk: float) -> Walk:
+    is_event = cases.is_event
+    if not is_event.any():
+        raise ValueError("y_true must have an event for recall to have a meaning, found none.")
+    rising, _ = _ladder(cases.low[is_event], cases.size[is_event], _RECALL_STEP)
+    cutoffs = Cutoffs(cases, rising[::-1])
+    events = cases.weight * is_event
+    hits = cutoffs.accepted(events)
+    hit_squares = cutoffs.accepted(cases.squares * is_event)
+    # The most lenient threshold accepts every event.
+    rates = Rates(
+        hits=hits,
+        misses=hits[-1] - hits,
+        hit_squares=hit_squares,
+        miss_squares=hit_squares[-1] - hit_squares,
+        one_miss=_typical_weight(cases, is_event),
+    )
+    if cases.group is not None:
+        rates = _with_groups(rates, cutoffs.group_squares(-target * events, events), target)
+    bounds = rates.lower_bound(risk)
+    n_passed = _n_passed(bounds[::-1], target)
+    chosen = bounds.size - n_passed if n_passed else None
+    return Walk(cutoffs, rates, bounds, chosen, _shortage(rates, target, risk))

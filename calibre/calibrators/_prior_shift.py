@@ -1,0 +1,299 @@
+"""A new base rate."""
+
+import copy
+import reprlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from .. import _operations as op
+from .._crossfit.contract import CalibratorTags, is_built_in
+from .._crossfit.fitting import fit_clone
+from .._crossfit.models import Model
+from .._data.columns import Range
+from .._data.names import check_column_order
+from .._data.rows import Rows
+from .._data.source import RowSource
+from .._solvers.prior import estimated_prior
+from .._solvers.training_sets import TrainingSets
+from .._summary.door import Data
+from .._summary.summary import Summary
+from .._types import Array, ArrayLike, Labels, ScoreKind
+from ..backends._api import Backend, Floats, frames, map_pieces, on_host
+from ._base import BaseCalibrator
+from ._conversion import AsProbabilities
+from ._core import Learned, NeedsKind
+from ._learned import optional, read_calibrator
+
+_SUM_SLACK = 0.011
+"""Shares that were written with two decimals, such as three of 0.33, still pass."""
+_LEAST_SHARE = 1e-100
+
+
+def check_prior(name: str, value: Any) -> float | Floats:
+    """Return a base rate, or the shares of the classes."""
+    index = frames.index_of(value)
+    if index is not None and not index.is_monotonic_increasing:
+        raise ValueError(
+            f"{name} must be in the order of the columns, found a Series whose index is not "
+            "sorted, as value_counts() leaves it. Call .sort_index(), or pass .to_numpy()."
+        )
+    shares = on_host(name, value).astype(np.float64)
+    if shares.ndim > 1 or not shares.size or not ((shares > _LEAST_SHARE) & (shares < 1)).all():
+        raise ValueError(
+            f"{name} must be a base rate, or a share for each class, above 0 and below 1; found "
+            f"{reprlib.repr(value)}."
+        )
+    if not shares.ndim:
+        return float(shares)
+    if abs(shares.sum() - 1) > _SUM_SLACK:
+        raise ValueError(f"{name} must sum to 1 over the classes, found {shares.sum():g}.")
+    return shares
+
+
+def _shares(prior: float | Floats) -> Floats:
+    return np.array([1 - prior, prior]) if isinstance(prior, float) else prior / np.sum(prior)
+
+
+class Shifted(NamedTuple):
+    """``p * ratio / sum(p * ratio)``, where ``first`` gives p, or for two classes p[1]."""
+
+    first: Model
+    ratio: Floats
+    matrix: bool
+
+    def _piece(self, be: Backend, p: Array) -> Array:
+        p = be.widen(p)
+        if self.matrix:
+            moved = p * be.from_host(self.ratio)
+            return moved / be.xp.sum(moved, axis=1, keepdims=True)
+        # Written so that rounding keeps it monotone.
+        with np.errstate(divide="ignore", over="ignore"):
+            return 1 / (1 + (1 - p) / p * float(self.ratio[0] / self.ratio[1]))
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        return map_pieces(backend, self._piece, self.first.apply(backend, x))
+
+    def _describe(self, x: op.Node) -> op.Node:
+        p = self.first._describe(x)
+        if self.matrix:
+            moved = p * self.ratio
+            return moved / op.row_sum(moved)
+        moved = p * float(self.ratio[1] / self.ratio[0])
+        return moved / (moved + (1 - p))
+
+
+class PriorShift(NeedsKind, BaseCalibrator):
+    """Move calibrated probabilities to a new base rate, which is given or found without labels.
+
+    Each class's probability is multiplied by its new share over its old one, and the row is scaled
+    to sum to 1. That undoes down-sampling, class weights or a case-control design. It is right
+    where only the shares of the classes have changed, and not what each class looks like.
+
+    Parameters
+    ----------
+    old_prior : float, or array-like of shape (k,)
+        The base rate that the probabilities are calibrated to, or for a matrix each class's share.
+        After resampling or class weights, that is the share of the training weight.
+    new_prior : float, or array-like of shape (k,), optional
+        The same where they will be used. By default ``fit`` estimates it, and keeps to the old one
+        as far as the evidence is noise.
+    calibrator : calibrator, optional
+        A built-in one that the scores go through first, and that is saved and exported with the
+        shift. A fitted one is used as it is; any other is fitted on ``X`` and ``y``.
+    input : {"probability", "logit", "log_probability", "clipped"}
+        What the scores are. With a ``calibrator``, that one's own setting holds.
+
+    Attributes
+    ----------
+    old_prior_, new_prior_ : float or ndarray
+        The values used.
+    calibrator_ : calibrator or None
+        Fitted.
+
+    References
+    ----------
+    Saerens, Latinne and Decaestecker (2002). Adjusting the outputs of a classifier to new a priori
+    probabilities.
+
+    Examples
+    --------
+    A model was trained on balanced classes, and one case in ten is really an event:
+
+    >>> PriorShift(0.5, 0.1).fit().transform([0.5, 0.9]).round(3)
+    array([0.1, 0.5])
+    >>> round(PriorShift(0.5).fit([0.01] * 900 + [0.99] * 100).new_prior_, 2)
+    0.09
+    """
+
+    _learned_rules: ClassVar = {
+        "old_prior_": check_prior,
+        "new_prior_": check_prior,
+        "calibrator_": optional(read_calibrator),
+    }
+    _array_parameters: ClassVar = ("old_prior", "new_prior")
+    old_prior_: float | Floats
+    new_prior_: float | Floats
+    calibrator_: Any
+
+    def __init__(
+        self,
+        old_prior: float | ArrayLike,
+        new_prior: float | ArrayLike | None = None,
+        *,
+        calibrator: BaseCalibrator | None = None,
+        input: ScoreKind = "probability",
+    ) -> None:
+        self.old_prior = old_prior
+        self.new_prior = new_prior
+        self.calibrator = calibrator
+        self.input = input
+
+    def fit(
+        self,
+        X: ArrayLike | Summary | None = None,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: Labels | None = None,
+    ) -> Self:
+        """Fix the shift, estimating the new prior if it was not given.
+
+        Parameters
+        ----------
+        X : array-like of shape (n,) or (n, k), or Summary, optional
+            Scores of the new rows: on any device, as a Dask array or as a stream. With both priors
+            none are needed.
+        y : array-like of shape (n,), optional
+            Used only to fit a ``calibrator`` that is not fitted yet, and never for the prior.
+        sample_weight : array-like of shape (n,), optional
+            Of either kind.
+        groups : array-like of shape (n,), optional
+            For the folds of such a ``calibrator``.
+
+        Returns
+        -------
+        self
+            Fitted.
+
+        Raises
+        ------
+        ValueError
+            If data that are needed were left out, or a parameter or the input breaks a rule.
+        """
+        self._forget()
+        self._check_parameters()
+        if self._must_fit_first and y is None and not isinstance(X, Summary):
+            raise ValueError("calibrator is not fitted. Fit it first, or pass X and y here.")
+        names = getattr(self.calibrator, "feature_names_in_", None)
+        if X is not None:
+            if names is not None and len(names) > 1:
+                check_column_order(X, names)
+            labels = y if self._must_fit_first else None
+            data = Data(X, labels, sample_weight, groups, None, ("X", "y"), self._must_fit_first)
+            return self._fit_data(data)
+        if self.new_prior is None:
+            raise ValueError(
+                "Pass new_prior, or scores X from which to estimate it; found neither."
+            )
+        extent = getattr(self.calibrator, "training_range_", None)
+        self._set_learned(self._fit_one(None), np.size(self._old()), names, extent)
+        return self
+
+    def _is_unmodified(self) -> bool:
+        kind = type(self)
+        return kind.fit is PriorShift.fit and kind.transform is BaseCalibrator.transform
+
+    def _old(self) -> float | Floats:
+        return check_prior("old_prior", self.old_prior)
+
+    @property
+    def _first(self) -> Any:
+        return vars(self).get("calibrator_", self.calibrator)
+
+    @property
+    def _must_fit_first(self) -> bool:
+        return self.calibrator is not None and not hasattr(self.calibrator, "n_features_in_")
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        old = self._old()
+        new = old if self.new_prior is None else check_prior("new_prior", self.new_prior)
+        self._check_together(old, new, self.calibrator)
+
+    def _check_learned(self) -> None:
+        self._check_together(self.old_prior_, self.new_prior_, self.calibrator_)
+        self._check_width(self.old_prior_, self.n_features_in_, "n_features")
+
+    def _check_width(self, prior: float | Floats, width: int, name: str) -> None:
+        if np.size(prior) != width:
+            raise ValueError(
+                f"{name} has {width} column(s), so old_prior must have as many values, found "
+                f"{np.size(prior)}."
+            )
+
+    def _check_together(self, old: float | Floats, new: float | Floats, first: Any) -> None:
+        if np.shape(old) != np.shape(new):
+            raise ValueError(
+                f"old_prior and new_prior must have one shape, found {np.shape(old)} and "
+                f"{np.shape(new)}."
+            )
+        if first is None:
+            return
+        if not is_built_in(first) or first._takes_segments or first._is_multilabel:
+            raise ValueError(
+                f"calibrator must be built in, and not for segments or several labels; found "
+                f"{first!r}. Leave it out, and shift its results."
+            )
+        if first.has_rest_ or not getattr(first, "clip_output", True):
+            raise ValueError(f"calibrator must return whole probabilities, found {first!r}.")
+        if self.input != "probability" and self.input != first.input:
+            raise ValueError(
+                f"Give input={self.input!r} to the calibrator, which takes the scores."
+            )
+        self._check_width(old, getattr(first, "n_features_in_", np.size(old)), "calibrator")
+
+    def _current_tags(self) -> CalibratorTags:
+        first = self._first
+        tags = super()._current_tags() if first is None else first.calibrator_tags()
+        passes_only = tags.passes_only or not self._must_fit_first
+        return replace(tags, matrix=np.ndim(self._old()) > 0, passes_only=passes_only)
+
+    def _takes_logs(self) -> bool:
+        return super()._takes_logs() if self._first is None else bool(self._first._takes_logs())
+
+    def _conversion(self) -> None:
+        """Convert nothing first, since the model does."""
+
+    def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
+        if self._first is None:
+            super()._check_scores(source, x, extent)
+        else:
+            self._first._check_scores(source, x, extent)
+
+    def _model_before(self, first: Any, matrix: bool) -> Model:
+        return AsProbabilities(self.input, matrix) if first is None else first._fitted_model()
+
+    def _fit_one(self, rows: Rows | None) -> Learned:
+        old = self._old()
+        first = copy.deepcopy(self.calibrator)
+        if rows is not None:
+            self._check_width(old, max(1, rows.n_classes), "X")
+            first = fit_clone(first, rows) if self._must_fit_first else first
+        if self.new_prior is not None:
+            new = check_prior("new_prior", self.new_prior)
+        else:
+            assert rows is not None
+            chances = rows.with_scores(self._model_before(first, rows.n_classes > 0).apply)
+            shares = estimated_prior(chances, _shares(old))
+            new = shares if rows.n_classes else float(shares[1])
+        return {"old_prior_": old, "new_prior_": new, "calibrator_": first}
+
+    def _solve(self, sets: TrainingSets) -> Sequence[Learned]:
+        return sets.each_subset(self._fit_one)
+
+    def _build_model(self) -> Model:
+        matrix = self.n_features_in_ > 1
+        ratio = _shares(self.new_prior_) / _shares(self.old_prior_)
+        return Shifted(self._model_before(self.calibrator_, matrix), ratio, matrix)

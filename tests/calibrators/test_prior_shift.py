@@ -1,0 +1,100 @@
+"""A new base rate, against Bayes' rule and plain EM."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logit, softmax
+
+import calibre
+from calibre import PriorShift
+
+from ..oracles import close
+
+OLD = np.array([0.5, 0.3, 0.2])
+NEW = np.array([0.1, 0.2, 0.7])
+
+
+def drawn(prior, n=4000, seed=0):
+    """Return the logits, under ``OLD``, of three normal classes that come with these shares."""
+    rng = np.random.default_rng(seed)
+    centres = np.array([-2, 0, 2])
+    x = rng.normal(centres[rng.choice(3, n, p=prior)])
+    return np.log(OLD) - (x[:, None] - centres) ** 2 / 2
+
+
+def test_both_priors_give_bayes_rule(on):
+    logits = drawn(OLD, 50)
+    expected = softmax(logits + np.log(NEW / OLD), axis=1)
+    logs = np.log(softmax(logits, axis=1))
+    for kind, x in {"logit": logits, "log_probability": logs, "probability": np.exp(logs)}.items():
+        close(on.host(PriorShift(OLD, NEW, input=kind).fit().transform(on(x))), expected)
+    undone = PriorShift(0.5, 0.01).fit()
+    close(on.host(undone.transform(on([0, 0.5, 0.99, 1]))), [0, 0.01, 0.5, 1])
+    assert undone.inverse_transform(0.5) == pytest.approx(0.99)
+
+
+def test_a_clear_shift_is_that_of_plain_em(on):
+    p = softmax(drawn(NEW), axis=1)
+    prior = OLD
+    for _ in range(300):
+        moved = p * prior / OLD
+        prior = (moved / moved.sum(axis=1, keepdims=True)).mean(axis=0)
+    close(PriorShift(OLD).fit(on(p)).new_prior_, prior, 1e-3)
+    close(prior, NEW, 0.03)
+
+
+def test_no_shift_seldom_moves_anything():
+    found = [PriorShift(OLD, input="logit").fit(drawn(OLD, 500, s)).new_prior_ for s in range(100)]
+    assert (np.abs(found - OLD).max(axis=1) < 1e-12).mean() > 0.9
+
+
+@pytest.mark.parametrize("rate", [0.0005, 0.02, 0.9])
+def test_rare_events_may_shift_far(rate):
+    rng = np.random.default_rng(0)
+    x = rng.normal(3 * (rng.random(400_000) < rate))
+    scores = logit(0.002) + 3 * x - 4.5
+    assert PriorShift(0.002, input="logit").fit(scores).new_prior_ == pytest.approx(rate, rel=0.25)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("matrix", [False, True])
+def test_every_source_gives_one_estimate(matrix):
+    da = pytest.importorskip("dask.array")
+    p = softmax(drawn(NEW), axis=1)
+    old, p = (OLD, p) if matrix else (0.2, p[:, 2])
+    sources = [da.from_array(p, 1000), *calibre.stream([[p[:9]], [p[9:]]], columns=[0])]
+    sources += [] if matrix else [calibre.summarize(np.zeros(4000), p)]
+    for source in sources:
+        close(PriorShift(old).fit(source).new_prior_, PriorShift(old).fit(p).new_prior_, 1e-7)
+
+
+def test_it_is_saved_and_exported_behind_a_fitted_calibrator():
+    logits = drawn(OLD)
+    first = calibre.TemperatureScaler(input="logit").fit([[2.0, 0, 0]] * 4, [0, 0, 0, 1])
+    model = PriorShift(OLD, calibrator=first).fit(drawn(NEW))
+    alone = PriorShift(OLD).fit(first.transform(drawn(NEW)))
+    expected = alone.transform(first.transform(logits))
+    first.fit([[2.0, 0, 0]] * 2, [0, 1])  # which must not reach the shift
+    calibre.save(model, file := io.StringIO())
+    close(calibre.load(io.StringIO(file.getvalue())).transform(logits), expected, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "x", "words"),
+    [
+        (PriorShift(0.5), None, "found neither"),
+        (PriorShift(0, 0.1), None, "above 0 and below 1"),
+        (PriorShift([0.3, 0.3], [0.5, 0.5]), None, "sum to 1"),
+        (PriorShift(OLD, 0.1), None, "one shape"),
+        (PriorShift(pd.Series(OLD, [2, 0, 1]), NEW), None, "sort_index"),
+        (PriorShift(OLD), [[0.5, 0.5]], "X has 2 column"),
+        (PriorShift(0.5), [-3, 2], "input='logit'"),
+        (PriorShift(0.5, calibrator=calibre.PlattCalibrator()), [0.5], "not fitted"),
+        (PriorShift(0.5, calibrator=calibre.SegmentedCalibrator()), [0.5], "not for segments"),
+    ],
+)
+def test_bad_input_is_refused(model, x, words):
+    with pytest.raises(ValueError, match=words):
+        model.fit(x)

@@ -1,0 +1,55 @@
+"""The gate, thresholds and comparisons of models."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import calibre
+from calibre._cli import main
+
+from .running import refused, run
+
+RNG = np.random.default_rng(0)
+TRUE = RNG.random(2000).round(3)
+Y = (RNG.random(2000) < TRUE).astype(int)
+HIGH = np.sqrt(TRUE).round(3)
+
+
+@pytest.fixture(autouse=True)
+def rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = pd.DataFrame({"old": HIGH, "new": TRUE, "won": np.array(["no", "yes"])[Y]})
+    frame.to_csv("in.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    ("score", "limit", "status"), [("old", 0.05, 1), ("old", 0.18, 0), ("new", 0, 0)]
+)
+def test_the_gate_fails_only_on_a_shown_error(capsys, score, limit, status):
+    command = f"report in.csv --score {score} --label won --max-error {limit}".split()
+    assert main(command) == status
+    assert ("Gate failed" in capsys.readouterr().out) == bool(status)
+    assert main([*command, "--json"]) == status
+    found = json.loads(capsys.readouterr().out)
+    assert found["passed"] == (not status)
+    assert found["least_error"] <= found["debiased_calibration_error"]
+    assert found["is_miscalibrated"] == (score == "old")
+    assert found["bias"] == ("too high" if score == "old" else None)
+
+
+def test_a_threshold_from_rows_or_a_summary():
+    expected = calibre.choose_threshold(Y, TRUE, precision=0.8, confidence=0.95).to_dict()
+    run("summarize in.csv --score new --label won -o day.json")
+    for data in ("in.csv --score new --label won", "day.json"):
+        found = run(f"threshold {data} --precision 0.8 --confidence 0.95 --json").out
+        assert json.loads(found) == pytest.approx(expected)
+    nothing = run("threshold day.json --recall 0.9999 --json").out
+    assert json.loads(nothing)["threshold"] is None
+
+
+def test_score_columns_are_compared_as_models():
+    found = run("compare-models in.csv --score old new --label won").out
+    assert found.strip() == str(calibre.compare_models(Y, {"old": HIGH, "new": TRUE}))
+    assert "two columns or more" in refused("compare-models in.csv --score old --label won")
