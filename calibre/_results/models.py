@@ -35,9 +35,9 @@ class ModelComparison(Result):
     Examples
     --------
     >>> from calibre import compare_models
-    >>> found = compare_models([0, 1] * 50, {"old": [0.4, 0.6] * 50, "new": [0.1, 0.9] * 50})
-    >>> round(found.rows["new"]["brier_score"]["difference"], 2), found.better
-    (-0.15, 'new')
+    >>> found = compare_models([0, 1, 1, 1] * 50, {"old": [0.5] * 200, "new": [0.75] * 200})
+    >>> found.rows["new"]["brier_score"]["difference"], found.better
+    (-0.0625, 'new')
     """
 
     rows: dict[str, dict[str, dict[str, float]]]

@@ -101,7 +101,7 @@ def tail_shares(level: float, resampler: Resampler) -> Floats:
     return np.array([tail, 1 - tail])
 
 
-def _warn_too_few(resampler: Resampler, result: str, found: float, needed: int, kind: str) -> None:
+def warn_too_few(resampler: Resampler, result: str, found: float, needed: int, kind: str) -> None:
     rows = resampler.rows
     units = "rows" if rows.groups is None else "groups"
     unequal = "" if float(found).is_integer() else ", allowing for their unequal weight"
@@ -115,7 +115,7 @@ def warn_if_few_units(resampler: Resampler, result: str) -> bool:
     """Warn where there are too few groups or rows to resample, and return whether it did."""
     found = effective_units(resampler)
     if found < FEWEST_UNITS:
-        _warn_too_few(resampler, result, found, FEWEST_UNITS, "")
+        warn_too_few(resampler, result, found, FEWEST_UNITS, "")
     return found < FEWEST_UNITS
 
 
@@ -137,5 +137,5 @@ def warn_if_few_outcomes(resampler: Resampler, result: str, needed: int) -> None
     kinds[" with an outcome that was forecast as unlikely"] = unlikely
     for kind, flags in kinds.items():
         if (found := effective_units(resampler, be.widen(flags))) < needed:
-            _warn_too_few(resampler, result, found, needed, kind)
+            warn_too_few(resampler, result, found, needed, kind)
             return

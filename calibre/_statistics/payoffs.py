@@ -20,6 +20,8 @@ from .._data.source import ON_HOST
 from .._totals.units import Units
 from .._types import Array
 from ..backends._api import Backend, Floats, Integers
+from .assumptions import effective_units, warn_if_few_units, warn_too_few
+from .bootstrap import FEWEST_OUTCOMES
 from .resampling import Resampler
 
 _DEVIATIONS = 6.0
@@ -95,7 +97,7 @@ def _pooled(rows: Rows, w: Array, policies: Sequence[Tiers]) -> tuple[Forecasts,
     each = weight / counts
     pooled = Forecasts(
         ON_HOST,
-        np.full(y.size, 0.5),  # so that every outcome counts toward the variance
+        np.zeros(y.size),
         y.astype(np.uint8),
         (0.0, 1.0),
         (0.0, 1.0),
@@ -129,6 +131,7 @@ class Payoffs:
         pooled, tiers = _pooled(rows, w, policies)
         self.resampler = Resampler(pooled, seed)
         self._budget = budget
+        self._tiers = tiers
         self._tables = [
             self._table(tier, policy.count) for tier, policy in zip(tiers, policies, strict=True)
         ]
@@ -144,16 +147,33 @@ class Payoffs:
         shape = 2 * n_tiers, resampler.size
         return csr_array((weight, (tier + n_tiers * np.asarray(rows.y, np.int64), unit)), shape)
 
+    def _chances(self, weight: Floats) -> Floats:
+        """Return each tier's chance of being acted on, given its weight in each resample."""
+        if self._budget is None:
+            return np.eye(weight.shape[0], 1)
+        left = self._budget(weight.sum(axis=0)) - (np.cumsum(weight, axis=0) - weight)
+        return np.divide(np.clip(left, 0, weight), weight, out=0 * weight, where=weight > 0)
+
     def _shares(self, table: Any, counts: Floats) -> Floats:
         others, events = np.split(table @ counts, 2)
         weight = others + events
-        total = weight.sum(axis=0)
-        if self._budget is None:
-            return np.stack([weight[0], events[0]]) / total
-        left = self._budget(total) - (np.cumsum(weight, axis=0) - weight)
-        taken = np.clip(left, 0, weight)
-        rate = np.divide(events, weight, out=np.zeros_like(events), where=weight > 0)
-        return np.stack([taken.sum(axis=0), (taken * rate).sum(axis=0)]) / total
+        acted = self._chances(weight) * np.stack([weight, events])
+        return acted.sum(axis=1) / weight.sum(axis=0)
+
+    def warn_if_few_differ(self, names: Sequence[str], reference: int) -> None:
+        """Warn where a difference rests on too few events, or non-events, to show its variance."""
+        resampler = self.resampler
+        if warn_if_few_units(resampler, "the intervals"):
+            return
+        rows: Any = resampler.rows
+        acts = [self._chances(np.bincount(tier, rows.w)[:, None])[tier, 0] for tier in self._tiers]
+        needed = FEWEST_OUTCOMES["percentile"]
+        for name, own in zip(names, acts, strict=True):
+            differs = np.abs(own - acts[reference]) > 1e-9
+            found = min(effective_units(resampler, 1.0 * differs * (rows.y == y)) for y in (0, 1))
+            if differs.any() and found < needed:
+                kind = " of each outcome that it and the reference treat differently"
+                warn_too_few(resampler, f"the interval of {name!r}", found, needed, kind)
 
     def shares(self, counts: Any) -> Floats:
         """Return the cases and the events acted on, over all cases: (2, policies, resamples)."""

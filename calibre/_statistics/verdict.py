@@ -48,7 +48,7 @@ class Evidence(NamedTuple):
     variance: Floats
     """Of the rate, for calibrated and independent rows."""
     are_counts: bool
-    """Whether each outcome counts once, so that the events in a bin are binomial."""
+    """Whether each outcome counts once, so that a bin of independent rows is binomial."""
     groups: GroupResiduals | None = None
 
 
@@ -119,7 +119,7 @@ def evidence_in(ordered: OrderedRows) -> Evidence:
         evidence = evidence._replace(variance=_weighted_variance(ordered, bins))
     if rows.groups is None:
         return evidence
-    return evidence._replace(are_counts=False, groups=_group_residuals(ordered, rows.groups))
+    return evidence._replace(groups=_group_residuals(ordered, rows.groups))
 
 
 def _noise(evidence: Evidence, contrast: Floats) -> float:
@@ -149,7 +149,8 @@ def _bias(evidence: Evidence, level: float) -> int:
     """
     from scipy.special import betainc
 
-    if (found := _direction(evidence, evidence.share, level)) or not evidence.are_counts:
+    is_binomial = evidence.are_counts and evidence.groups is None
+    if (found := _direction(evidence, evidence.share, level)) or not is_binomial:
         return found
     count = float(evidence.size.sum())
     rate = float(evidence.share @ evidence.rate)
@@ -234,11 +235,12 @@ def _confidence_words(evidence: Evidence, found: _Findings) -> str:
 
 def _gap_covariance(evidence: Evidence) -> Floats:
     """Return that of the bins' gaps, where the forecasts need not be calibrated."""
-    seen = _binomial_variance(evidence.rate, np.maximum(evidence.size, 1.0))
+    if evidence.are_counts:  # under other weights, the variance already follows the residuals
+        seen = _binomial_variance(evidence.rate, np.maximum(evidence.size, 1.0))
+        evidence = evidence._replace(variance=np.maximum(evidence.variance, seen))
     if evidence.groups is None:
-        return np.diag(np.maximum(evidence.variance, seen))
-    deviation = np.array([_noise(evidence, one) for one in np.eye(seen.size)])
-    deviation *= np.sqrt(np.maximum(seen / evidence.variance, 1.0))
+        return np.diag(evidence.variance)
+    deviation = np.array([_noise(evidence, one) for one in np.eye(evidence.size.size)])
     products = evidence.groups.by_group.T @ evidence.groups.by_group
     lengths = np.maximum(np.sqrt(np.diag(products)), 1e-150)
     correlation = products / np.outer(lengths, lengths)

@@ -20,8 +20,9 @@ from .._results.models import ModelComparison
 from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._scores.means import each_loss
-from .._statistics.assumptions import FEWEST_UNITS
+from .._statistics.assumptions import FEWEST_UNITS, warn_if_few_outcomes
 from .._statistics.contrasts import Contrast, Estimate, auc_of, contrast, mean_of
+from .._statistics.resampling import Resampler
 from .._totals.units import Units
 from .._types import AnyCalibrator, Array, ArrayLike, Labels, ScoreKind, Seed
 from .._utils.messages import warn
@@ -85,18 +86,6 @@ def _checked(
             raise ValueError(f"For the model {name!r}: {error}") from error
         checked[name] = rows.weighted_only()
     return checked
-
-
-def _warn_if_few(rows: Rows, units: Units) -> None:
-    y = rows.backend.widen(rows.y)
-    flags: list[Any] = [1.0] if rows.n_classes else [y, 1 - y]
-    if (fewest := min(map(units.effective, flags))) < FEWEST_UNITS - 1e-9:
-        what = "groups" if rows.groups is not None else "rows"
-        warn(
-            f"The data are too few for the intervals to be trusted: there are in effect "
-            f"{fewest:.0f} {what}{'' if rows.n_classes else ' with the rarer outcome'}, where they "
-            f"need {FEWEST_UNITS}."
-        )
 
 
 def compare_models(
@@ -172,7 +161,7 @@ def compare_models(
         given = {name: _as_given(each) for name, each in rows.items()}
         if groups is None:
             warn_if_undeclared(rows[first])
-        _warn_if_few(rows[first], given[first].units)
+        warn_if_few_outcomes(Resampler(rows[first], seed), "the intervals", FEWEST_UNITS)
         try:
             calibrated = {name: _calibrated(each, calibrator, seed) for name, each in rows.items()}
         except TooFewRowsError as error:

@@ -19,8 +19,7 @@ from .._data.settings import check_level, check_resamples
 from .._data.source import RowSource, opened
 from .._data.weights import undeclared, warn_if_undeclared
 from .._results.payoffs import DecisionPolicy, DecisionReport, DecisionSelection, DecisionTask
-from .._statistics.assumptions import tail_shares, warn_if_few_outcomes
-from .._statistics.bootstrap import FEWEST_OUTCOMES
+from .._statistics.assumptions import tail_shares
 from .._statistics.payoffs import Payoffs, Tiers, by_flag, by_rank
 from .._types import Array, ArrayLike, Labels, Seed
 from ..backends._api import Floats
@@ -158,8 +157,9 @@ def decision_report(
     --------
     >>> rules = {"model": DecisionPolicy(prediction="p"), "all": DecisionPolicy(rule="all")}
     >>> options = {"task": DecisionTask(benefit=4, cost=1), "policies": rules, "reference": "all"}
-    >>> decision_report([1, 0] * 50, {"p": [0.8, 0.1] * 50}, **options).differences
-    {'model': 0.5, 'all': 0.0}
+    >>> y, p = ([1] * 2 + [0] * 6) * 50, ([0.8] + [0.1] * 7) * 50
+    >>> decision_report(y, {"p": p}, **options).differences
+    {'model': 0.375, 'all': 0.0}
     """
     columns = named_columns("predictions", predictions)
     _check_policies(task, policies, columns)
@@ -188,7 +188,7 @@ def decision_report(
     values = task.benefit * found - task.cost * acted
     intervals = {}
     if n_resamples:
-        warn_if_few_outcomes(payoffs.resampler, "the interval", FEWEST_OUTCOMES["percentile"])
+        payoffs.warn_if_few_differ(list(policies), base)
         drawn_acted, drawn_found = payoffs.resampled(n_resamples)
         draws = task.benefit * drawn_found - task.cost * drawn_acted
         limits = np.quantile(draws - draws[base], tail_shares(level, payoffs.resampler), axis=1)
@@ -331,9 +331,9 @@ def evaluate_decision_policy(
     >>> rules = {"all": DecisionPolicy(rule="all"), "model": DecisionPolicy(prediction="p")}
     >>> options = {"task": DecisionTask(cost=0.25), "policies": rules, "reference": "all"}
     >>> picked = select_decision_policy([1, 0], {"p": [0.8, 0.1]}, case_ids=["a", "b"], **options)
-    >>> test = [1, 0] * 50, {"p": [0.7, 0.2] * 50}
+    >>> test = [1, 1, 0, 0] * 25, {"p": [0.7, 0.2, 0.2, 0.2] * 25}
     >>> evaluate_decision_policy(picked, *test, case_ids=range(100)).values[picked.selected]
-    0.375
+    0.1875
     """
     if not isinstance(selection, DecisionSelection):
         raise ValueError(

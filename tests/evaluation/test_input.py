@@ -12,6 +12,7 @@ from ..oracles import classes, close, overconfident
 
 FEW = {"n_resamples": 20}
 OPTIONS = {
+    "choose_threshold": {"recall": 0.8},
     "bootstrap_ci": {"metric": calibre.brier_score, **FEW},
     "calibration_table": {"segments": np.arange(300) % 3},
     "calibration_test": FEW,
@@ -33,6 +34,8 @@ MEASURES = [name for name in TAKE_FORECASTS if not name.startswith(("plot_", "ht
 
 
 def numbers(result):
+    if isinstance(result, calibre.ThresholdChoice):  # whose threshold is on the scale given
+        result = result.coverage, result.achieved, result.bound
     if isinstance(result, calibre.Summary):
         result = calibre.calibration_report(result)
     if isinstance(result, calibre.ReliabilityDiagram):
