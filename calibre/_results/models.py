@@ -14,6 +14,8 @@ from .figures import FIGURES
 if TYPE_CHECKING:
     from pandas import DataFrame  # type: ignore[import-untyped]
 
+_MINUTE = 1e-3
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelComparison(Result):
@@ -74,14 +76,18 @@ class ModelComparison(Result):
         is_within_noise = loss["calibrated_lower"] <= 0 <= loss["calibrated_upper"]
         if math.isnan(share):
             return f"{lead}."
-        if share > 1.05 and not is_within_noise:
+        # On many rows the calibrators' own errors can pass for a gap, which is then minute.
+        is_minute = abs(loss["calibrated_difference"]) < _MINUTE * loss["estimate"]
+        if share > 0.95 and (is_within_noise or is_minute):
+            return f"{lead}, but the gap is only calibration, and goes once both are calibrated."
+        if share > 1:
             return (
                 f"{lead}, but only through calibration: with both calibrated, {worse!r} is better."
             )
-        if share > 0.95:
-            return f"{lead}, but the gap is only calibration, and goes once both are calibrated."
         if share < 0.05:
             return f"{lead}, and calibrating both does not close the gap."
+        if share > 0.95:
+            return f"{lead}, mostly through calibration, and is still ahead with both calibrated."
         rest = ", with the rest within noise" if is_within_noise else ""
         return f"{lead}, and about {share:.0%} of the gap is only calibration{rest}."
 

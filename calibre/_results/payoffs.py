@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from .._data.options import check_integer, check_number, check_option
 from .._utils.tables import label_text, pandas, significant
 from .base import Line, Result
@@ -48,6 +50,9 @@ class DecisionTask:
             check_number("fraction", self.fraction, 0, 1)
         if self.capacity is not None and self.fraction is not None:
             raise ValueError("Pass capacity or fraction, found both.")
+        for name, value in asdict(self).items():
+            if isinstance(value, np.generic):  # so that a report's dict is plain
+                object.__setattr__(self, name, value.item())
 
     @property
     def _has_budget(self) -> bool:

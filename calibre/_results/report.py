@@ -70,9 +70,10 @@ class CalibrationReport(Report):
         What it finds of the mean forecast.
     spread : {"too extreme", "too cautious"} or None
         What it finds of their trend.
-    least_error : float
+    least_error : float or None
         With 99% confidence, the true debiased error over 15 bins is at least this. A pipeline
-        should stop where it is above the limit, as ``calibre-xp report --max-error`` does.
+        should stop where it is above the limit, as ``calibre-xp report --max-error`` does. Under
+        ten groups can show nothing, and give ``None``.
 
     Examples
     --------

@@ -46,7 +46,7 @@ class ThresholdChoice(Result):
     >>> from calibre import choose_threshold
     >>> choice = choose_threshold([1] * 20, [0.9] * 20, precision=0.95)
     >>> choice.threshold, choice.coverage, choice.rows_needed
-    (inf, 0.0, 130)
+    (inf, 0.0, 90)
     """
 
     threshold: float
@@ -60,6 +60,8 @@ class ThresholdChoice(Result):
     n_observations: int
     rows_needed: int | None
     _curve: dict[str, Floats]
+    _is_of_top_label: bool
+    _has_groups: bool
 
     _has_note_column = True
 
@@ -71,7 +73,7 @@ class ThresholdChoice(Result):
         dict
             Plain Python values.
         """
-        return {name: value for name, value in vars(self).items() if name != "_curve"}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def to_frame(self) -> "DataFrame":
         """Return every threshold that was considered. This needs pandas.
@@ -102,15 +104,17 @@ class ThresholdChoice(Result):
 
     def _title(self) -> str:
         return (
-            f"Threshold for {100 * self.target:g}% {self.measure} at {100 * self.confidence:g}% "
+            f"Threshold for {100 * self.target:g}% {self.measure}"
+            f"{' of the top label' * self._is_of_top_label} at {100 * self.confidence:g}% "
             f"confidence, from {self.n_observations:,} observations"
         )
 
     def _lines(self) -> list[Line]:
+        scores = "top probabilities, in float64," if self._is_of_top_label else "scores"
         return [
             ("", "value", "note"),
             # In full, since rounding it could take in or leave out a run of tied scores.
-            ("threshold", repr(self.threshold), "accept scores at or above it"),
+            ("threshold", repr(self.threshold), f"accept {scores} at or above it"),
             ("coverage", significant(self.coverage), "the share accepted"),
             (self.measure, significant(self.achieved), "on these rows"),
             ("lower bound", significant(self.bound), "exact" if self.is_exact else "asymptotic"),
@@ -125,7 +129,8 @@ class ThresholdChoice(Result):
         if self.rows_needed is not None:
             return [
                 f"Nothing can be promised. If the {self.measure} seen here holds, about "
-                f"{self.rows_needed:,} rows like these would be needed."
+                f"{self.rows_needed:,} rows like these would be needed"
+                f"{', in groups no larger than these' * self._has_groups}."
             ]
         return [
             "Nothing can be promised, and these rows give no sign that more would help. It takes "
@@ -135,7 +140,7 @@ class ThresholdChoice(Result):
 
 
 def choice_of(
-    walk: Walk, measure: str, target: float, confidence: float, n_observations: int
+    walk: Walk, measure: str, target: float, confidence: float, n_observations: int, is_matrix: bool
 ) -> ThresholdChoice:
     cases = walk.cutoffs.cases
     curve = {
@@ -161,4 +166,6 @@ def choice_of(
         n_observations=n_observations,
         rows_needed=rows_needed,
         _curve=curve,
+        _is_of_top_label=is_matrix,
+        _has_groups=cases.group is not None,
     )

@@ -6,7 +6,7 @@ can mislead, so each test may use the walk's whole level.
 
 Recall falls as the threshold rises, so one walk from the lenient end serves. Precision is walked
 from the strict end, where few rows may fail by chance. So there are several walks, which start at
-counts of rows that the labels have no part in, and share the level equally. One that gets as far as
+counts of rows that the labels have no part in, and share the level. One that gets as far as
 the next hands on its share (Wiens 2003).
 """
 
@@ -25,7 +25,11 @@ _RECALL_STEP = 0.25
 _LEAST_GROWTH = 0.003
 """Keeps the thresholds few where the rows are very many."""
 _FIRST_START = 3.0
-"""The first walk starts at this many times the fewest rows that could pass."""
+"""The first full walk starts at this many times the fewest rows that could pass."""
+_EARLY_SHARE = 0.12
+"""Of the level, for one that starts as soon as it can, for a few events that rank first."""
+_MARGIN_OF_ROWS = 2.0
+"""Just the projected rows would fall short half the time."""
 _START_SPACING = 3.0
 _FEWEST_TO_PROJECT = 10
 _ALL = slice(None)
@@ -122,16 +126,22 @@ def _shortage(rates: Rates, target: float, risk: float) -> float:
     if not promising.any():
         return math.inf
     divergence = rel_entr(rate, target) + rel_entr(1 - rate, 1 - target)
-    return float(-math.log(risk) / (size * divergence)[promising].max())
+    return float(-_MARGIN_OF_ROWS * math.log(risk) / (size * divergence)[promising].max())
 
 
-def _starts(counts: Floats, target: float, risk: float) -> Integers:
-    """Return where the walks begin: evenly on a log scale, up to half the rows."""
+def _starts(counts: Floats, target: float, risk: float) -> tuple[Integers, Floats]:
+    """Return where the walks begin, evenly on a log scale up to half the rows; and their risks."""
     total = counts[-1]
     first = min(_FIRST_START * fewest_hits(target, risk), total)
     last = max(total / 2, min(2 * first, total))
     n_starts = 1 + math.ceil(math.log(last / first) / math.log(_START_SPACING))
-    return np.unique(np.searchsorted(counts[:-1], np.geomspace(first, last, n_starts)))
+    wanted = np.geomspace(first, last, n_starts)
+    shares = np.full(n_starts, 1 / n_starts)
+    if (early := fewest_hits(target, _EARLY_SHARE * risk)) < first:
+        wanted = np.append(early, wanted)
+        shares = np.append(_EARLY_SHARE, (1 - _EARLY_SHARE) * shares)
+    starts, index = np.unique(np.searchsorted(counts[:-1], wanted), return_inverse=True)
+    return starts, risk * np.bincount(index, shares).astype(np.float64)
 
 
 def _n_passed(bounds: Floats, target: float) -> int:
@@ -153,20 +163,17 @@ def for_precision(cases: Cases, target: float, risk: float) -> Walk:
     if cases.group is not None:
         residuals = cases.weight * (is_hit - target)
         rates = _with_groups(rates, cutoffs.group_squares(0 * residuals, residuals), target)
-    starts = _starts(counts, target, risk)
-    share = risk / starts.size
+    starts, risks = _starts(counts, target, risk)
     bounds = np.empty(counts.size)
-    bounds[: starts[0]] = rates.lower_bound(share, slice(starts[0]))
+    bounds[: starts[0]] = rates.lower_bound(risks[0], slice(starts[0]))
     chosen = None
-    n_shares = 1
-    for start, end in pairwise([*starts.tolist(), bounds.size]):
-        bounds[start:end] = rates.lower_bound(n_shares * share, slice(start, end))
+    handed_on = 0.0
+    for (start, end), own in zip(pairwise([*starts.tolist(), bounds.size]), risks, strict=True):
+        bounds[start:end] = rates.lower_bound(handed_on + own, slice(start, end))
         n_passed = _n_passed(bounds[start:end], target)
         chosen = start + n_passed - 1 if n_passed else chosen
-        n_shares = n_shares + 1 if start + n_passed == end else 1
-    # A walk can begin only some way past the fewest rows that would pass.
-    shortage = _FIRST_START * _shortage(rates, target, risk)
-    return Walk(cutoffs, rates, bounds, chosen, shortage)
+        handed_on = handed_on + own if start + n_passed == end else 0.0
+    return Walk(cutoffs, rates, bounds, chosen, _shortage(rates, target, risk))
 
 
 def for_recall(cases: Cases, target: float, risk: float) -> Walk:

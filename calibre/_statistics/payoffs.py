@@ -166,7 +166,10 @@ class Payoffs:
         if warn_if_few_units(resampler, "the intervals"):
             return
         rows: Any = resampler.rows
-        acts = [self._chances(np.bincount(tier, rows.w)[:, None])[tier, 0] for tier in self._tiers]
+        acts = []
+        for tier in self._tiers:
+            weight = np.bincount(tier, rows.w).astype(np.float64)
+            acts.append(self._chances(weight[:, None])[tier, 0])
         needed = FEWEST_OUTCOMES["percentile"]
         for name, own in zip(names, acts, strict=True):
             differs = np.abs(own - acts[reference]) > 1e-9

@@ -47,8 +47,10 @@ class Evidence(NamedTuple):
     size: Floats
     variance: Floats
     """Of the rate, for calibrated and independent rows."""
+    variance_as_seen: Floats
+    """The same where the true chance is the rate seen."""
     are_counts: bool
-    """Whether each outcome counts once, so that a bin of independent rows is binomial."""
+    """Whether each outcome counts once, so that the events in a bin are binomial."""
     groups: GroupResiduals | None = None
 
 
@@ -59,9 +61,10 @@ def _binomial_variance(mean: Floats, size: Floats) -> Floats:
 
 def evidence_of(bins: Bins) -> Evidence:
     """Weigh occupied bins whose totals are enough: see :func:`needs_rows`."""
-    variance = _binomial_variance(bins.mean, np.maximum(bins.size, 1.0))
+    variances = (_binomial_variance(p, np.maximum(bins.size, 1.0)) for p in (bins.mean, bins.rate))
+    variance, as_seen = variances
     share = bins.weight / bins.weight.sum()
-    return Evidence(share, bins.rate, bins.mean, bins.size, variance, bins.squares is None)
+    return Evidence(share, bins.rate, bins.mean, bins.size, variance, as_seen, bins.squares is None)
 
 
 def needs_rows(rows: Rows) -> bool:
@@ -69,8 +72,8 @@ def needs_rows(rows: Rows) -> bool:
     return rows.groups is not None or rows.count_unit is None
 
 
-def _weighted_variance(ordered: OrderedRows, bins: Bins) -> Floats:
-    """Return the noise that the residuals show, but no less than the forecasts imply.
+def _weighted_variances(ordered: OrderedRows, bins: Bins) -> Floats:
+    """Return the noise that the residuals show, but no less than the forecasts imply; or the rates.
 
     If events weigh u and the others v, that is ``p (1 - p) (u (1 - p) + v p)`` for each unit of
     weight. One more row of the kind that moves the rate most is added.
@@ -88,7 +91,7 @@ def _weighted_variance(ordered: OrderedRows, bins: Bins) -> Floats:
     masses = np.array([events, weight.sum() - events])
     overall = by_label.sum() / weight.sum()
     u, v = np.divide(by_label, masses, out=np.full(2, overall), where=(by_label > 0) & (masses > 0))
-    p = bins.mean
+    p = np.stack([bins.mean, bins.rate])
     implied = weight * p * (1 - p) * (u * (1 - p) + v * p)
     one_more = np.maximum(u * (1 - p), v * p)
     return np.maximum(found, implied + one_more**2) / weight**2
@@ -116,10 +119,11 @@ def evidence_in(ordered: OrderedRows) -> Evidence:
     bins = ordered.equal_mass(_BINS)
     evidence = evidence_of(bins)
     if rows.count_unit is None:
-        evidence = evidence._replace(variance=_weighted_variance(ordered, bins))
+        variance, as_seen = _weighted_variances(ordered, bins)
+        evidence = evidence._replace(variance=variance, variance_as_seen=as_seen)
     if rows.groups is None:
         return evidence
-    return evidence._replace(groups=_group_residuals(ordered, rows.groups))
+    return evidence._replace(are_counts=False, groups=_group_residuals(ordered, rows.groups))
 
 
 def _noise(evidence: Evidence, contrast: Floats) -> float:
@@ -149,8 +153,7 @@ def _bias(evidence: Evidence, level: float) -> int:
     """
     from scipy.special import betainc
 
-    is_binomial = evidence.are_counts and evidence.groups is None
-    if (found := _direction(evidence, evidence.share, level)) or not is_binomial:
+    if (found := _direction(evidence, evidence.share, level)) or not evidence.are_counts:
         return found
     count = float(evidence.size.sum())
     rate = float(evidence.share @ evidence.rate)
@@ -235,9 +238,7 @@ def _confidence_words(evidence: Evidence, found: _Findings) -> str:
 
 def _gap_covariance(evidence: Evidence) -> Floats:
     """Return that of the bins' gaps, where the forecasts need not be calibrated."""
-    if evidence.are_counts:  # under other weights, the variance already follows the residuals
-        seen = _binomial_variance(evidence.rate, np.maximum(evidence.size, 1.0))
-        evidence = evidence._replace(variance=np.maximum(evidence.variance, seen))
+    evidence = evidence._replace(variance=np.maximum(evidence.variance, evidence.variance_as_seen))
     if evidence.groups is None:
         return np.diag(evidence.variance)
     deviation = np.array([_noise(evidence, one) for one in np.eye(evidence.size.size)])
@@ -248,8 +249,8 @@ def _gap_covariance(evidence: Evidence) -> Floats:
     return np.asarray(correlation * np.outer(deviation, deviation))
 
 
-def least_error(evidence: Evidence) -> float:
-    """Return a lower bound, at 99%, on the true L2 gap over the bins.
+def least_error(evidence: Evidence) -> float | None:
+    """Return a lower bound, at 99%, on the true L2 gap over the bins, unless the groups are few.
 
     Let g be the gaps times the roots of the bins' shares, and C their covariance. If the true
     squared error is t, then ``g @ g`` has mean ``t + trace(C)`` and variance ``2 trace(C @ C) +
@@ -259,6 +260,8 @@ def least_error(evidence: Evidence) -> float:
     from scipy.optimize import brentq
     from scipy.special import gammaincc
 
+    if _caveat(evidence):
+        return None
     root = np.sqrt(evidence.share)
     gaps = root * (evidence.mean - evidence.rate)
     covariance = _gap_covariance(evidence) * np.outer(root, root)

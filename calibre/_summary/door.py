@@ -59,7 +59,7 @@ def one_column(source: RowSource, data: Data, kind: ScoreKind) -> tuple[Rows, Sc
     """Return checked rows with their scores as given; for a matrix, those of the top label."""
     scores, labels, weights = data[:3]
     names = data.names
-    if _width(scores) > 1:
+    if width_of(scores) > 1:
         matrix = check_forecasts(
             source, labels, scores, weights, input=kind, matrix=True, keep_halves=True
         )
@@ -74,7 +74,7 @@ def one_column(source: RowSource, data: Data, kind: ScoreKind) -> tuple[Rows, Sc
     return rows, kind
 
 
-def _width(scores: Any) -> int:
+def width_of(scores: Any) -> int:
     shape = scores.shape if hasattr(scores, "shape") else np.shape(scores[:1])
     return int(shape[1]) if len(shape) == 2 else 1
 
@@ -177,7 +177,7 @@ def summarised(data: Data, kind: ScoreKind) -> Summary:
 
 def needs_summary(scores: Any) -> bool:
     """Say whether these are one column, in parts that are not all held."""
-    return is_lazy(scores) and not is_held(scores) and _width(scores) == 1
+    return is_lazy(scores) and not is_held(scores) and width_of(scores) == 1
 
 
 def _check_alone(summary_name: str, **others: Any) -> None:

@@ -14,14 +14,15 @@ from .._crossfit.fitting import fit_clone
 from .._crossfit.models import Model
 from .._data.columns import Range
 from .._data.names import check_column_order
+from .._data.options import check_integer
 from .._data.rows import Rows
 from .._data.source import RowSource
 from .._solvers.prior import estimated_prior
 from .._solvers.training_sets import TrainingSets
-from .._summary.door import Data
+from .._summary.door import Data, width_of
 from .._summary.summary import Summary
 from .._types import Array, ArrayLike, Labels, ScoreKind
-from ..backends._api import Backend, Floats, frames, map_pieces, on_host
+from ..backends._api import Backend, Floats, frames, is_lazy, map_pieces, on_host
 from ._base import BaseCalibrator
 from ._conversion import AsProbabilities
 from ._core import Learned, NeedsKind
@@ -41,7 +42,9 @@ def check_prior(name: str, value: Any) -> float | Floats:
             "sorted, as value_counts() leaves it. Call .sort_index(), or pass .to_numpy()."
         )
     shares = on_host(name, value).astype(np.float64)
-    if shares.ndim > 1 or not shares.size or not ((shares > _LEAST_SHARE) & (shares < 1)).all():
+    if shares.ndim == 1 and name.startswith("new"):  # where a class may be absent
+        shares[shares == 0] = _LEAST_SHARE
+    if shares.ndim > 1 or not shares.size or not ((shares >= _LEAST_SHARE) & (shares < 1)).all():
         raise ValueError(
             f"{name} must be a base rate, or a share for each class, above 0 and below 1; found "
             f"{reprlib.repr(value)}."
@@ -103,6 +106,9 @@ class PriorShift(NeedsKind, BaseCalibrator):
     calibrator : calibrator, optional
         A built-in one that the scores go through first, and that is saved and exported with the
         shift. A fitted one is used as it is; any other is fitted on ``X`` and ``y``.
+    calibration_size : int, optional
+        How many rows the probabilities were calibrated on. Their noise looks like a shift, so the
+        estimate allows for it. By default 1,000, or enough for 50 of the rarest class.
     input : {"probability", "logit", "log_probability", "clipped"}
         What the scores are. With a ``calibrator``, that one's own setting holds.
 
@@ -124,8 +130,8 @@ class PriorShift(NeedsKind, BaseCalibrator):
 
     >>> PriorShift(0.5, 0.1).fit().transform([0.5, 0.9]).round(3)
     array([0.1, 0.5])
-    >>> round(PriorShift(0.5).fit([0.01] * 900 + [0.99] * 100).new_prior_, 2)
-    0.09
+    >>> round(PriorShift(0.5).fit([0.01] * 900 + [0.99] * 100).new_prior_, 1)
+    0.1
     """
 
     _learned_rules: ClassVar = {
@@ -144,11 +150,13 @@ class PriorShift(NeedsKind, BaseCalibrator):
         new_prior: float | ArrayLike | None = None,
         *,
         calibrator: BaseCalibrator | None = None,
+        calibration_size: int | None = None,
         input: ScoreKind = "probability",
     ) -> None:
         self.old_prior = old_prior
         self.new_prior = new_prior
         self.calibrator = calibrator
+        self.calibration_size = calibration_size
         self.input = input
 
     def fit(
@@ -186,10 +194,12 @@ class PriorShift(NeedsKind, BaseCalibrator):
         self._check_parameters()
         if self._must_fit_first and y is None and not isinstance(X, Summary):
             raise ValueError("calibrator is not fitted. Fit it first, or pass X and y here.")
-        names = getattr(self.calibrator, "feature_names_in_", None)
+        names = getattr(self.calibrator, "feature_names_in_", self._class_names())
         if X is not None:
             if names is not None and len(names) > 1:
                 check_column_order(X, names)
+            if not is_lazy(X) and not isinstance(X, Summary):
+                self._check_width(self._old(), width_of(X), "X")
             labels = y if self._must_fit_first else None
             data = Data(X, labels, sample_weight, groups, None, ("X", "y"), self._must_fit_first)
             return self._fit_data(data)
@@ -200,6 +210,37 @@ class PriorShift(NeedsKind, BaseCalibrator):
         extent = getattr(self.calibrator, "training_range_", None)
         self._set_learned(self._fit_one(None), np.size(self._old()), names, extent)
         return self
+
+    def fit_transform(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        **fit_params: Any,
+    ) -> Array:
+        """Fit, then shift the same rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight : array-like
+            As in :meth:`fit`, so only ``X`` is needed.
+        **fit_params : dict
+            Passed on to :meth:`fit`.
+
+        Returns
+        -------
+        array of float64
+            On the device of ``X``.
+        """
+        return self.fit(X, y, sample_weight, **fit_params).transform(X)
+
+    def _class_names(self) -> list[str] | None:
+        """Return those of a prior that is a Series with text for its index."""
+        for prior in (self.old_prior, self.new_prior):
+            index = frames.index_of(prior)
+            if index is not None and all(isinstance(name, str) for name in index):
+                return list(index)
+        return None
 
     def _is_unmodified(self) -> bool:
         kind = type(self)
@@ -218,6 +259,8 @@ class PriorShift(NeedsKind, BaseCalibrator):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        if self.calibration_size is not None:
+            check_integer("calibration_size", self.calibration_size, 1)
         old = self._old()
         new = old if self.new_prior is None else check_prior("new_prior", self.new_prior)
         self._check_together(old, new, self.calibrator)
@@ -286,7 +329,7 @@ class PriorShift(NeedsKind, BaseCalibrator):
         else:
             assert rows is not None
             chances = rows.with_scores(self._model_before(first, rows.n_classes > 0).apply)
-            shares = estimated_prior(chances, _shares(old))
+            shares = estimated_prior(chances, _shares(old), self.calibration_size)
             new = shares if rows.n_classes else float(shares[1])
         return {"old_prior_": old, "new_prior_": new, "calibrator_": first}
 

@@ -276,7 +276,8 @@ def select_decision_policy(
         sample_weight=sample_weight,
         groups=groups,
     )
-    selected = max(report.values, key=report.values.__getitem__)
+    best = max(report.values.values()) - 1e-14 * (task.benefit + task.cost)  # less its rounding
+    selected = next(name for name, value in report.values.items() if value >= best)
     return DecisionSelection(selected, report, _check_ids(case_ids, _length(y_true)))
 
 

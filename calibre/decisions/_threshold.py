@@ -10,7 +10,7 @@ from .._data.source import opened
 from .._data.weights import warn_if_undeclared
 from .._results.threshold import ThresholdChoice, choice_of
 from .._statistics.guarantee import for_precision, for_recall
-from .._summary.door import Data, one_column, summarised, summary_for
+from .._summary.door import Data, one_column, summarised, summary_for, width_of
 from .._summary.summary import Summary
 from .._totals.cutoffs import Cases
 from .._types import ArrayLike, Labels, ScoreKind
@@ -106,4 +106,5 @@ def choose_threshold(
         cases, n_observations = _cases(data, check_input(input))
     search = for_precision if recall is None else for_recall
     walk = search(cases, target, 1 - confidence)
-    return choice_of(walk, measure, target, confidence, n_observations)
+    is_matrix = y_pred is not None and width_of(y_pred) > 1
+    return choice_of(walk, measure, target, confidence, n_observations, is_matrix)

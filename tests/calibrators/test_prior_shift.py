@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import logit, softmax
+from scipy.special import expit, logit, softmax
 
 import calibre
 from calibre import PriorShift
@@ -41,7 +41,7 @@ def test_a_clear_shift_is_that_of_plain_em(on):
     for _ in range(300):
         moved = p * prior / OLD
         prior = (moved / moved.sum(axis=1, keepdims=True)).mean(axis=0)
-    close(PriorShift(OLD).fit(on(p)).new_prior_, prior, 1e-3)
+    close(PriorShift(OLD, calibration_size=10**9).fit(on(p)).new_prior_, prior, 1e-3)
     close(prior, NEW, 0.03)
 
 
@@ -50,12 +50,34 @@ def test_no_shift_seldom_moves_anything():
     assert (np.abs(found - OLD).max(axis=1) < 1e-12).mean() > 0.9
 
 
+def test_the_noise_of_a_small_calibration_is_no_shift():
+    rng = np.random.default_rng(0)
+    losses = []
+    for _ in range(30):
+        p = expit(rng.normal(-3, 0.7, 21_000))
+        y = rng.random(p.size) < p
+        q = calibre.PlattCalibrator().fit(p[:1000], y[:1000]).transform(p[1000:])
+        moved = PriorShift(y[:1000].mean()).fit_transform(q)
+        losses.append([calibre.log_loss(y[1000:], each) for each in (moved, q)])
+    assert np.divide(*np.mean(losses, axis=0)) < 1.005
+
+
+def test_classes_may_be_absent_or_named():
+    close(
+        PriorShift(OLD, [0.5, 0.5, 0]).fit().transform([OLD, [0, 0, 1]]), [[0.5, 0.5, 0], [0, 0, 1]]
+    )
+    named = PriorShift(pd.Series(OLD, [*"abc"]), NEW).fit()
+    with pytest.raises(ValueError, match="same order"):
+        named.transform(pd.DataFrame([OLD], columns=[*"cba"]))
+
+
 @pytest.mark.parametrize("rate", [0.0005, 0.02, 0.9])
 def test_rare_events_may_shift_far(rate):
     rng = np.random.default_rng(0)
     x = rng.normal(3 * (rng.random(400_000) < rate))
     scores = logit(0.002) + 3 * x - 4.5
-    assert PriorShift(0.002, input="logit").fit(scores).new_prior_ == pytest.approx(rate, rel=0.25)
+    model = PriorShift(0.002, calibration_size=10**6, input="logit")
+    assert model.fit(scores).new_prior_ == pytest.approx(rate, rel=0.25)
 
 
 @pytest.mark.slow

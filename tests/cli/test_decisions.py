@@ -39,6 +39,12 @@ def test_the_gate_fails_only_on_a_shown_error(capsys, score, limit, status):
     assert found["bias"] == ("too high" if score == "old" else None)
 
 
+def test_too_few_groups_do_not_pass_the_gate():
+    pd.read_csv("in.csv").assign(shop=np.arange(2000) % 5).to_csv("shops.csv", index=False)
+    command = "report shops.csv --score old --label won --group shop --max-error 0"
+    assert main(command.split()) == 2
+
+
 def test_a_threshold_from_rows_or_a_summary():
     expected = calibre.choose_threshold(Y, TRUE, precision=0.8, confidence=0.95).to_dict()
     run("summarize in.csv --score new --label won -o day.json")

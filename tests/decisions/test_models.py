@@ -48,6 +48,7 @@ def test_the_intervals_are_those_of_a_paired_test_and_of_delong():
         (BOLD, TRUE, "new", "the gap is only calibration"),
         (TRUE, BLURRED, "old", "does not close the gap"),
         (expit(5 * Z), BLURRED, "new", "with both calibrated, 'old' is better"),
+        (TRUE.round(), TRUE, "new", "still ahead"),
         (TRUE, TRUE, None, "Neither"),
     ],
 )

@@ -101,6 +101,12 @@ def test_counts_are_repeats_and_a_frame_is_a_dict():
     assert report(TASKS[0], sample_weight=frequency_weights(counts)) == repeated
 
 
+def test_of_equal_payoffs_the_first_is_selected():
+    columns = {"p": [0.9, 0.1, 0.1, 0.1, 0.1], "coarse": [0.9, 0.9, 0.9, 0.1, 0.1]}
+    options = {"task": TASKS[0], "policies": BY_THRESHOLD, "reference": "p", "case_ids": range(5)}
+    assert select_decision_policy([1, 1, 0, 0, 0], columns, **options).selected == "p"
+
+
 def test_a_selection_is_judged_on_other_cases_only():
     options = {"task": TASKS[0], "policies": BY_THRESHOLD, "reference": "none"}
     picked = select_decision_policy(Y, COLUMNS, case_ids=np.arange(N), **options)

@@ -99,6 +99,13 @@ def test_the_rows_said_to_be_needed_are_enough(measure):
     assert choose_threshold([1] * n, [0.9] * n, **{measure: 0.95}).coverage == 1
 
 
+def test_a_few_events_that_rank_first_are_enough():
+    assert (
+        choose_threshold([1] * 90 + [0] * 5000, [0.9] * 90 + [0.1] * 5000, precision=0.95).threshold
+        == 0.9
+    )
+
+
 def test_a_target_out_of_reach_is_not_blamed_on_the_rows():
     found = choose_threshold(np.arange(3000) % 2, P, precision=0.95)
     assert found.rows_needed is None

@@ -191,11 +191,15 @@ def _check_report_flags(arguments: Namespace) -> None:
             )
 
 
-def _gate(least_error: float, limit: float) -> Part:
+def _gate(figures: dict[str, Any], limit: float) -> Part:
+    least_error = figures["least_error"]
+    if least_error is None:
+        raise ValueError("--max-error needs at least 10 groups to show any error, found fewer.")
     passed = least_error <= limit
     text = (
-        f"Gate {'passed' if passed else 'failed'}: with 99% confidence the debiased error is at "
-        f"least {significant(least_error)}, which is {'not ' * passed}above {limit:g}."
+        f"Gate {'passed' if passed else 'failed'}: the debiased error is "
+        f"{significant(figures['debiased_calibration_error'])}, and with 99% confidence at least "
+        f"{significant(least_error)}, which is {'not ' * passed}above {limit:g}."
     )
     return Part(text, {"max_error": limit, "passed": passed})
 
@@ -229,7 +233,7 @@ def report(arguments: Namespace, stack: ExitStack) -> int:
     if data.has_segments:
         parts.append(_table(forecasts))
     if arguments.max_error is not None:
-        parts.append(_gate(parts[0].fields["least_error"], arguments.max_error))
+        parts.append(_gate(parts[0].fields, arguments.max_error))
     with ExitStack() as drafts:  # the page takes its place only if the diagram does
         if arguments.html:
             page = _page(arguments, data, whole)
