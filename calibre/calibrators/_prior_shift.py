@@ -20,6 +20,7 @@ from .._data.source import RowSource
 from .._solvers.prior import estimated_prior
 from .._solvers.training_sets import TrainingSets
 from .._summary.door import Data, width_of
+from .._summary.pooling import pooled_if_large
 from .._summary.summary import Summary
 from .._types import Array, ArrayLike, Labels, ScoreKind
 from ..backends._api import Backend, Floats, frames, is_lazy, map_pieces, on_host
@@ -329,6 +330,8 @@ class PriorShift(NeedsKind, BaseCalibrator):
         else:
             assert rows is not None
             chances = rows.with_scores(self._model_before(first, rows.n_classes > 0).apply)
+            if rows.source.in_memory:
+                chances = pooled_if_large(replace(chances, groups=None))
             shares = estimated_prior(chances, _shares(old), self.calibration_size)
             new = shares if rows.n_classes else float(shares[1])
         return {"old_prior_": old, "new_prior_": new, "calibrator_": first}
