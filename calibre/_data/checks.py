@@ -219,8 +219,7 @@ def check_rows(
             raise ValueError(f"segments need one column of scores, found {n_classes}.")
         found = check_segments(source.backend, "segments", segments, x_name, length, named, rows.w)
         rows = replace(rows, segments=tuple(found))
-    if (
-        has_labels and y_name == "y" and length >= 10 and not n_classes
-    ):  # a handful of rows may be anything
+    # A handful of rows may be anything.
+    if has_labels and y_name == "y" and length >= 10 and not n_classes:
         warn_if_swapped(rows, names)
     return rows

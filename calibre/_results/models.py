@@ -14,7 +14,10 @@ from .figures import FIGURES
 if TYPE_CHECKING:
     from pandas import DataFrame  # type: ignore[import-untyped]
 
-_MINUTE = 1e-3
+_LOSS_OF_A_FIT = 5.0
+"""Over the rows: about how much more log loss one fitted calibrator may have than another."""
+_LOSS_OF_A_FORM = 1e-3
+"""As a share of the loss: the same, where a calibrator's form suits one model better."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,12 +76,12 @@ class ModelComparison(Result):
         lead = f"{self.better!r} has a lower log loss than {worse!r}, beyond noise"
         loss = self.rows[rival]["log_loss"]
         share = loss["from_calibration"] / loss["difference"]
-        is_within_noise = loss["calibrated_lower"] <= 0 <= loss["calibrated_upper"]
+        # The interval takes the calibrators as fixed, but their own errors can pass for a gap.
+        slack = max(_LOSS_OF_A_FIT / self.n_observations, _LOSS_OF_A_FORM * loss["estimate"])
+        is_within_noise = loss["calibrated_lower"] - slack <= 0 <= loss["calibrated_upper"] + slack
         if math.isnan(share):
             return f"{lead}."
-        # On many rows the calibrators' own errors can pass for a gap, which is then minute.
-        is_minute = abs(loss["calibrated_difference"]) < _MINUTE * loss["estimate"]
-        if share > 0.95 and (is_within_noise or is_minute):
+        if share > 0.95 and is_within_noise:
             return f"{lead}, but the gap is only calibration, and goes once both are calibrated."
         if share > 1:
             return (

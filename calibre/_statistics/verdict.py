@@ -73,7 +73,9 @@ def needs_rows(rows: Rows) -> bool:
 
 
 def _weighted_variances(ordered: OrderedRows, bins: Bins) -> Floats:
-    """Return the noise that the residuals show, but no less than the forecasts imply; or the rates.
+    """Return the noise that the residuals show, but no less than a chance p implies.
+
+    There is one row for the forecasts as p, and one for the rates seen.
 
     If events weigh u and the others v, that is ``p (1 - p) (u (1 - p) + v p)`` for each unit of
     weight. One more row of the kind that moves the rate most is added.

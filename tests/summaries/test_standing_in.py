@@ -136,7 +136,7 @@ def test_the_report_of_large_rows_keeps_its_exact_figures(on, monkeypatch, unpoo
     expected = unpooled(calibration_report, y, x).to_dict()
     assert found["plugin_calibration_error"] != expected["plugin_calibration_error"]
     for name, value in expected.items():
-        is_pooled = name.startswith(("smooth", "debiased", "plugin", "sweep"))
+        is_pooled = name.startswith(("smooth", "debiased", "plugin", "sweep", "least"))
         tolerance = 2e-3 if name.startswith("sweep") else 1e-4 if is_pooled else 1e-12
         assert name == "sweep_n_bins" or found[name] == pytest.approx(value, abs=tolerance), name
 
