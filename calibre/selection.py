@@ -25,7 +25,7 @@ from ._data.folds import Folds, Partition
 from ._data.options import check_number, check_option, is_auto
 from ._data.rest import without_rest
 from ._data.rows import Rows
-from ._data.source import opened, source_in_parts
+from ._data.source import RowSource, opened, source_in_parts
 from ._scores.registry import check_scoring_name
 from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, Scoring, Seed
 from ._utils.messages import withheld
@@ -37,6 +37,13 @@ __all__ = ["assign_folds", "cross_val_calibrate", "make_folds", "resolve_auto", 
 
 def _folds(rows: Rows, cv: Any, random_state: Seed) -> Folds:
     return (build_folds if rows.source.in_memory else folds_by_part)(rows, cv, random_state)
+
+
+def _rows_to_split(source: RowSource, X: Any, y: Any, groups: Any) -> Rows:
+    """Check rows of any shape and kind, which are only to be given folds."""
+    return check_rows(
+        source, X, y, groups=groups, matrix=None, multilabel=None, are_logs=True, is_for_folds=True
+    )
 
 
 def make_folds(
@@ -82,16 +89,7 @@ def make_folds(
     """
     with opened(X) as source:
         be = source.backend
-        rows = check_rows(
-            source,
-            X,
-            y,
-            groups=groups,
-            matrix=None,
-            multilabel=None,
-            are_logs=True,
-            is_for_folds=True,
-        )
+        rows = _rows_to_split(source, X, y, groups)
         return build_folds(rows, cv, random_state).pairs(be)
 
 
@@ -132,20 +130,7 @@ def assign_folds(
     """
     with opened(X, in_parts=splits_parts(cv) or not is_held(X)) as source:
         be = source.backend
-        folds = _folds(
-            check_rows(
-                source,
-                X,
-                y,
-                groups=groups,
-                matrix=None,
-                multilabel=None,
-                are_logs=True,
-                is_for_folds=True,
-            ),
-            cv,
-            random_state,
-        )
+        folds = _folds(_rows_to_split(source, X, y, groups), cv, random_state)
         if not isinstance(folds, Partition):
             raise ValueError(
                 "cv must hold each row out once and train on all the others to have fold numbers. "

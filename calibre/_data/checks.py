@@ -184,7 +184,7 @@ def check_rows(
             f"{y_name} must have the (n, L) shape of {x_name} for several labels a row."
         )
     elif not has_labels:
-        targets, y_range = y, (0.0, 0.0)
+        targets, y_range = y, (0.0, 1.0)
     else:
         targets = check_column(source, y_name, y, x_name, length)
         targets, y_range = _check_targets(source, y_name, targets, n_classes, has_rest)

@@ -10,7 +10,6 @@ import numpy as np
 from .._types import Array, ScoreKind
 from ..backends._api import Backend, Softmax, sigmoid, significand_bits
 from .checks import check_rows
-from .columns import check_scores
 from .kind import (
     advice_on_kind,
     as_probabilities,
@@ -148,8 +147,5 @@ def check_predictions(
     source: RowSource, y_pred: Any, sample_weight: Any, input: Any = "probability"
 ) -> Forecasts:
     """Check forecasts that come without outcomes; the rows' targets are all zero."""
-    are_logs = check_input(input) == "log_probability"
-    scores, _, _ = check_scores(source, "y_pred", y_pred, are_logs=are_logs)
-    be = source.backend
-    outcomes = be.xp.zeros(scores.shape[0], dtype=be.xp.uint8, device=be.device)
-    return check_forecasts(source, outcomes, y_pred, sample_weight, input=input).as_probabilities()
+    rows = check_forecasts(source, None, y_pred, sample_weight, input=input, has_labels=False)
+    return rows.as_probabilities()

@@ -8,7 +8,7 @@ from .._scores.base import Score
 from .._scores.brier import BRIER
 from .._scores.log_loss import LOG_LOSS
 from .._scores.registry import by_name
-from .._utils.tables import pandas, significant, told_apart
+from .._utils.tables import change_with_interval, pandas, told_apart
 from .base import Result
 
 if TYPE_CHECKING:
@@ -119,8 +119,7 @@ class CalibratorComparison(Result):
     def _lines(self) -> list[list[str]]:
         def change(row: dict[str, Any], suffix: str) -> str:
             keys = ("difference", "lower", "upper")
-            mean, lower, upper = (significant(row.get(key + suffix), "+") for key in keys)
-            return f"{mean} [{lower}, {upper}]"
+            return change_with_interval(*(row.get(key + suffix) for key in keys))
 
         scores = compared_scores(by_name()[self.scoring])
         titles = (score.title for score in scores)

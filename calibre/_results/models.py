@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._statistics.ratio import holm
-from .._utils.tables import label_text, pandas, significant
+from .._utils.tables import change_with_interval, label_text, pandas, significant
 from .base import Line, Result
 from .figures import FIGURES
 
@@ -130,9 +130,9 @@ class ModelComparison(Result):
         for measure in self.rows[first]:
             for model, measures in self.rows.items():
                 row = measures[measure]
-                keys = ("difference", "lower", "upper", "from_calibration")
-                change, lower, upper, part = (significant(row[key], "+") for key in keys)
-                cells = ["", ""] if model == first else [f"{change} [{lower}, {upper}]", part]
+                change = change_with_interval(row["difference"], row["lower"], row["upper"])
+                part = significant(row["from_calibration"], "+")
+                cells = ["", ""] if model == first else [change, part]
                 name = f"{FIGURES[measure].title}, {label_text(model)}"
                 lines.append([name, significant(row["estimate"]), *cells])
         return lines

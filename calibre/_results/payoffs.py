@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from .._data.options import check_integer, check_number, check_option
-from .._utils.tables import label_text, pandas, significant
+from .._utils.tables import change_with_interval, label_text, pandas, significant
 from .base import Line, Result
 
 if TYPE_CHECKING:
@@ -181,7 +181,7 @@ class DecisionReport(Result):
         for name in self.policies:
             change = significant(self.differences[name], "+")
             if name in self.intervals:
-                change += " [{}, {}]".format(*(significant(v, "+") for v in self.intervals[name]))
+                change = change_with_interval(self.differences[name], *self.intervals[name])
             figures = map(significant, (self.values[name], self.action_rates[name]))
             lines.append([label_text(name), *figures, "" if name == self.reference else change])
         return lines

@@ -1,4 +1,4 @@
-"""Rows in forecast order, and the sampling variance of a sum over them."""
+"""Rows in forecast order, with their independent units."""
 
 from typing import NamedTuple
 

@@ -196,10 +196,16 @@ def _findings(evidence: Evidence) -> _Findings:
     return _Findings(_bias(evidence, _LEVEL), too_extreme, _is_off(evidence))
 
 
+def _has_few_groups(evidence: Evidence) -> bool:
+    return evidence.groups is not None and len(evidence.groups.by_group) < _FEWEST_GROUPS
+
+
 def _caveat(evidence: Evidence) -> str:
     """Return what must be said beside a verdict that finds nothing."""
-    if evidence.groups is None or (count := len(evidence.groups.by_group)) >= _FEWEST_GROUPS:
+    if not _has_few_groups(evidence):
         return ""
+    assert evidence.groups is not None
+    count = len(evidence.groups.by_group)
     return f" But {count} group{'s are' if count > 1 else ' is'} too few to show any."
 
 
@@ -262,7 +268,7 @@ def least_error(evidence: Evidence) -> float | None:
     from scipy.optimize import brentq
     from scipy.special import gammaincc
 
-    if _caveat(evidence):
+    if _has_few_groups(evidence):
         return None
     root = np.sqrt(evidence.share)
     gaps = root * (evidence.mean - evidence.rate)

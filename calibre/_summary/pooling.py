@@ -36,8 +36,8 @@ def _summary(rows: Rows, budget: int | None = None) -> Summary:
 
 
 def is_large(rows: Rows, least: int | None = None) -> bool:
-    """Say whether these are one column with 0/1 labels, and enough to be worth a summary."""
-    is_long = len(rows) > (least or tuning.POOLED_ROWS)
+    """Say whether these are one column in memory with 0/1 labels, and worth a summary."""
+    is_long = rows.source.in_memory and len(rows) > (least or tuning.POOLED_ROWS)
     return is_long and rows.binary and not rows.n_classes and rows.pooled is None
 
 

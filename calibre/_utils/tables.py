@@ -19,6 +19,10 @@ def significant(value: float | None, sign: str = "") -> str:
     return format(value, f"{sign}.{2 - math.floor(math.log10(abs(value)))}f")
 
 
+def change_with_interval(change: float | None, lower: float | None, upper: float | None) -> str:
+    return f"{significant(change, '+')} [{significant(lower, '+')}, {significant(upper, '+')}]"
+
+
 def told_apart(values: Sequence[float | None]) -> list[str]:
     """Write figures as above, or with as many more decimals as tell them apart, up to nine."""
     texts = list(map(significant, values))

@@ -330,8 +330,7 @@ class PriorShift(NeedsKind, BaseCalibrator):
         else:
             assert rows is not None
             chances = rows.with_scores(self._model_before(first, rows.n_classes > 0).apply)
-            if rows.source.in_memory:
-                chances = pooled_if_large(replace(chances, groups=None))
+            chances = pooled_if_large(replace(chances, groups=None))
             shares = estimated_prior(chances, _shares(old), self.calibration_size)
             new = shares if rows.n_classes else float(shares[1])
         return {"old_prior_": old, "new_prior_": new, "calibrator_": first}

@@ -97,8 +97,10 @@ class Reader:
     def _by_key(self, column: Column) -> np.ndarray:
         """Return objects as rows. A log-probability that a row does not list is -inf."""
         cells = column.cells.chunk(0)
-        listed = dict(zip((field.name for field in cells.type), cells.flatten(), strict=True))
-        fields = [listed.get(name, pa.nulls(len(cells), pa.float64())) for name in self.score_names]
+        by_name = dict(zip((field.name for field in cells.type), cells.flatten(), strict=True))
+        fields = [
+            by_name.get(name, pa.nulls(len(cells), pa.float64())) for name in self.score_names
+        ]
         columns = (column._replace(cells=pa.chunked_array([field])) for field in fields)
         matrix = np.column_stack(
             [self.numbers.read(each, self.arguments.percent) for each in columns]
