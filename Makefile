@@ -1,7 +1,9 @@
 PYTHON ?= python3
 OUT ?= bench-results
+CONDA ?= micromamba
+ENGINES ?= .engines
 
-.PHONY: demo test test-quick test-all test-cuda kernel-budget lint docs bench wheels check-gpu sanitize-gpu
+.PHONY: demo test test-quick test-all test-engines test-cuda kernel-budget lint docs bench wheels check-gpu sanitize-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m calibre demo
@@ -15,6 +17,10 @@ test-quick: .venv/ready
 # The same suite, which takes in torch, JAX and the other peers once they are installed.
 test-all: .venv/peers
 	.venv/bin/python -m pytest -q -n auto --dist worksteal
+
+# SQL on real servers and Spark, which the tests start on loopback and stop.
+test-engines: .venv/engines $(ENGINES)/bin/mysqld
+	CALIBRE_ENGINES=$(ENGINES) .venv/bin/python -m pytest -q -n 2 --dist loadgroup tests/export/test_engines.py
 
 # On the card if the machine has one. Otherwise, or with SIMULATE=1, on the simulator.
 test-cuda: .venv/ready
@@ -70,6 +76,9 @@ TEST_EXTRA = $(or $(if $(SIMULATED),,$(CUDA_EXTRA)),test-cuda)
 	.venv/bin/python -m pip install -q -e '.[dev]'
 	touch $@
 
-.venv/docs .venv/peers: .venv/%: .venv/ready
+.venv/docs .venv/peers .venv/engines: .venv/%: .venv/ready
 	.venv/bin/python -m pip install -q -e '.[$*]'
 	touch $@
+
+$(ENGINES)/bin/mysqld:
+	$(CONDA) create -q -y -p $(abspath $(ENGINES)) -c conda-forge mysql-server postgresql 'openjdk=21'

@@ -47,7 +47,7 @@ _EXPORTS = {
         calibration_test confidence_bands consistency_bands corp_reliability score_decomposition
         BinnedReport MulticlassReport MultiLabelReport""",
     "exceptions": "CalibrationWarning NotDistributedError",
-    "export": "to_onnx to_sql to_torch",
+    "export": "fold_into to_onnx to_sql to_torch",
     "metrics": """brier_score calibration_curve correlation_metrics debiased_calibration_error
         expected_calibration_error log_loss maximum_calibration_error mean_calibration_error
         plugin_calibration_error root_mean_squared_calibration_error smooth_calibration_error

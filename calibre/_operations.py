@@ -5,7 +5,7 @@ are on the last axis, and a constant vector has one value a class.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +18,8 @@ class Node:
     name: str
     inputs: tuple["Node", ...] = ()
     data: Any = None
+    in_float32: "Node | None" = None
+    """Another way to the same result, for a target that has no float64."""
 
     def __add__(self, other: "Value") -> "Node":
         return _of("add", self, other)
@@ -105,6 +107,31 @@ def segment_value(column: int) -> Node:
     return Node("segment_value", data=column)
 
 
+def or_in_float32(formula: Node, other: Node) -> Node:
+    """Return the formula, noting another that loses fewer digits in float32."""
+    return replace(formula, in_float32=other)
+
+
+def class_log_odds(logits: Node) -> Node:
+    """Return ``z[k] - logsumexp(the other z)``. Only a formula for float32 may hold this."""
+    return _of("class_log_odds", logits)
+
+
+def rounded(x: Node, rounding: Callable[[np.ndarray], np.ndarray]) -> Node:
+    """Drop digits that float32 has not, but that may decide the side of a step. For float32 too."""
+    return _of("rounded", x, data=rounding)
+
+
+def nearest(x: Node, unit: float) -> Node:
+    """Return the nearest multiple of a power of two."""
+    return _of("round", x * (1 / unit)) * unit
+
+
+def entry(table: Node, position: Node) -> Node:
+    """Look up whole numbers in a constant vector."""
+    return _of("entry", table, position)
+
+
 def log_odds(p: Node, floor: float, smoothing: float = 0.0) -> Node:
     """Return ``log((p + e) / (1 - p + e))``, with p clipped to ``[floor, 1 - 2**-52]``."""
     p = clip(p, floor, 1 - 2.0**-52)
@@ -122,6 +149,16 @@ def in_order(root: Node) -> list[Node]:
         else:
             done[waiting.pop()] = None
     return list(done)
+
+
+def rewritten(root: Node, change: Callable[[Node], Node]) -> Node:
+    """Return the formula with each node changed, after those that it takes."""
+    changed: dict[Node, Node] = {}
+    for node in in_order(root):
+        inputs = tuple(changed[each] for each in node.inputs)
+        other = node.in_float32 and rewritten(node.in_float32, change)
+        changed[node] = change(replace(node, inputs=inputs, in_float32=other) if inputs else node)
+    return changed[root]
 
 
 def by_class(describers: Sequence[Callable[[Node], Node]], x: Node) -> Node:

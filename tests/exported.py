@@ -29,6 +29,19 @@ ONE_COLUMN = {
     "uncalibrated": Uncalibrated(),
     "segmented": calibre.SegmentedCalibrator(calibre.IsotonicCalibrator()),
     "segmented platt": calibre.SegmentedCalibrator(PlattCalibrator()),
+    "segmented spline": calibre.SegmentedCalibrator(calibre.SplineCalibrator(n_knots=4, alpha=1)),
+    "segmented ensemble": calibre.SegmentedCalibrator(calibre.EnsembleCalibrator()),
+    "segmented, bounded": calibre.SegmentedCalibrator(
+        calibre.IsotonicCalibrator(out_of_bounds="nan")
+    ),
+    "falling": calibre.CenteredIsotonicCalibrator(increasing=False),
+    "falling steps": calibre.VennAbersCalibrator(increasing=False),
+    "ensemble, logits": calibre.EnsembleCalibrator(input="logit"),
+    "ensemble, logs": calibre.EnsembleCalibrator(input="log_probability"),
+    "centered, logs": calibre.CenteredIsotonicCalibrator(input="log_probability"),
+    "bounded, logs": calibre.IsotonicCalibrator(input="log_probability", out_of_bounds="nan"),
+    "beta, logs": calibre.BetaCalibrator(input="log_probability", smoothing=0),
+    "shifted": calibre.PriorShift(0.5, 0.01, calibrator=calibre.IsotonicCalibrator()),
 }
 MATRIX = {
     "temperature": calibre.TemperatureScaler(),
@@ -37,6 +50,8 @@ MATRIX = {
     "vector": calibre.VectorScaler(),
     "matrix": calibre.MatrixScaler(smoothing=0.01),
     "matrix, logits": calibre.MatrixScaler(input="logit"),
+    "linear vector, logits": calibre.VectorScaler(input="logit", linear=True),
+    "linear matrix, logits": calibre.MatrixScaler(input="logit", linear=True),
     "smoothed vector, logits": calibre.VectorScaler(input="logit", smoothing=0.01),
     "isotonic by class": OneVsRestCalibrator(calibre.IsotonicCalibrator()),
     "platt by class, logits": OneVsRestCalibrator(PlattCalibrator(input="logit")),
@@ -47,6 +62,10 @@ MATRIX = {
         [calibre.MatrixScaler(smoothing=0.03), OneVsRestCalibrator(calibre.IsotonicCalibrator())]
     ),
     "matrix ensemble, logits": calibre.EnsembleCalibrator(input="logit"),
+    "ensembles by class, logits": OneVsRestCalibrator(calibre.EnsembleCalibrator(), input="logit"),
+    "ramps by class, logits": OneVsRestCalibrator(calibre.IsotonicCalibrator(), input="logit"),
+    "temperature, logs": calibre.TemperatureScaler(input="log_probability", smoothing=0),
+    "matrix ensemble, logs": calibre.EnsembleCalibrator(input="log_probability"),
     "uncalibrated matrix, logits": Uncalibrated(input="logit", matrix=True),
     "multi-label": calibre.MultiLabelCalibrator(calibre.CenteredIsotonicCalibrator()),
 }
@@ -65,11 +84,18 @@ def fitted(name):
         x, extra = p, [*more, [0, 1, 0], [0.5, 0.5, 0]]
         if "logits" in name:
             x, extra = logits, [*more_logits, [0, 90, -90], [1, 1, -np.inf], [0, 0, 0]]
+        if "linear" in name:  # which takes no masked class
+            extra = np.maximum(extra, -90)
+        if "logs" in name:
+            x, extra = np.log(p), [*np.log(more), [0, -200, -np.inf], [-1e-9, -30, -120]]
         y = np.random.default_rng(0).random(p.shape) < p * [1, 0.5, 0.9] if "label" in name else y
         x = x.astype(np.float32).astype(float)
         return MATRIX[name].fit(x, y), np.float32([*x, *extra]).astype(float)
     (x, y), extra = overconfident(300), [*overconfident(50, seed=1)[0], 0, 1, 1e-30]
     x, extra = (logit(x), [-1e4, -30, 0, 30, 1e4]) if "logits" in name else (x, extra)
+    if "logs" in name:
+        x, extra = np.log(x), [*np.log(extra[:50]), 0, -1e-9, -200, -1e4, -np.inf]
+    y = 1 - y if "falling" in name else y
     x, options = x.astype(np.float32).astype(float), {}
     if "segmented" in name:
         y[::3], options = y[::3] | y[1::3], {"segments": {"the segment": segments_for(300, 3)}}

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -17,12 +18,13 @@ def _gap(ours, theirs):
     return np.abs(np.asarray(ours) - np.asarray(theirs)).max()
 
 
-def _session(model):
+def _session(model, **how):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(calibre.to_onnx(model).SerializeToString(), options)
+    graph = calibre.to_onnx(model, **how)
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
     return lambda x: session.run(None, {"scores": x})[0]
 
 
@@ -92,8 +94,61 @@ def _knots(n):
             yield race(f"{name}, 4,096 knots", n, many, "64 knots", few, rounds=3)
 
 
+def _in_duckdb(n):
+    """Time thinned SQL for fits to 3 million rows beside Platt's, and print its size."""
+    import duckdb
+    import pyarrow
+
+    p, y = forecasts(3_000_000)
+    shops = np.arange(p.size) % 20
+    bent = np.random.default_rng(0).random(p.size) < p + np.sin(6 * np.pi * p) / 20
+    fewer = y * ((shops > 0) | (np.arange(p.size) % 400 > 0))
+    models = {
+        "ensemble": calibre.EnsembleCalibrator().fit(p, y),
+        "ensemble that is all steps": calibre.EnsembleCalibrator().fit(p, bent),
+        "spline": calibre.SplineCalibrator().fit(p, y),
+        "20 segments over a spline": calibre.SegmentedCalibrator().fit(
+            p, fewer, segments={"shop": shops}
+        ),
+    }
+    with duckdb.connect(config={"threads": 1}) as database:
+        database.from_arrow(pyarrow.table({"score": p[:n], "shop": shops[:n]})).create("t")
+
+        def query(model):
+            text = calibre.to_sql(model, "score", dialect="duckdb", tolerance=1e-4)
+            return lambda: database.execute(f"SELECT sum({text}) FROM t").fetchone()
+
+        platt = query(calibre.PlattCalibrator().fit(p, y))
+        for name, model in models.items():
+            record = race(f"DuckDB, {name}", n, query(model), "Platt", platt, 1 / 10)
+            sizes = {
+                dialect: len(calibre.to_sql(model, "score", dialect=dialect, tolerance=1e-4))
+                for dialect in ("ansi", "duckdb", "mysql")
+            }
+            print("    bytes:", ", ".join(f"{key} {size:,}" for key, size in sizes.items()))
+            yield record | {"bytes": sizes}
+
+
+def _in_float32(n):
+    p, y = forecasts(n)
+    rng = np.random.default_rng(0)
+    z = rng.normal(0, 2, (n // 10, 10))
+    classes = np.argmax(z + rng.gumbel(size=z.shape), axis=1)
+    for name, input, x, labels in [
+        ("ensemble", "probability", np.float32(p), y),
+        ("ensemble of 10 logits", "logit", np.float32(2 * z), classes),
+    ]:
+        model = calibre.EnsembleCalibrator(input=input).fit(x, labels)
+        narrow = partial(_session(model, precision="float32"), x)
+        wide = partial(_session(model), x)
+        title = f"onnxruntime, float32, {name}"
+        yield race(title, len(x), narrow, "float64", wide, difference=_gap, tolerance=1e-5)
+
+
 def exports(n=100_000):
     yield _one_row()
     yield _temperature(256, 1000)
     yield _temperature(256, 50_257)
     yield from _knots(n)
+    yield from _in_float32(n)
+    yield from _in_duckdb(10 * n)

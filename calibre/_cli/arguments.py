@@ -22,7 +22,7 @@ DIRECTIONS = {
     "falling": False,
     "auto": "auto",
 }
-DIALECTS = ("ansi", "sqlite", "duckdb", "postgres")
+DIALECTS = ("ansi", "sqlite", "duckdb", "postgres", "mysql", "spark", "bigquery", "snowflake")
 
 
 class _FileMissing(Exception):
@@ -33,7 +33,14 @@ _FIRST_FLAGS = """--classes --column --cv --date-order --decimal --device --drop
     --group --help --interval --json --label --method --out-of-fold --output --percent --plot
     --positive --score --seed --time --version --weight"""
 """Those of release 0.1.0, whose abbreviations keep their meaning beside newer flags."""
-_LATEST_FLAGS = ("--categorical", "--direction", "--max-error", "--numeric")
+_LATEST_FLAGS = (
+    "--categorical",
+    "--direction",
+    "--max-error",
+    "--numeric",
+    "--precision",
+    "--relative",
+)
 """And those that give way to the flags of release 0.2.0 too."""
 
 
@@ -269,8 +276,10 @@ def _add_export(command: argparse.ArgumentParser) -> None:
     add("--column", metavar="NAME", help="the scores' column (that of the fit)")
     add("--by", action="append", metavar="COL", help="each column of segments, in the fit's order")
     add("--tolerance", type=_number_or(), metavar="T", help="shorten curves, erring by at most T")
+    add("--relative", action="store_true", default=None, help="take T as a share of the result")
     add = command.add_argument_group("with --to onnx").add_argument
     add("--dtype", choices=("float32", "float64"), help="of the input and the output (float32)")
+    add("--precision", choices=("float32", "float64"), help="the widest type within (float64)")
     add("--opset", type=_whole_number(13), metavar="N", help="the ONNX operator set (18)")
     add("--logits", action="store_true", default=None, help="give logits, not probabilities")
 

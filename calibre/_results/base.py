@@ -86,6 +86,16 @@ class Report(Result):
         """
         return asdict(cast(Any, self))
 
+    def to_metrics(self) -> dict[str, float]:
+        """Return the single figures, without the words and tables that a logger would refuse.
+
+        Returns
+        -------
+        dict of str to float
+            For MLflow's ``log_metrics``, or a Hugging Face ``Trainer``'s ``compute_metrics``.
+        """
+        return {name: value for name, value in self.to_dict().items() if _is_figure(value)}
+
     def to_frame(self) -> "DataFrame":
         """Return the single figures. This needs pandas.
 
@@ -94,5 +104,4 @@ class Report(Result):
         pandas.DataFrame
             Indexed by field, with the one column ``value``.
         """
-        figures = {k: v for k, v in self.to_dict().items() if _is_figure(v)}
-        return pandas().DataFrame({"value": figures})
+        return pandas().DataFrame({"value": self.to_metrics()})

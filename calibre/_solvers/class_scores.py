@@ -47,9 +47,9 @@ def normalised(backend: Backend, values: Array, allowed: Any = 1.0) -> Array:
     return values
 
 
-def described_normalised(values: op.Node, allowed: op.Node) -> op.Node:
+def described_normalised(values: op.Node, allowed: op.Node, may_allow_none: bool = True) -> op.Node:
     """Return :func:`normalised` as a formula."""
     values = values * allowed
     values = op.if_less(0, op.row_sum(values), values, allowed)
     total = op.row_sum(values)
-    return values / op.if_less(0, total, total, 1)
+    return values / (op.if_less(0, total, total, 1) if may_allow_none else total)

@@ -7,6 +7,9 @@ With x and f as in ``Scaling``, and n observations of k classes, minimise
 
 where M has a zero diagonal, and is absent from vector scaling. The problem is convex. The
 coefficients are held end to end as (a, b, v, M), and each step of L-BFGS is one pass over the rows.
+
+As x holds the row's ``logsumexp``, that map is not linear in the logits. A *linear* scaling has no
+floor, and its v and M multiply x less its mean over the classes, where the ``logsumexp`` cancels.
 """
 
 import math
@@ -19,7 +22,7 @@ from .._types import Array
 from ..backends._api import Backend, Floats, Scaling, ScalingSums, add_all, small_algebra
 from .newton import pilot
 from .quasi_newton import Slope, minimise
-from .scaling_curvature import FEW_CLASSES, preconditioner
+from .scaling_curvature import FEW_CLASSES, NO_FLOOR, preconditioner
 
 FLOOR = -36.0
 """About log(2**-52). A class's own corrections see no log-probability below this."""
@@ -30,6 +33,19 @@ _CHEAP_VALUES = 1 << 17
 """A pass over this many scores is measured at a few milliseconds, so exactness costs little."""
 _PILOT_ROWS_A_COEFFICIENT = 20
 """A smaller sample gives a start that is no nearer than the plain temperature."""
+
+
+def is_linear(scaling: Scaling) -> bool:
+    return scaling.floor == NO_FLOOR
+
+
+def as_computed(scaling: Scaling) -> Scaling:
+    """Return what the kernels take, in which a linear scaling's centring is part of ``cross``."""
+    if not is_linear(scaling):
+        return scaling
+    k = scaling.slopes.size
+    cross = np.zeros((k, k)) if scaling.cross is None else scaling.cross
+    return scaling._replace(cross=cross - (scaling.slopes + cross.sum(axis=1))[:, None] / k)
 
 
 def _packed(scaling: Scaling) -> Floats:
@@ -56,14 +72,22 @@ def _ridge(rows: Rows, like: Scaling, penalty: float) -> Floats:
 
 
 def _mean_sums(rows: Rows, scaling: Scaling) -> ScalingSums:
+    computed = as_computed(scaling)
+
     def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
         # A larger part is shared among the backend's threads, which the limit on BLAS can lower.
         is_small = math.prod(x.shape) <= _CHEAP_VALUES
         with small_algebra() if is_small else nullcontext():
-            return be.scaling_sums(scaling, x, y, w)
+            return be.scaling_sums(computed, x, y, w)
 
     totals = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
-    return ScalingSums.unpack(totals / rows.total_weight, rows.n_classes)
+    sums = ScalingSums.unpack(totals / rows.total_weight, rows.n_classes)
+    if not is_linear(scaling):
+        return sums
+    assert sums.by_cross is not None
+    by_mean = sums.by_cross.mean(axis=1)
+    by_cross = None if scaling.cross is None else sums.by_cross - by_mean[:, None]
+    return sums._replace(by_slopes=sums.by_slopes - by_mean, by_cross=by_cross)
 
 
 def penalised_loss(rows: Rows, scaling: Scaling, penalty: float) -> float:

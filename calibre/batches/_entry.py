@@ -110,7 +110,8 @@ def stream(
     columns : list, optional
         The names, keys or positions of the scores, the labels, and any weights, groups or segments.
         A list within it gives the columns of a matrix. Those after the labels have their shape, or
-        that of their leading axes. By default each batch is a pair ``(scores, labels)``.
+        that of their leading axes. By default each batch is a pair ``(scores, labels)``, or a dict
+        with ``"logits"`` and ``"labels"``. A Hugging Face model's output stands for its logits.
         Rows without labels, for ``transform`` or :class:`PriorShift`, need just the scores.
     class_axis, ignore_index : int, optional
         As in :func:`as_rows`, for each batch.

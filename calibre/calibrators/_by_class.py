@@ -8,6 +8,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,8 +51,13 @@ def class_scores(columns: str, backend: Backend, x: Array) -> Array:
 def _described_class_scores(columns: str, x: op.Node) -> op.Node:
     if columns == "given":
         return x
-    describe = described_class_log_odds if columns == "log_odds" else op.softmax
-    return _rounded(columns, describe(x))
+    scores = described_class_log_odds(x)
+    from_log_odds = op.class_log_odds(x)
+    if columns == "softmax":
+        scores = op.softmax(x)
+        from_log_odds = op.sigmoid(from_log_odds)
+    rounding = partial(_rounded, columns)
+    return op.or_in_float32(rounding(scores), op.rounded(from_log_odds, rounding))
 
 
 class OneVsRest(NamedTuple):

@@ -76,7 +76,9 @@ class Mixture(NamedTuple):
 
         def as_forecasts(values: op.Node) -> op.Node:
             values = op.clip(values, 0, 1)
-            return described_normalised(values, possible) if self.matrix else values
+            if not self.matrix:
+                return values
+            return described_normalised(values, possible, may_allow_none=False)
 
         total = (as_forecasts(possible) if self.matrix else op.constant(0.5)) * self.floor
         for weight, model in zip(self.weights.tolist(), self.models, strict=True):

@@ -60,7 +60,7 @@ def _direction(calibrator: Any, changes: Floats) -> int:
     return 1 if rises or (not falls and getattr(calibrator, "increasing_", True)) else -1
 
 
-def _bisect(
+def least_reaching(
     rising: Callable[[Floats], Any], targets: Floats, domain: Range, dtype: Any = np.float64
 ) -> Floats:
     """Return the least score in the domain that reaches each target, or else infinity.
@@ -103,12 +103,12 @@ def cut_offs(calibrator: Any, probabilities: Any, model: Model, shared: Model) -
         be = source.backend
         given, _, scalar = check_query(source, "probabilities", probabilities)
         targets = be.to_host(be.widen(given))
-        scores = _bisect(
+        scores = least_reaching(
             lambda s: model.apply(HOST, sign * s), targets, (low, high), be.result_type
         )
         if conversion is not None:
             with np.errstate(over="ignore"):
-                scores = _bisect(
+                scores = least_reaching(
                     lambda s: sign * conversion.apply(HOST, sign * s), scores, _ALL_FLOATS
                 )
         scores[scores == -_LARGEST] = -np.inf

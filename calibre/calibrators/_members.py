@@ -25,7 +25,7 @@ from ._venn_abers import VennAbersCalibrator
 
 _LIGHT_PENALTY = 0.03
 """With the usual penalty beside it, the weights find how much the rows can teach."""
-_SMOOTH = {"smoothing": 0.03, "penalty": 0.01}
+_SMOOTH: dict[str, Any] = {"smoothing": 0.03, "penalty": 0.01}
 """A scaler that sees the leading classes' probabilities, and little of the others' tiny ones."""
 _MOST_MATRIX_CLASSES = 100
 _MOST_FLEXIBLE_CLASSES = 32

@@ -8,10 +8,11 @@ from .. import _operations as op
 from .._crossfit.models import Model
 from .._crossfit.out_of_fold import CrossFit
 from .._data.columns import Range
-from .._data.options import check_number, is_auto
+from .._data.options import check_flag, check_number, is_auto
 from .._data.rows import Rows
 from .._data.source import RowSource
-from .._solvers.scaling import FLOOR, fit_scaling
+from .._solvers.scaling import FLOOR, as_computed, fit_scaling, is_linear
+from .._solvers.scaling_curvature import NO_FLOOR
 from .._solvers.scaling_start import tempered_start
 from .._types import Array, Auto, ScoreKind
 from .._utils.messages import warn
@@ -29,6 +30,9 @@ from ._searching import best_or_most_regular
 
 _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
 MOST_MATRIX_CLASSES = 300
+_MOST_LINEAR_CLASSES = 1000
+"""Its centring is computed as a matrix, in time k squared a row."""
+_LEAST_LINEAR_LOGIT = -1e8
 _CHEAP_CLASSES = 10
 """Up to this, the last digits of a fit take a pass or two, so none skips them."""
 _SEARCH_ROWS = 20000
@@ -49,12 +53,20 @@ class Scaled(NamedTuple):
 
     @property
     def formula(self) -> Scaling:
-        return Scaling(*self)
+        return as_computed(Scaling(*self))
 
     def apply(self, backend: Backend, x: Array) -> Array:
         return backend.mapped(self.formula, x)
 
+    def _linear_logits(self, x: op.Node) -> op.Node:
+        x = op.or_in_float32(x * self.beta, (x - op.row_max(x)) * self.beta)
+        x = x - op.row_sum(x) / self.slopes.size
+        total = x * (self.scale + self.slopes) + self.intercepts
+        return total if self.cross is None else total + op.matrix_product(x, self.cross.T)
+
     def _describe(self, x: op.Node) -> op.Node:
+        if is_linear(self.formula):
+            return op.softmax(self._linear_logits(x))
         p = (op.softmax(x) if self.logits else op.clip(x, 0, 1)) + self.smoothing
 
         def unless_masked(value: op.Value, masked: float) -> op.Node:
@@ -62,8 +74,9 @@ class Scaled(NamedTuple):
             return op.if_less(least, score, value, masked)
 
         # A masked class is finite in every logarithm and product, so that gradients are too.
-        plain = self.logits and not self.smoothing
-        z = unless_masked(x, 0.0) if plain else op.log(unless_masked(p, 1.0))
+        z = op.log(unless_masked(p, 1.0))
+        if self.logits and not self.smoothing:
+            z = op.or_in_float32(unless_masked(x, 0.0), unless_masked(x - op.row_max(x), 0.0))
         z = unless_masked(z * self.beta, -np.inf)
         z = z - op.row_max(z)
         log_p = unless_masked(z - op.log(op.row_sum(op.exp(z))), self.floor)
@@ -90,8 +103,10 @@ class _ByClassScaler(Scaler):
         "slopes_": read_coefficients,
         "intercepts_": read_coefficients,
     }
+    _added_since_release: ClassVar[dict[str, Any]] = {"linear": False}
     _most_compared_classes: ClassVar[int]
     _is_rough = False
+    linear = False  # for a released subclass whose constructor does not set it
     temperature_: float
     penalty_: float
     scale_: float
@@ -104,8 +119,10 @@ class _ByClassScaler(Scaler):
         input: ScoreKind = "probability",
         penalty: float | Auto = 1.0,
         smoothing: float | Auto = "auto",
+        linear: bool = False,
     ) -> None:
         self.input = input
+        self.linear = linear
         self.penalty = penalty
         self.smoothing = smoothing
 
@@ -118,6 +135,25 @@ class _ByClassScaler(Scaler):
         super()._check_parameters()
         if not is_auto("penalty", self.penalty):
             check_number("penalty", self.penalty, 0, 1e12, exclusive=True)
+        check_flag("linear", self.linear)
+        if self.linear and (self.input != "logit" or self.smoothing not in ("auto", 0)):
+            raise ValueError(
+                "linear=True needs input='logit' and no smoothing, found "
+                f"input={self.input!r} and smoothing={self.smoothing!r}."
+            )
+
+    def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
+        if self.linear and x.shape[1] > _MOST_LINEAR_CLASSES:
+            raise ValueError(
+                f"X must have at most {_MOST_LINEAR_CLASSES} classes with linear=True, found "
+                f"{x.shape[1]}. Use TemperatureScaler, which takes any number."
+            )
+        if self.linear and extent[0] < _LEAST_LINEAR_LOGIT:
+            raise ValueError(
+                f"With linear=True no class can be masked, as each logit moves the others; found "
+                f"a logit under {_LEAST_LINEAR_LOGIT:g}. Pass the logits from before the mask."
+            )
+        super()._check_scores(source, x, extent)
 
     def _check_learned(self) -> None:
         for name in ("slopes_", "intercepts_", "matrix_"):
@@ -131,14 +167,19 @@ class _ByClassScaler(Scaler):
         """Return the plain temperature, as a scaling that the fit can start from."""
         logits = self.input == "logit"
         matrix = "matrix_" in self._learned_rules
-        start, n_left_out = tempered_start(rows, logits, matrix, self.smoothing)
+        smoothing = 0.0 if self.linear else self.smoothing
+        start, n_left_out = tempered_start(rows, logits, matrix, smoothing)
         if n_left_out:
             warn(
                 f"{n_left_out} row(s) have a probability of zero on their true class, which no "
                 "scaling changes, and were left out. Unless that class is masked, pass "
                 "smoothing='auto', or logits with input='logit'."
             )
-        return start
+        return start._replace(floor=self._floor)
+
+    @property
+    def _floor(self) -> float:
+        return NO_FLOOR if self.linear else FLOOR
 
     def _selected_penalty(self, rows: Rows) -> float:
         def predict(trial: CrossFit, candidate: dict[str, Any]) -> Array:
@@ -179,7 +220,7 @@ class _ByClassScaler(Scaler):
         }
 
     def _build_model(self) -> Model:
-        first = self.input == "logit", self.smoothing_, 1 / self.temperature_, FLOOR
+        first = self.input == "logit", self.smoothing_, 1 / self.temperature_, self._floor
         return Scaled(
             *first, self.scale_, self.slopes_, self.intercepts_, vars(self).get("matrix_")
         )
@@ -214,6 +255,10 @@ class VectorScaler(_ByClassScaler, BaseCalibrator):
         As in :class:`TemperatureScaler`. Without it, a probability of zero stays zero. Where some
         positive probabilities are under 2**-52, ``"auto"`` also tries the least of them, and keeps
         it if the scaling fits better.
+    linear : bool
+        Take f to be x less its mean over the classes, with no floor and no smoothing. The map is
+        then linear in the logits, as in Guo et al. (2017), so :func:`~calibre.fold_into` takes it.
+        It needs ``input="logit"``, no masked class, and at most 1,000 classes.
 
     Attributes
     ----------
@@ -258,6 +303,8 @@ class MatrixScaler(_ByClassScaler, BaseCalibrator):
     penalty : float or "auto"
         As in :class:`VectorScaler`.
     smoothing : float or "auto"
+        As in :class:`VectorScaler`.
+    linear : bool
         As in :class:`VectorScaler`.
 
     Attributes

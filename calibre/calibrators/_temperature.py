@@ -30,7 +30,8 @@ class Temperature(NamedTuple):
 
     def _describe(self, x: op.Node) -> op.Node:
         if self.logits and not self.smoothing:
-            return op.softmax(x / self.temperature)
+            centred = (x - op.row_max(x)) / self.temperature
+            return op.softmax(op.or_in_float32(x / self.temperature, centred))
         if not self.logits:
             return op.softmax(op.log(op.clip(x, 0, 1) + self.smoothing) / self.temperature)
         z = op.log(op.softmax(x) + self.smoothing) / self.temperature

@@ -3,26 +3,32 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from .._data.options import check_integer, check_number, check_option
+from .._data.options import check_flag, check_integer, check_number, check_option
 from ..calibrators import BaseCalibrator
-from ._description import Output, described
-from ._sql import DIALECTS, Dialect, expression
+from ._description import Output, Precision, described
+from ._dialects import DIALECTS, DialectName
+from ._sql import expression
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-    from torch.nn import Module
+    from torch.nn import Linear, Module
 
-__all__ = ["to_onnx", "to_sql", "to_torch"]
+__all__ = ["fold_into", "to_onnx", "to_sql", "to_torch"]
 
 
 def to_torch(
-    calibrator: BaseCalibrator, *, class_axis: int = -1, output: Output = "probability"
+    calibrator: BaseCalibrator,
+    *,
+    class_axis: int = -1,
+    output: Output = "probability",
+    precision: Precision = "float64",
 ) -> "Module":
     """Return a torch module that computes what ``transform`` does.
 
     It takes any leading axes, returns the input's dtype and passes gradients. Its numbers are
-    float64 buffers, which follow ``.to(device)`` and are in ``state_dict``, but which ``.half()``
-    leaves as they are. Unlike ``transform``, it checks no values, and NaN gives NaN.
+    buffers, which follow ``.to(device)`` and are in ``state_dict``, but which ``.half()`` leaves as
+    they are. Of a Hugging Face model's output it takes the ``logits``. Unlike ``transform``, it
+    checks no values, and NaN gives NaN.
 
     Parameters
     ----------
@@ -33,7 +39,11 @@ def to_torch(
     class_axis : int
         Where a matrix calibrator finds the classes. Other calibrators work element by element.
     output : {"probability", "logit"}
-        ``"logit"`` gives values whose softmax or sigmoid is the probability.
+        ``"logit"`` gives values whose softmax or sigmoid is the probability. In half precision,
+        a row's greatest is 0, where that leaves its softmax alone.
+    precision : {"float64", "float32"}
+        The widest type that it holds; see :func:`to_onnx`. Moved to a device without float64, such
+        as Apple's, it turns to ``"float32"`` for good.
 
     Returns
     -------
@@ -51,11 +61,56 @@ def to_torch(
     >>> scaler = TemperatureScaler(input="logit").fit([[2.0, 0.0]] * 4, [0, 0, 0, 1])
     >>> model = torch.nn.Sequential(network, to_torch(scaler))  # doctest: +SKIP
     """
-    description = described(calibrator, output)
+    description = described(calibrator, output).at(precision)
     check_integer("class_axis", class_axis, -64, 64)
     from ._torch import Calibration
 
     return Calibration(description, int(class_axis))
+
+
+def fold_into(linear: "Linear", calibrator: BaseCalibrator) -> "Linear":
+    """Return a new last layer, whose outputs are already calibrated logits.
+
+    Their softmax, or the sigmoid of a single one, is what ``transform`` gives for the old layer's
+    outputs. A model that holds it saves and serves without this library.
+
+    Parameters
+    ----------
+    linear : torch.nn.Linear
+        The layer whose outputs the calibrator was fitted to. It is not changed, and nor is any
+        weight that is tied to it.
+    calibrator : BaseCalibrator
+        Fitted with ``input="logit"``: a :class:`TemperatureScaler` or :class:`PlattCalibrator`
+        without smoothing, or a :class:`VectorScaler` or :class:`MatrixScaler` with ``linear=True``.
+
+    Returns
+    -------
+    torch.nn.Linear
+        With the old layer's dtype and device. It shares no weight, so if the old one was tied, set
+        a Hugging Face model's ``config.tie_word_embeddings`` to ``False`` before saving.
+
+    Raises
+    ------
+    TypeError
+        If ``linear`` is another kind of layer.
+    ValueError
+        If the fit is not linear in the logits, or is for another number of them.
+
+    Warns
+    -----
+    CalibrationWarning
+        If the layer gains a bias, which a model's configuration may have no place for.
+
+    Examples
+    --------
+    >>> from calibre import TemperatureScaler
+    >>> scaler = TemperatureScaler(input="logit", smoothing=0).fit([[2.0, 0.0]] * 4, [0, 0, 0, 1])
+    >>> model.classifier = fold_into(model.classifier, scaler)  # doctest: +SKIP
+    """
+    description = described(calibrator, "logit")
+    from ._fold import folded
+
+    return folded(linear, description)
 
 
 def to_onnx(
@@ -64,11 +119,12 @@ def to_onnx(
     dtype: Literal["float32", "float64"] = "float32",
     output: Output = "probability",
     opset: int = 18,
+    precision: Precision = "float64",
 ) -> "ModelProto":
     """Return an ONNX model that computes what ``transform`` does. This needs the extra ``onnx``.
 
     Its input ``scores`` is shaped (batch,) or (batch, classes), and so is its output,
-    ``calibrated``. It computes in float64 wherever float32 would not do, and checks no values.
+    ``calibrated``. It checks no values.
 
     Parameters
     ----------
@@ -82,6 +138,10 @@ def to_onnx(
         ``"logit"`` gives values whose softmax or sigmoid is the probability.
     opset : int
         From 13. To append it to another model, pass that model's.
+    precision : {"float64", "float32"}
+        The widest type within. ``"float32"`` is for engines that lack doubles or turn them into
+        floats, such as TensorRT and WebGPU. On float32 scores it is within 1e-5 of ``transform``,
+        with steps on the same side, or else warns.
 
     Returns
     -------
@@ -101,7 +161,7 @@ def to_onnx(
     >>> model = IsotonicCalibrator().fit([0.1, 0.2, 0.3, 0.4], [0, 1, 0, 1])
     >>> onnx.save(to_onnx(model), "calibrator.onnx")  # doctest: +SKIP
     """
-    description = described(calibrator, output)
+    description = described(calibrator, output).at(precision)
     check_option("dtype", dtype, ("float32", "float64"))
     check_integer("opset", opset, 13)
     try:
@@ -117,13 +177,15 @@ def to_sql(
     calibrator: BaseCalibrator,
     column: str,
     *,
-    dialect: Dialect = "ansi",
+    dialect: DialectName = "ansi",
     segments: str | Sequence[str] | None = None,
     tolerance: float = 0.0,
+    relative: bool = False,
 ) -> str:
     """Return an SQL expression that computes what a one-column calibrator's ``transform`` does.
 
-    NULL gives NULL. A curve is a balanced tree of ``CASE``, so it costs the logarithm of its knots.
+    NULL and NaN give NULL. A curve is a balanced tree of ``CASE``, so it costs the logarithm of its
+    knots. On an engine that would read the text otherwise than meant, it is an error.
 
     Parameters
     ----------
@@ -131,12 +193,17 @@ def to_sql(
         Built in, and fitted.
     column : str
         The name of the scores' column. It is quoted, so it cannot be an expression.
-    dialect : {"ansi", "sqlite", "duckdb", "postgres"}
-        SQLite needs its mathematical functions for anything but a curve.
+    dialect : {"ansi", "sqlite", "duckdb", "postgres", "mysql", "spark", "bigquery", "snowflake"}
+        ``"ansi"`` runs on SQLite, DuckDB and PostgreSQL, but is the longest. ``"mysql"`` is also
+        for MariaDB, and ``"spark"`` for Databricks. SQLite needs its mathematical functions for
+        anything but a curve.
     segments : str or list of str, optional
         The names of a segmented calibrator's columns; by default, those that it was fitted with.
     tolerance : float
-        Thin each curve, so far that no result moves by more than this.
+        Thin each curve, so far that no result moves by more than this. Nor does a result p move by
+        more than ``sqrt(tolerance) * min(p, 1 - p)``, which is 1% of a small one at 1e-4.
+    relative : bool
+        Let no result p move by more than ``tolerance * min(p, 1 - p)``, as rare events need.
 
     Returns
     -------
@@ -147,6 +214,11 @@ def to_sql(
     ------
     ValueError
         If the calibrator takes a matrix, is not fitted, or cannot be exported exactly.
+
+    Warns
+    -----
+    CalibrationWarning
+        If the text is longer than the dialect's engine takes.
 
     Examples
     --------
@@ -160,7 +232,7 @@ def to_sql(
     >>> connection.close()
     """
     description = described(calibrator, "probability")
-    check_option("dialect", dialect, DIALECTS)
-    return expression(
-        description, column, segments, dialect, check_number("tolerance", tolerance, 0)
-    )
+    check_option("dialect", dialect, tuple(DIALECTS))
+    tolerance = check_number("tolerance", tolerance, 0)
+    check_flag("relative", relative)
+    return expression(description, column, segments, dialect, tolerance, relative)

@@ -9,8 +9,10 @@ from .._crossfit.contract import is_built_in
 from .._data.options import check_option
 from .._operations import Node
 from ..backends._api import Floats
+from ._float32 import in_float32
 
 Output: TypeAlias = Literal["probability", "logit"]
+Precision: TypeAlias = Literal["float32", "float64"]
 
 
 class Description(NamedTuple):
@@ -23,16 +25,30 @@ class Description(NamedTuple):
     segment_names: list[str | None]
     bin_edges: list[tuple[float, ...] | None]
     """For each of those columns that holds amounts."""
+    gives_class_logits: bool = False
+    """Whether a softmax of the result is the probabilities, so that a row's offset is free."""
+    precision: Precision = "float64"
+    """The widest type that the formula may be computed in."""
+
+    def at(self, precision: Precision) -> "Description":
+        check_option("precision", precision, ("float32", "float64"))
+        if precision == self.precision:
+            return self
+        return self._replace(formula=in_float32(self.formula), precision=precision)
 
     @property
     def has_amounts(self) -> bool:
         return any(edges is not None for edges in self.bin_edges)
 
     @property
-    def needs_float64(self) -> bool:
-        """Whether it does more than scale logits, which float32 does well enough."""
+    def only_scales(self) -> bool:
+        """Whether it does no more than scale logits, which float32 does well enough."""
         names = {node.name for node in op.in_order(self.formula)}
-        return not names <= {"scores", "constant", "divide", "softmax"}
+        return names <= {"scores", "constant", "divide", "softmax"}
+
+    @property
+    def needs_float64(self) -> bool:
+        return self.precision == "float64" and not self.only_scales
 
 
 def _logits(formula: Node, rows_sum_to_one: bool) -> Node:
@@ -51,37 +67,40 @@ def described(calibrator: Any, output: str) -> Description:
         raise ValueError(f"Only the built-in calibrators can be exported, found {name}.{hint}")
     formula = calibrator._fitted_model()._describe(op.SCORES)
     n_classes = calibrator.n_features_in_ if calibrator.n_features_in_ > 1 else 0
+    gives_class_logits = output == "logit" and n_classes > 0 and formula.name != "sigmoid"
     if output == "logit":
         formula = _logits(formula, n_classes > 0)
-    about = (
+    labels, names, edges = (
         getattr(calibrator, each, []) for each in ("segments_", "segment_names_", "bin_edges_")
     )
-    return Description(name, formula, n_classes, *about)
+    return Description(name, formula, n_classes, labels, names, edges, gives_class_logits)
 
 
-class Pieces(NamedTuple):
-    """Curves as tables of (curves, size), padded to a power of the search's fan.
+def pieces_of(curve: Node, size: int, precision: Precision) -> Floats:
+    """Return tables ``start, width, base, rise``, each of (curves, size), with padding at the end.
 
     Piece i starts at ``start[i]``, and its value at x is ``base + clip((x - start) / width, 0, 1) *
-    rise``. The first piece serves below the first knot too.
+    rise``. The first piece serves below the first knot too. Where x is the sum of two float32
+    numbers, so is the start, and a fifth table holds its second.
     """
-
-    start: Floats
-    width: Floats
-    base: Floats
-    rise: Floats
-
-
-def pieces_of(curves: list[tuple[Floats, Floats]], fan: int) -> Pieces:
-    size = fan
-    while size < max(x.size for x, _ in curves):
-        size *= fan
-    tables = np.zeros((4, len(curves), size))
-    tables[0], tables[1] = np.inf, 1.0
-    for number, (x, y) in enumerate(curves):
-        start, width, base, rise = tables[:, number, : x.size]
-        start[:], base[:] = x, y
+    is_pair = len(curve.inputs) == 2
+    tables = np.zeros((4 + is_pair, len(curve.data), size))
+    tables[0] = np.inf
+    tables[1] = 1.0
+    for number, (x, y) in enumerate(curve.data):
+        start, width, base, rise, *low = tables[:, number, : x.size]
+        start[:] = x.astype(precision)
+        base[:] = y
+        if is_pair:
+            low[0][:] = x - start
         # No float lies inside a step, and its slope would be the gradient at a training score.
-        slopes = np.flatnonzero(np.nextafter(x[:-1], np.inf) < x[1:])
-        width[slopes], rise[slopes] = np.diff(x)[slopes], np.diff(y)[slopes]
-    return Pieces(*tables)
+        held = x if is_pair else x.astype(precision)
+        with np.errstate(under="ignore"):
+            slopes = np.flatnonzero(np.nextafter(held[:-1], held[1:]) < held[1:])
+        width[slopes] = np.diff(x)[slopes]
+        rise[slopes] = np.diff(y)[slopes]
+    return tables
+
+
+def most_knots(curve: Node) -> int:
+    return max(2, *(x.size for x, _ in curve.data))

@@ -1,5 +1,6 @@
 """A description as an ONNX model."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from onnx import TensorProto, helper, numpy_helper
 from .. import __version__
 from .._operations import Node, in_order
 from ..backends._api import Floats
-from ._description import Description, pieces_of
+from ._description import Description, most_knots, pieces_of
 
 _FAN = 16
-"""A search compares with this many knots at a time, as each node has a cost of its own."""
+"""A search compares with up to this many knots at a time, as each node has a cost of its own."""
 _ELEMENTWISE = {
     "add": "Add",
     "subtract": "Sub",
@@ -20,6 +21,7 @@ _ELEMENTWISE = {
     "divide": "Div",
     "log": "Log",
     "exp": "Exp",
+    "round": "Round",
     "matrix_product": "MatMul",
 }
 
@@ -31,16 +33,24 @@ class _Graph:
         self.description, self.opset, self.working = description, opset, working
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
+        # Engines without doubles often lack 64-bit integers too.
+        self.index = np.dtype(np.int32 if description.precision == "float32" else np.int64)
 
     def constant(self, values: Any, dtype: Any = None) -> str:
         name = f"calibre/constant_{len(self.constants)}"
-        self.constants.append(
-            numpy_helper.from_array(np.asarray(values, dtype or self.working), name)
-        )
+        with np.errstate(over="ignore", under="ignore"):
+            array = np.asarray(values, dtype or self.working)
+        self.constants.append(numpy_helper.from_array(array, name))
         return name
 
     def integers(self, values: Any) -> str:
-        return self.constant(values, np.int64)
+        return self.constant(values, self.index)
+
+    def last_axis(self) -> str:
+        return self.constant([-1], np.int64)
+
+    def cast(self, x: str, dtype: Any) -> str:
+        return self.add("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def add(self, kind: str, *inputs: str, **attributes: Any) -> str:
         name = f"calibre/{kind}_{len(self.nodes)}"
@@ -51,44 +61,54 @@ class _Graph:
         x = self.add("Where", self.add("Less", x, low), low, x)  # which keeps NaN
         return self.add("Where", self.add("Greater", x, high), high, x)
 
-    def curve(self, x: str, curves: list[tuple[Floats, Floats]]) -> str:
-        pieces, last = pieces_of(curves, _FAN), self.integers([-1])
-        largest = np.finfo(np.float64).max
-        x = self.add("Clip", x, self.constant(-largest), self.constant(largest))
-        beside, stride, at = self.add("Unsqueeze", x, last), pieces.start.shape[1], None
-        if len(curves) > 1:
-            at = self.integers(np.arange(len(curves)))
-        while (stride := stride // _FAN) >= 1:
+    def piece(self, starts: list[Floats], parts: list[str], fan: int) -> str:
+        """Return the flat position of the last start that is not above a value, or else the first.
+
+        The value and the starts are each one number, or each the sum of two.
+        """
+        n_curves, stride = starts[0].shape
+        beside = [self.add("Unsqueeze", part, self.last_axis()) for part in parts]
+        at = self.integers(np.arange(n_curves)) if n_curves > 1 else None
+        while (stride := stride // fan) >= 1:
             # Each row of a level holds the knots that divide one stretch of the level above.
-            level = pieces.start.reshape(-1)[::stride].reshape(-1, _FAN)[:, 1:]
-            knots = (
-                self.constant(level[0])
-                if at is None
-                else self.add("Gather", self.constant(level), at)
-            )
-            passed = self.add("Cast", self.add("LessOrEqual", knots, beside), to=TensorProto.INT64)
-            rank = self.add("ReduceSum", passed, last, keepdims=0)
-            at = (
-                rank
-                if at is None
-                else self.add("Add", self.add("Mul", at, self.integers(_FAN)), rank)
-            )
+            levels = (table.reshape(-1)[::stride].reshape(-1, fan)[:, 1:] for table in starts)
+            knots = [
+                self.add("Gather", self.constant(level), at) if at else self.constant(level[0])
+                for level in levels
+            ]
+            sides = knots[0], beside[0]
+            if len(parts) == 2:
+                sides = self.add("Sub", *sides), self.add("Sub", beside[1], knots[1])
+            passed = self.cast(self.add("LessOrEqual", *sides), self.index)
+            rank = self.add("ReduceSum", passed, self.last_axis(), keepdims=0)
+            at = self.add("Add", self.add("Mul", at, self.integers(fan)), rank) if at else rank
         assert at is not None
-        start, width, base, rise = (
-            self.add("Gather", self.constant(t.reshape(-1)), at) for t in pieces
+        return at
+
+    def curve(self, node: Node, x: str, *low: str) -> str:
+        n_levels = math.ceil(math.log(most_knots(node), _FAN))
+        fan = int(most_knots(node) ** (1 / n_levels)) + 1
+        tables = pieces_of(node, fan**n_levels, self.description.precision)
+        largest = np.finfo(self.working).max
+        x = self.add("Clip", x, self.constant(-largest), self.constant(largest))
+        at = self.piece([tables[0], *tables[4:]], [x, *low], fan)
+        start, width, base, rise, *start_low = (
+            self.add("Gather", self.constant(table.reshape(-1)), at) for table in tables
         )
-        share = self.add("Div", self.add("Sub", x, start), width)
-        share = self.add("Clip", share, self.constant(0), self.constant(1))
+        gap = self.add("Sub", x, start)
+        if low:
+            gap = self.add("Add", gap, self.add("Sub", *low, *start_low))
+        share = self.add("Clip", self.add("Div", gap, width), self.constant(0), self.constant(1))
         return self.add("Add", base, self.add("Mul", share, rise))
 
-    def segment(self, column: int, kind: int) -> str:
+    def segment(self, column: int, dtype: Any) -> str:
         own = "segments"
         if len(self.description.segments) > 1:
             own = self.add("Gather", own, self.integers(column), axis=1)
-        return self.add("Cast", own, to=kind) if self.description.has_amounts else own
+        return self.cast(own, dtype)
 
     def by_segment(self, column: int, values: Floats) -> str:
-        own = self.segment(column, TensorProto.INT64)
+        own = self.segment(column, self.index)
         unseen = self.integers(values.size)
         is_seen = self.add(
             "And", self.add("Greater", own, self.integers(-1)), self.add("Less", own, unseen)
@@ -109,19 +129,23 @@ class _Graph:
             case "softmax":
                 return self.add("Softmax", *taken, axis=-1)
             case "row_sum":
-                return self.add("ReduceSum", *taken, self.integers([-1]))
+                return self.add("ReduceSum", *taken, self.last_axis())
             case "row_max" if self.opset >= 18:
-                return self.add("ReduceMax", *taken, self.integers([-1]))
+                return self.add("ReduceMax", *taken, self.last_axis())
             case "row_max":
                 return self.add("ReduceMax", *taken, axes=[-1])
             case "if_less":
                 return self.add("Where", self.add("Less", *taken[:2]), *taken[2:])
             case "curve":
-                return self.curve(taken[0], node.data)
+                return self.curve(node, *taken)
+            case "entry":  # a NaN has no position
+                is_valid = self.add("GreaterOrEqual", taken[1], zero := self.constant(0))
+                position = self.add("Where", is_valid, taken[1], zero)
+                return self.add("Gather", taken[0], self.cast(position, self.index))
             case "by_segment":
                 return self.by_segment(*node.data)
             case "segment_value":
-                return self.segment(node.data, TensorProto.DOUBLE)
+                return self.segment(node.data, self.working)
             case "column":
                 return self.add("Gather", *taken, self.integers([node.data]), axis=-1)
             case "join_columns":
@@ -130,10 +154,14 @@ class _Graph:
 
 
 def onnx_model(description: Description, dtype: str, opset: int) -> onnx.ModelProto:
+    if dtype == "float64" and description.precision == "float32":
+        raise ValueError(
+            "With the precision float32, the dtype must be float32 too; found float64."
+        )
     widens = dtype == "float32" and description.needs_float64
     graph = _Graph(description, opset, np.float64 if widens else np.dtype(dtype))
     outer = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    scores = graph.add("Cast", "scores", to=TensorProto.DOUBLE) if widens else "scores"
+    scores = graph.cast("scores", np.float64) if widens else "scores"
     names: dict[Node, str] = {}
     for node in in_order(description.formula):
         taken = (names[each] for each in node.inputs)

@@ -1,129 +1,165 @@
-"""A one-column description as an SQL expression. Names and labels only ever appear quoted."""
+"""A one-column description as an SQL expression. Names and labels only ever appear quoted.
+
+An expression cannot name a value, short of a subquery, which generated columns, MariaDB and
+Snowflake refuse and which may reorder DuckDB's rows. So formulas that would repeat a curve are
+rearranged to hold it once.
+"""
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from .._data.matching import other_forms
-from .._operations import Node, in_order
+from .. import _operations as op
+from .._operations import Node
+from .._utils.messages import warn
 from ..backends._api import Floats
-from ._bounds import Bounds, bounds_of, thinned
+from ._bounds import Bounds, Tolerance, bounds_of
+from ._conversions import conversion_of
 from ._description import Description
-
-Dialect: TypeAlias = Literal["ansi", "sqlite", "duckdb", "postgres"]
-DIALECTS = ("ansi", "sqlite", "duckdb", "postgres")
+from ._dialects import DIALECTS, Dialect, number
+from ._sql_curve import TINY, curve_text, flushed
+from ._stretches import stretches_of, thinned
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _LARGEST_EXPONENT = 700.0
 """PostgreSQL raises an error where ``EXP`` overflows or underflows."""
-_DEEPEST = 8
-"""Levels of a curve's tree. SQLite's parser, before version 3.46, overflows at about 15."""
-_STEEP = 1e4
-"""Beside a slope this steep, a knot that is misread by one bit could show in the result."""
+_ON_SQLITE = "CAST(0.5 AS DECIMAL(9))=0.5"
+_OVERFLOW = "ABS(-9223372036854775807-1)"
 
 
-def _without_nul(kind: str, text: str) -> str:
-    if "\0" in text:
-        raise ValueError(f"SQL cannot hold a {kind} with a NUL character, found {text!r}.")
-    return text
+def _is(node: Node, value: float) -> bool:
+    return node.name == "constant" and bool(np.array_equal(node.data, value, equal_nan=True))
+
+
+def _has_curve(node: Node) -> bool:
+    return any(each.name == "curve" for each in op.in_order(node))
+
+
+def _odds_against(p: Node) -> Node:
+    return op.constant(1.0) / p - 1.0
+
+
+def _once(node: Node) -> Node:
+    """Return a node's value in a form that repeats no curve."""
+    match node:
+        case Node("add", (a, b)) if _is(b, 0):
+            return a
+        case Node("clip", (Node("curve", (x,), [(knots, y)]), low, high)) if (
+            0 <= y.min() <= y.max() <= 1
+        ):  # which moves no value by more than the clip's own margin
+            return op.curve(x, knots, np.clip(y, low.data, high.data))
+        case Node("subtract", (Node("log", (p,)), Node("log", (Node("subtract", (one, q)),)))) if (
+            p is q and _is(one, 1) and _has_curve(p)
+        ):
+            return op.log(_odds_against(p)) * -1.0
+        case Node("divide", (Node("multiply", (p, ratio)) as moved, Node("add", (same, _)))) if (
+            moved is same and _has_curve(p)
+        ):  # r p / (r p + 1 - p)
+            return op.constant(1.0) / (1.0 + _odds_against(p + 1e-200) / ratio)
+    return node
+
+
+def _may_be_tiny(node: Node) -> bool:
+    """Say whether a value can be as near to zero as a score. No sum with a usual number is."""
+    if node.name in ("add", "subtract"):
+        return all(map(_may_be_tiny, node.inputs))
+    if node.name in ("scores", "exp", "sigmoid", "curve"):
+        return True
+    return node.name != "log" and any(map(_may_be_tiny, node.inputs))
 
 
 class _Writer:
-    def __init__(self, dialect: str) -> None:
-        self.dialect = dialect
-
-    def name(self, name: Any) -> str:
-        if not isinstance(name, str) or not name:
-            raise ValueError(f"A column must be named by text, found {name!r}.")
-        # SQLite would take an unknown name in double quotes for text, and that text for zero.
-        quote = "`" if self.dialect == "sqlite" else '"'
-        return quote + _without_nul("name", name).replace(quote, 2 * quote) + quote
-
-    def label(self, label: Any) -> str:
-        if isinstance(label, bool):
-            return "TRUE" if label else "FALSE"
-        if isinstance(label, int):
-            return str(label)
-        if isinstance(label, float) and math.isfinite(label):
-            return self.exact(label)
-        if not isinstance(label, str):
-            raise ValueError(f"SQL cannot match the segment {label!r}; use text, numbers or dates.")
-        text = _without_nul("label", label).replace("'", "''")
-        if self.dialect == "postgres" and "\\" in text:  # whatever standard_conforming_strings is
-            return "E'" + text.replace("\\", "\\\\") + "'"
-        return f"'{text}'"
-
-    def real(self, text: str) -> str:
-        return f"CAST({text} AS DOUBLE PRECISION)"
-
-    def number(self, value: float) -> str:
-        if math.isnan(value):
-            return "NULL"
-        text = repr(float(value))
-        text = text if "e" in text else f"{text}e0"  # or it would be a decimal
-        return f"({text})" if text.startswith("-") else text
-
-    def exact(self, value: float) -> str:
-        """Write a number as a ratio of integers for SQLite, which may misread a decimal."""
-        numerator, denominator = float(value).as_integer_ratio()
-        if self.dialect in ("duckdb", "postgres") or abs(numerator) >= 2**63:
-            return self.number(value)
-        whole, rest = divmod(denominator.bit_length() - 1, 62)
-        return f"({' / '.join([self.real(str(numerator)), *[str(2**62)] * whole, str(2**rest)])})"
+    def __init__(self, sql: Dialect, description: Description, names: list[Any]) -> None:
+        self.sql = sql
+        self.description = description
+        self.score, *self.columns = map(sql.name, names)
+        self.required: dict[str, None] = {}
+        """Conditions without which the result is NULL, which ``GREATEST`` might pass over."""
 
     def clip(self, x: str, known: Bounds, low: float, high: float) -> str:
         if low <= known.low and known.high <= high:
             return x
-        least, most = self.exact(low), self.exact(high)
-        if self.dialect == "ansi":
-            return (
-                f"CASE WHEN {x} < {least} THEN {least} WHEN {x} > {most} THEN {most} ELSE {x} END"
-            )
-        larger, smaller = ("MAX", "MIN") if self.dialect == "sqlite" else ("GREATEST", "LEAST")
-        return f"{smaller}({larger}({x}, {least}), {most})"
+        return self.sql.clip.format(x, low=self.sql.exact(low), high=self.sql.exact(high))
 
-    def curve(self, x: str, knots: Floats, values: Floats) -> str:
-        """Piece 0 lies before the first knot, and piece i starts at knot i - 1."""
-        with np.errstate(over="ignore"):
-            is_steep = np.abs(np.diff(values)) > _STEEP * np.diff(knots)
-        matters = np.append(is_steep, False) | np.append(False, is_steep)
+    def curve(self, node: Node, tolerance: Tolerance | None) -> str:
+        (x,) = node.inputs
+        conversion = conversion_of(x)
+        assert conversion is not None
+        is_score = conversion.source.name == "scores"
+        column = self.sql.column(self.score if is_score else self.columns[conversion.source.data])
+        curve = stretches_of(*node.data[0])
+        if tolerance and is_score:
+            edges = np.append(conversion.least_reaching(curve.start), math.inf)
+            curve = thinned(curve, tolerance.for_curves(self.description.formula, edges))
 
-        def knot(at: int) -> str:
-            return (self.exact if matters[at] else self.number)(knots[at])
+        def converted(low: float, high: float) -> str:
+            return self.text(x, bounds_of(x, low, high)) if conversion.steps else column
 
-        def piece(number: int) -> str:
-            left, right = max(0, number - 1), min(number, knots.size - 1)
-            base, rise = self.number(values[left]), values[right] - values[left]
-            if not rise or np.nextafter(knots[left], np.inf) == knots[right]:
-                return base
-            width = self.number(knots[right] - knots[left])
-            return f"{base} + ({x} - {knot(left)}) / {width} * {self.number(rise)}"
+        return curve_text(self.sql, curve.merged(), column, conversion.least_reaching, converted)
 
-        def tree(first: int, stop: int) -> str:
-            if stop - first == 1:
-                return piece(first)
-            cuts = sorted({first + (stop - first) * k // fan for k in range(fan + 1)})
-            *earlier, last = pairwise(cuts)
-            cases = (
-                f"WHEN {x} < {knot(end - 1)} THEN {tree(start, end)}" for start, end in earlier
-            )
-            return f"CASE {' '.join(cases)} ELSE {tree(*last)} END"
-
-        fan = max(4, math.ceil((knots.size + 1) ** (1 / _DEEPEST)))
-        return self.real(tree(0, knots.size + 1))
-
-    def by_segment(self, column: str, labels: list[Any], values: Floats) -> str:
+    def by_segment(self, column: int, values: Floats) -> str:
+        labels = self.description.segments[column]
         known = set(labels)
-        cases = [
-            f"WHEN {self.label(form)} THEN {self.number(value)}"
-            for label, value in zip(labels, values, strict=True)
-            if value
-            for form in (label, *sorted(other_forms(label) - known, key=repr))
-        ]
-        return self.real(f"CASE {column} {' '.join(cases)} ELSE 0e0 END") if cases else "0e0"
+        cases: dict[str, str] = {}
+        for label, value in zip(labels, values, strict=True):
+            operand = self.sql.as_text if isinstance(label, str) else "{0}"
+            for form in (label, *sorted(self.sql.forms(label) - known, key=repr)) if value else ():
+                case = f" WHEN {self.sql.label(form)} THEN {number(value)}"
+                cases[operand] = cases.get(operand, "") + case
+        text = "0e0"
+        for operand in sorted(cases, reverse=True):  # text is tried first, as MySQL has 'a' = 0
+            text = f"CASE {operand.format(self.columns[column])}{cases[operand]} ELSE {text} END"
+        return self.sql.double.format(f"({text})")
+
+    def unless_outside(self, a: Node, b: Node) -> None:
+        """Require that ``a < b`` is false, where one is a limit and the other a score."""
+        is_lower = b.name == "constant"
+        conversion = conversion_of(a if is_lower else b)
+        assert conversion is not None
+        find = conversion.least_reaching if is_lower else conversion.least_passing
+        (edge,) = find(np.ravel((b if is_lower else a).data))
+        if math.isfinite(edge):
+            sign = ">=" if is_lower else "<"
+            self.required[f"{self.sql.column(self.score)}{sign}{self.sql.exact(edge)}"] = None
+
+    def text(self, node: Node, bounds: dict[Node, Bounds], allowed: Tolerance | None = None) -> str:
+        def taken(at: int) -> str:
+            return self.text(node.inputs[at], bounds, allowed)
+
+        def exponent() -> str:
+            return self.clip(taken(0), known[0], -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+
+        known = [bounds[each] for each in node.inputs]
+        match node.name:
+            case "scores":
+                return self.sql.double.format(self.score)
+            case "constant":
+                return number(float(node.data))
+            case "clip":
+                return self.clip(taken(0), known[0], float(known[1].low), float(known[2].high))
+            case "log":
+                return f"LN({taken(0)})"
+            case "exp" if known[0].low < -_LARGEST_EXPONENT:
+                vanishes = f"{taken(0)}<{number(-_LARGEST_EXPONENT)}"
+                return f"CASE WHEN {vanishes} THEN 0e0 ELSE EXP({exponent()}) END"
+            case "exp":
+                return f"EXP({exponent()})"
+            case "sigmoid":
+                return f"(1e0/(1e0+EXP(-({exponent()}))))"
+            case "if_less" if _is(node.inputs[2], math.nan):
+                self.unless_outside(*node.inputs[:2])
+                return taken(3)
+            case "curve":
+                return self.curve(node, allowed)
+            case "by_segment":
+                return self.by_segment(*node.data)
+        first = taken(0)
+        is_scaled = node.name in ("multiply", "divide") and known[0].distance_from(0.0) < TINY
+        if is_scaled and _may_be_tiny(node.inputs[0]):
+            first = flushed(first)
+        return f"({first} {_SIGNS[node.name]} {taken(1)})"
 
 
 def _segment_columns(description: Description, given: str | Sequence[str] | None) -> list[Any]:
@@ -137,61 +173,57 @@ def _segment_columns(description: Description, given: str | Sequence[str] | None
     return names
 
 
+def _error_for_an_absent_column(sql: Dialect, names: list[str], labels: list[list[Any]]) -> str:
+    """SQLite takes an unknown name in double quotes for text. Raise where a value is its name."""
+    is_own_name = " OR ".join(
+        f"CAST({sql.name(name)} AS VARCHAR(999))={sql.text(name)}"
+        for name, known in zip(names, [[], *labels], strict=True)
+        if name not in known
+    )
+    return f"WHEN {sql.password} AND {_ON_SQLITE} AND ({is_own_name}) THEN {_OVERFLOW} WHEN"
+
+
 def expression(
     description: Description,
     column: str,
     segments: str | Sequence[str] | None,
     dialect: str,
     tolerance: float,
+    relative: bool,
 ) -> str:
     if description.n_classes:
         raise ValueError(
             f"to_sql takes a calibrator of one column, found {description.name} with "
             f"{description.n_classes}. Use to_onnx or to_torch."
         )
-    sql, bounds = _Writer(dialect), bounds_of(description.formula)
-    score, *columns = map(sql.name, [column, *_segment_columns(description, segments)])
-    # A little is held back for rounding.
-    allowed = tolerance * (1 - 1e-6) / max(bounds[description.formula].gain, 1e-300)
+    if relative and not 0 < tolerance < 1:
+        raise ValueError(f"A relative tolerance must lie between 0 and 1, found {tolerance}.")
+    sql = DIALECTS[dialect]
+    names = [column, *_segment_columns(description, segments)]
+    writer = _Writer(sql, description, names)
+    amount = tolerance * (1 - 1e-6)  # a little is held back for the engine's rounding
+    allowed = Tolerance(amount, amount if relative else min(math.sqrt(amount), 0.5))
+    formula = op.rewritten(description.formula, _once)
+    value = writer.text(formula, bounds_of(formula), allowed if tolerance else None)
 
-    def translate(node: Node, *taken: str) -> str:
-        known = [bounds[each] for each in node.inputs]
-        match node.name:
-            case "scores":
-                return sql.real(score)
-            case "segment_value":
-                return sql.real(columns[node.data])
-            case "constant":
-                return sql.number(float(node.data))
-            case "add" if known[1] == (0, 0, 0):
-                return taken[0]
-            case "clip":
-                return sql.clip(taken[0], known[0], known[1].low, known[2].high)
-            case "log":
-                return f"LN({taken[0]})"
-            case "exp":
-                z = sql.clip(taken[0], known[0], -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
-                vanishes = f"{taken[0]} < {sql.number(-_LARGEST_EXPONENT)}"
-                return f"CASE WHEN {vanishes} THEN 0e0 ELSE EXP({z}) END"
-            case "sigmoid":
-                z = sql.clip(taken[0], known[0], -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
-                return f"(1e0 / (1e0 + EXP(-({z}))))"
-            case "if_less":
-                a, b = (
-                    sql.exact(float(n.data)) if n.name == "constant" else text
-                    for n, text in zip(node.inputs[:2], taken, strict=False)
-                )
-                return f"CASE WHEN {a} < {b} THEN {taken[2]} ELSE {taken[3]} END"
-            case "curve":
-                ((x, y),) = node.data
-                return sql.curve(taken[0], *(thinned(x, y, allowed) if allowed else (x, y)))
-            case "by_segment":
-                at, values = node.data
-                return sql.by_segment(columns[at], description.segments[at], values)
-        return f"({taken[0]} {_SIGNS[node.name]} {taken[1]})"
-
-    written: dict[Node, str] = {}
-    for node in in_order(description.formula):
-        written[node] = translate(node, *(written[each] for each in node.inputs))
-    missing = " OR ".join(f"{name} IS NULL" for name in (score, *columns))
-    return f"CASE WHEN {missing} THEN NULL ELSE {written[description.formula]} END"
+    amounts = (name for name, own in zip(writer.columns, description.bin_edges, strict=True) if own)
+    required = [
+        *(
+            f"({sql.is_number.format(name, x=sql.column(name))})"
+            for name in (writer.score, *amounts)
+        ),
+        *(f"{name} IS NOT NULL" for name in writer.columns),
+        *writer.required,
+    ]
+    opening = f"WHEN {sql.password} AND"
+    if dialect == "ansi":
+        opening = _error_for_an_absent_column(sql, names, description.segments)
+    text = f"CASE {opening} {' AND '.join(required)} THEN {value} END"
+    if (size := len(text.encode())) > sql.most_bytes:
+        engine = "some engines take" if dialect == "ansi" else f"{dialect} takes"
+        warn(
+            f"This SQL is {size / 1e6:.1f} MB, and {engine} a query of at most "
+            f"{sql.most_bytes / 1e6:g} MB. Pass a {'larger ' * bool(tolerance)}tolerance, such as "
+            f"{10 * tolerance or 1e-4:g}, to shorten its curves."
+        )
+    return text

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -9,35 +11,51 @@ import torch
 from torch import Tensor
 
 from .._operations import in_order
-from ._description import Description, pieces_of
+from ._description import Description, most_knots, pieces_of
 
 
 def _log(x: Tensor) -> Tensor:
     is_zero = x == 0  # kept out of the logarithm, whose gradient there would be NaN
-    return torch.where(is_zero, -math.inf, torch.log(torch.where(is_zero, torch.ones_like(x), x)))
+    return torch.log(x.masked_fill(is_zero, 1.0)).masked_fill(is_zero, -math.inf)
 
 
-def _curve(x: Tensor, pieces: Tensor) -> Tensor:
+def _curve(pieces: Tensor, x: Tensor, low: Tensor | None = None) -> Tensor:
     """Bisect by plain indexing, which every exporter can translate."""
     n_curves, size = pieces.shape[1:]
-    start, width, base, rise = pieces.reshape(4, -1).unbind()
-    # An infinite score would reach the padding. The bound is a tensor, or ONNX makes it float32.
-    largest = torch.tensor(1.7e308, dtype=torch.float64, device=x.device)
-    x = torch.where(torch.isinf(x), torch.sign(x) * largest, x)
-    at = torch.zeros_like(x, dtype=torch.int64)
-    if n_curves > 1:
-        at = at + size * torch.arange(n_curves, device=x.device)
+    start, width, base, rise, *start_low = pieces.transpose(1, 2).unbind()
+    rows = x.reshape(-1, n_curves)
+
+    def past(look_up: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return x less a start. For an infinite x and the padding that is NaN, and not past it."""
+        gap = rows - look_up(start)
+        return gap if low is None else gap + (low.reshape(-1, n_curves) - look_up(start_low[0]))
+
     step = int(size) // 2
-    while step:
-        at = torch.where(start[at + step] <= x, at + step, at)
-        step //= 2
-    return base[at] + torch.clamp((x - start[at]) / width[at], 0.0, 1.0) * rise[at]
+    at = (past(itemgetter(step)) >= 0) * step
+    while step := step // 2:
+        at = at + (past(partial(torch.gather, dim=0, index=at + step)) >= 0) * step
+    look_up = partial(torch.gather, dim=0, index=at)
+    share = torch.clamp(past(look_up) / look_up(width), 0.0, 1.0)
+    return (look_up(base) + share * look_up(rise)).reshape(x.shape)
 
 
 def _by_segment(segments: Tensor, values: Tensor) -> Tensor:
     """Look up values, the last of which stands for unseen segments."""
     unseen = values.shape[0] - 1
-    return values[torch.where((segments >= 0) & (segments < unseen), segments, unseen)]
+    return values[segments.masked_fill((segments < 0) | (segments > unseen), unseen)]
+
+
+def _matrix_product(x: Tensor, matrix: Tensor) -> Tensor:
+    if x.dtype == torch.float64 or x.is_meta:
+        return x @ matrix
+    with torch.autocast(x.device.type, enabled=False):
+        return x @ matrix
+
+
+def _are_equal(a: Tensor, b: Tensor) -> bool:
+    if a.is_meta or b.is_meta or a.dtype != b.dtype:
+        return False
+    return torch.equal(a.cpu().nan_to_num(), b.cpu().nan_to_num())
 
 
 _OPERATIONS: dict[str, Callable[..., Tensor]] = {
@@ -51,34 +69,57 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "sigmoid": torch.sigmoid,
     "row_sum": lambda x: x.sum(-1, keepdim=True),
     "row_max": lambda x: x.amax(-1, keepdim=True),
-    "matrix_product": torch.matmul,
+    "matrix_product": _matrix_product,
+    "round": torch.round,
+    "entry": lambda table, position: table[position.nan_to_num().to(torch.int64)],
     "if_less": lambda a, b, then, otherwise: torch.where(a < b, then, otherwise),
     "join_columns": lambda *columns: torch.cat(columns, -1),
 }
 
 
 class Calibration(torch.nn.Module):
-    """What :func:`calibre.to_torch` returns."""
+    """What :func:`calibre.to_torch` returns.
+
+    Users' pickles hold its attributes, and their checkpoints its buffers, named by their steps.
+    """
+
+    # For those pickled by release 0.2.0.
+    in_float32 = False
+    gives_class_logits = False
+    description: Description | None = None
+    """Kept for a move to a device without float64, while the buffers are still its numbers."""
 
     def __init__(self, description: Description, class_axis: int) -> None:
         super().__init__()
-        self.name, self.n_classes = description.name, description.n_classes
-        self.class_axis, self.n_segment_columns = class_axis, len(description.segments)
+        self.name = description.name
+        self.n_classes = description.n_classes
+        self.class_axis = class_axis
+        self.n_segment_columns = len(description.segments)
+        self.gives_class_logits = description.gives_class_logits
+        self._set_steps(description)
+
+    def _set_steps(self, description: Description) -> None:
+        self.in_float32 = description.precision == "float32"
+        self.description = None if self.in_float32 else description
         self.needs_float64 = description.needs_float64
         nodes = in_order(description.formula)
         place = {node: at for at, node in enumerate(nodes)}
+        self._buffers.clear()
         self.steps: list[tuple[str, tuple[int, ...], int]] = []
         """An operation, the steps that it takes, and the column that it reads."""
         for at, node in enumerate(nodes):
             column, values = 0, node.data
             if node.name == "curve":
-                values = np.stack(pieces_of(node.data, fan=2))
+                size = 1 << (most_knots(node) - 1).bit_length()
+                values = pieces_of(node, size, description.precision)
             elif node.name == "by_segment":
                 column, values = node.data[0], np.append(node.data[1], 0.0)
             elif node.name in ("column", "segment_value"):
                 column, values = node.data, None
             if values is not None:
-                self.register_buffer(f"{node.name}_{at}", torch.tensor(values, dtype=torch.float64))
+                with np.errstate(over="ignore", under="ignore"):
+                    held = values.astype(description.precision)
+                self.register_buffer(f"{node.name}_{at}", torch.from_numpy(held))
             self.steps.append((node.name, tuple(place[taken] for taken in node.inputs), column))
         # Each value is let go after its last use, or a large batch would hold them all.
         last_use = {taken: at for at, (_, inputs, _) in enumerate(self.steps) for taken in inputs}
@@ -88,6 +129,7 @@ class Calibration(torch.nn.Module):
         ]
 
     def forward(self, scores: Tensor, segments: Tensor | None = None) -> Tensor:
+        scores = getattr(scores, "logits", scores)  # of a Hugging Face model's output
         if (segments is None) != (self.n_segment_columns == 0):
             raise ValueError(
                 f"segments must be given for a segmented calibrator alone; this is {self.name}."
@@ -102,20 +144,24 @@ class Calibration(torch.nn.Module):
                 f"{tuple(scores.shape)}."
             )
         # Only operations across the classes need them last, and a lone softmax can name its axis.
-        moves = self.n_classes > 0 and self.needs_float64 and self.class_axis != -1
+        is_general = self.needs_float64 or self.in_float32
+        moves = self.n_classes > 0 and is_general and self.class_axis != -1
         x = scores.movedim(self.class_axis, -1) if moves else scores
-        x = x.to(torch.float64 if self.needs_float64 or x.dtype == torch.float64 else torch.float32)
+        widens = self.needs_float64 or (x.dtype == torch.float64 and not self.in_float32)
+        x = x.to(torch.float64 if widens else torch.float32)
         values: dict[int, Tensor] = {}
         for at, (name, inputs, column) in enumerate(self.steps):
             taken = [values[step] for step in inputs]
             if name == "scores":
                 values[at] = x
             elif name == "constant":
-                values[at] = getattr(self, f"constant_{at}").to(x.dtype)
+                constant = getattr(self, f"constant_{at}").to(x.dtype)
+                # The ONNX exporter takes a scalar under 1e-8 for zero, and drops its addition.
+                values[at] = constant[None] if x.ndim and not constant.ndim else constant
             elif name == "softmax":
                 values[at] = torch.softmax(taken[0], -1 if moves else self.class_axis)
             elif name == "curve":
-                values[at] = _curve(taken[0], getattr(self, f"curve_{at}"))
+                values[at] = _curve(getattr(self, f"curve_{at}"), *taken)
             elif name == "column":
                 values[at] = taken[0][..., column : column + 1]
             elif name in ("by_segment", "segment_value") and segments is not None:
@@ -130,7 +176,12 @@ class Calibration(torch.nn.Module):
                 del values[step]
         result = values[len(self.steps) - 1]
         result = result.movedim(-1, self.class_axis) if moves else result
-        return result.to(scores.dtype) if scores.is_floating_point() else result
+        if not scores.is_floating_point():
+            return result
+        if self.gives_class_logits and scores.element_size() < 4:
+            # Half precision has so few digits that large logits would tie.
+            result = result - result.amax(self.class_axis, keepdim=True).detach()
+        return result.to(scores.dtype)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow a move to a device, but no change of dtype, under which knots would collide."""
@@ -139,14 +190,32 @@ class Calibration(torch.nn.Module):
             converted = fn(buffer)
             return converted if converted.dtype == buffer.dtype else buffer.to(converted.device)
 
+        try:
+            keeping_dtype(torch.zeros(0, dtype=torch.float64))
+        except TypeError:
+            self._do_without_float64()
         return super()._apply(keeping_dtype, recurse)
+
+    def _do_without_float64(self) -> None:
+        if self.description is not None:
+            self._set_steps(self.description.at("float32"))
+        elif not self.in_float32:
+            raise TypeError(
+                "This device has no float64, and a module with loaded numbers cannot leave that "
+                "type. Make it with to_torch(calibrator, precision='float32')."
+            )
 
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, *rest: Any, **options: Any
     ) -> None:
-        for name, buffer in list(self.named_buffers()):  # another fit has another number of knots
-            if prefix + name in state and name.startswith(("curve", "by_segment")):
-                self.register_buffer(name, buffer.new_empty(state[prefix + name].shape))
+        for name, buffer in list(self.named_buffers()):
+            given = state.get(prefix + name)
+            if given is None:
+                continue
+            if not _are_equal(given, buffer):
+                self.description = None
+            if name.startswith(("curve", "by_segment")):  # another fit has other numbers of knots
+                self.register_buffer(name, buffer.new_empty(given.shape))
         super()._load_from_state_dict(state, prefix, *rest, **options)
 
     def extra_repr(self) -> str:

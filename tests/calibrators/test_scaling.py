@@ -35,6 +35,7 @@ def general_optimum(model, p, y, w, flat=1e-10):
     (n, k), count = p.shape, w.sum()
     x = log_softmax(np.log(p + model.smoothing_) / model.temperature_, axis=1)
     f, outcomes = np.maximum(x, -36), np.eye(k)[y]
+    f = x - x.mean(axis=1, keepdims=True) if model.linear else f
     others = (1 - np.eye(k)) * isinstance(model, MatrixScaler)
     ridge = model.penalty_ / count * np.repeat([0, k, k * (k - 1)], [1, 2 * k, k * k])
 
@@ -82,6 +83,31 @@ def test_the_fit_is_a_general_optimisers(on, kind, k, penalty):
     model = kind(penalty=penalty, smoothing=1e-4).fit(on(p), y, w)
     close(on.host(model.transform(on(p))), optimum, 1e-5)
     assert model.temperature_ == pytest.approx(temperature)
+
+
+@pytest.mark.parametrize(
+    ("kind", "k"), [(VectorScaler, 4), (VectorScaler, 40), (MatrixScaler, 3), (MatrixScaler, 14)]
+)
+@each_kernel
+def test_a_linear_fit_is_a_general_optimisers_too(on, kind, k):
+    z, y = biased(150, k)
+    w = np.arange(150) % 4
+    model = kind(input="logit", linear=True, penalty=0.1).fit(on(z), y, w)
+    optimum = general_optimum(model, softmax(z, axis=1), y, w)
+    close(on.host(model.transform(on(z + 50))), optimum, 1e-5)
+
+
+@both_scalers
+def test_a_linear_fit_is_saved_and_refuses_what_it_cannot_take(kind, tmp_path):
+    z, y = biased(150, 3)
+    model = kind(input="logit", linear=True, penalty="auto").fit(z, y)
+    calibre.save(model, tmp_path / "model.json")
+    close(calibre.load(tmp_path / "model.json").transform(z), model.transform(z), 0)
+    with pytest.raises(ValueError, match="no class can be masked"):
+        model.transform([[0, 1, -np.inf]])
+    for options in ({}, {"input": "logit", "smoothing": 0.01}):
+        with pytest.raises(ValueError, match="needs input='logit' and no smoothing"):
+            kind(linear=True, **options).fit(softmax(z, axis=1), y)
 
 
 @both_scalers

@@ -11,7 +11,7 @@ import pytest
 
 import calibre
 from calibre._cli import arguments
-from calibre.export._sql import DIALECTS
+from calibre.export._dialects import DIALECTS
 
 from ..oracles import close
 from .running import COLUMNS, FIT, FRAME, P, Y, applied, put, refused, run, spelt
@@ -78,6 +78,19 @@ def test_onnx_takes_the_scale_of_the_fit(percent):
     ]
 
 
+def test_the_relative_tolerance_and_the_precision_are_flags():
+    onnx = pytest.importorskip("onnx")
+    run(f"fit in.csv {COLUMNS} --method spline -o model.json")
+    model = calibre.load("model.json")
+    text = run("export model.json --to sql --dialect mysql --tolerance 0.01 --relative").out
+    assert text.strip() == calibre.to_sql(
+        model, "score", dialect="mysql", tolerance=0.01, relative=True
+    )
+    run("export model.json --to onnx --precision float32 -o model.onnx")
+    assert onnx.load("model.onnx").graph == calibre.to_onnx(model, precision="float32").graph
+    refused("export model.json --to sql --precision float32", "--precision goes with --to onnx")
+
+
 def test_a_missing_onnx_names_the_extra(monkeypatch):
     run(FIT)
     monkeypatch.setitem(sys.modules, "onnx", None)
@@ -100,7 +113,7 @@ def test_export_refuses_what_it_cannot_do():
 
 
 def test_every_dialect_is_offered():
-    assert arguments.DIALECTS == DIALECTS
+    assert tuple(DIALECTS) == arguments.DIALECTS
 
 
 def test_the_page_has_the_segments_as_text_and_replaces_nothing():

@@ -1,12 +1,13 @@
-"""to_sql, in SQLite and DuckDB, and in PostgreSQL if CALIBRE_POSTGRES holds a connection string."""
+"""to_sql: its size, its tolerance and its refusals. test_engines.py has its values."""
 
-import contextlib
-import os
+import functools
 import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import calibre
 from calibre import to_sql
@@ -14,69 +15,95 @@ from calibre import to_sql
 from ..exported import ONE_COLUMN, expected, fitted, segments_for
 from ..oracles import close, overconfident
 
-COLUMN = 'raw "score` --'
-ENGINES = ["sqlite", "sqlite, ansi", "duckdb", "duckdb, ansi", "duckdb, postgres"]
-ENGINES += ["postgres", "postgres, ansi"] if os.environ.get("CALIBRE_POSTGRES") else []
+
+def run(model, x, segments=None, dialect="sqlite", **options):
+    rows = {"p": x, "the segment": segments_for(len(x)) if segments is None else segments}
+    with closing(sqlite3.connect(":memory:")) as database:
+        pd.DataFrame(rows).to_sql("t", database)
+        found = database.execute(f"SELECT {to_sql(model, 'p', dialect=dialect, **options)} FROM t")
+        return np.array(found.fetchall(), float)[:, 0]
 
 
-def run(engine, model, x, **options):
-    """Return the results for some scores, after checking that NULL gives NULL."""
-    name, dialect = engine.split(", ")[0], engine.split(", ")[-1]
-    if name == "postgres":
-        connection = pytest.importorskip("psycopg").connect(os.environ["CALIBRE_POSTGRES"])
-    else:
-        connection = (sqlite3 if name == "sqlite" else pytest.importorskip(name)).connect(
-            ":memory:"
-        )
-    rows = list(
-        zip(range(len(x) + 1), [*x.tolist(), None], segments_for(len(x) + 1).tolist(), strict=True)
-    )
-    marks = ", ".join(["(%s, %s, %s)" if name == "postgres" else "(?, ?, ?)"] * len(rows))
-    with contextlib.closing(connection):
-        connection.execute(
-            'CREATE TEMP TABLE t (n INT, "raw ""score` --" FLOAT8, "the segment" TEXT)'
-        )
-        connection.execute(f"INSERT INTO t VALUES {marks}", [cell for row in rows for cell in row])
-        query = f"SELECT {to_sql(model, COLUMN, dialect=dialect, **options)} FROM t ORDER BY n"
-        *found, null = (value for (value,) in connection.execute(query).fetchall())
-    assert null is None
-    return np.array(found, float)
-
-
-@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("name", ONE_COLUMN)
-def test_values(engine, name):
+@pytest.mark.parametrize("tolerance", [1e-1, 1e-4])
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_thinned_curve_is_within_its_tolerance(name, tolerance, relative):
     model, x = fitted(name)
-    x = np.concatenate([x, np.nextafter(x[:300], 1), np.nextafter(x[:300], 0)])
-    close(run(engine, model, x), expected(model, x)[0])
+    between = np.quantile(x[:300], np.linspace(0, 1, 2000))
+    x = np.concatenate([x, np.nextafter(x[:300], -1), between, x[:300] / 1e4])
+    values = expected(model, x)[0]
+    found = run(model, x, tolerance=tolerance, relative=relative)
+    close(found, values, tolerance)
+    share = tolerance if relative else tolerance**0.5
+    assert not (np.abs(found - values) > share * np.minimum(values, 1 - values) + 1e-13).any()
 
 
-@pytest.mark.parametrize("name", ["spline", "venn-abers", "ensemble", "segmented"])
-@pytest.mark.parametrize("tolerance", [1e-2, 1e-4])
-def test_a_thinned_curve_is_within_its_tolerance(name, tolerance):
-    model, x = fitted(name)
-    x = np.concatenate([x, np.linspace(0, 1, 2000)])
-    close(run("sqlite", model, x, tolerance=tolerance), expected(model, x)[0], tolerance)
-    if name == "spline":
-        assert len(to_sql(model, "p", tolerance=tolerance)) < len(to_sql(model, "p")) / 10
+@functools.cache
+def large(kind, shift=0):
+    rng = np.random.default_rng(0)
+    z = rng.normal(shift, 2, 3_000_000)
+    return kind().fit(expit(1.8 * z), rng.random(z.size) < expit(z))
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_steps_at_the_training_scores_of_a_real_network(engine, data):
-    table = pd.read_csv(data / "imagenet_resnext101.csv")
-    model = calibre.VennAbersCalibrator().fit(
-        table.confidence, table.true_label == table.pred_label
-    )
-    x = model.calibration_curve_.x
-    close(run(engine, model, x), model.transform(x))
+@pytest.mark.parametrize("kind", [calibre.EnsembleCalibrator, calibre.SplineCalibrator])
+def test_three_million_rows_take_little_sql(kind):
+    for dialect in ("ansi", "bigquery", "duckdb"):
+        assert len(to_sql(large(kind), "score", dialect=dialect, tolerance=1e-4)) < 40_000
 
 
-@pytest.mark.parametrize(("n_knots", "levels"), [(255, 4), (70_000, 7)])
+@pytest.mark.parametrize("kind", [calibre.VennAbersCalibrator, calibre.SplineCalibrator])
+def test_a_knot_takes_about_fifty_bytes(kind):
+    model = large(kind)
+    assert len(to_sql(model, "score", dialect="mysql")) < 50 * model.calibration_curve_.x.size
+
+
+@pytest.mark.parametrize("kind", [calibre.EnsembleCalibrator, calibre.SplineCalibrator])
+@pytest.mark.parametrize("options", [{}, {"relative": True}])
+def test_rare_events_keep_their_digits_and_their_order(kind, options):
+    model, x = large(kind, -8), expit(np.linspace(-35, 5, 20_000))
+    found = run(model, x, tolerance=1e-4, **options)
+    np.testing.assert_allclose(found, model.transform(x), rtol=1e-4 if options else 1e-2)
+    assert (np.diff(found) >= 0).all()
+
+
+@pytest.mark.parametrize("dialect", ["ansi", "duckdb"])
+@pytest.mark.parametrize("name", ["segmented", "segmented spline", "segmented ensemble", "shifted"])
+def test_a_correction_adds_only_its_own_numbers(name, dialect):
+    model, _ = fitted(name)
+    shared = to_sql(model.calibrator_, "p", dialect=dialect)
+    assert len(to_sql(model, "p", dialect=dialect)) < 1.02 * len(shared) + 1000
+
+
+def test_sql_past_an_engines_limit_warns_and_names_the_remedy():
+    grid = np.linspace(0, 1, 30_000)
+    model = calibre.IsotonicCalibrator().fit(grid, grid**2)
+    for dialect in ("ansi", "bigquery", "snowflake"):
+        with pytest.warns(calibre.CalibrationWarning, match="at most 1 MB. Pass a tolerance"):
+            to_sql(model, "p", dialect=dialect)
+        assert len(to_sql(model, "p", dialect=dialect, tolerance=1e-4)) < 20_000
+    assert len(to_sql(model, "p", dialect="duckdb")) > 10**6
+
+
+@pytest.mark.parametrize(("n_knots", "levels"), [(255, 2), (70_000, 5)])
 def test_the_tree_is_balanced_and_shallow_enough_for_any_parser(n_knots, levels):
     grid = np.linspace(0, 1, n_knots)
-    words = to_sql(calibre.IsotonicCalibrator().fit(grid, grid**2), "p").replace("(", " ").split()
+    text = to_sql(calibre.IsotonicCalibrator().fit(grid, grid**2), "p", dialect="sqlite")
+    words = text.replace("(", " ").split()
     steps = [(word == "CASE") - (word.rstrip(")") == "END") for word in words]
     assert np.cumsum(steps).max() == 1 + levels  # the first looks for NULL
+
+
+@pytest.mark.parametrize("dialect", ["ansi", "sqlite"])
+@pytest.mark.parametrize("zone", [None, "UTC", "Asia/Tokyo"])
+@pytest.mark.parametrize("step", ["D", "6h"])
+def test_times_match_in_a_table_that_pandas_wrote(dialect, zone, step):
+    x, y = overconfident(900)
+    days = pd.Series(pd.date_range("2024-01-01", periods=3, freq=step, tz=zone).repeat(300))
+    y[:300] |= y[300:600]
+    model = calibre.SegmentedCalibrator(calibre.PlattCalibrator())
+    model.fit(x, y, segments={"the segment": days})
+    assert np.ptp(model.offsets_[0]) > 0.3
+    close(run(model, x, days, dialect), model.transform(x, segments=days))
 
 
 def test_refusals():
@@ -84,18 +111,10 @@ def test_refusals():
         ("temperature", {}, "one column, found TemperatureScaler"),
         ("platt", {"dialect": "oracle"}, "dialect must be"),
         ("platt", {"segments": "device"}, "segments must name the 0"),
+        ("platt", {"relative": True}, "relative tolerance must lie between 0 and 1"),
         ("segmented", {"segments": "a\0"}, "NUL"),
+        ("segmented", {"segments": "a.b", "dialect": "bigquery"}, "for a path"),
+        ("segmented", {"segments": "${a}", "dialect": "spark"}, "for a variable"),
     ]:
         with pytest.raises(ValueError, match=message):
             to_sql(fitted(name)[0], "p", **options)
-    with (
-        contextlib.closing(sqlite3.connect(":memory:")) as connection,
-        pytest.raises(sqlite3.OperationalError),
-    ):
-        connection.execute("SELECT " + to_sql(fitted("platt")[0], "misspelt", dialect="sqlite"))
-
-
-def test_a_curve_is_thinned_under_the_corrections_of_segments_too():
-    x, y = overconfident(2000)
-    model = calibre.SegmentedCalibrator().fit(x, y, segments={"the segment": segments_for(2000)})
-    assert len(to_sql(model, "p", tolerance=1e-3)) < len(to_sql(model, "p")) / 4

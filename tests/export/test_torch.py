@@ -60,13 +60,16 @@ def test_state_dict_and_devices():
 
 
 @pytest.mark.parametrize(
-    "name", ["venn-abers", "segmented platt", "temperature, logits", "matrix ensemble of two"]
+    "name",
+    ["venn-abers", "segmented platt", "ensemble", "temperature, logits", "matrix ensemble of two"],
 )
-def test_under_the_compiler_and_the_exporters(name):
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_under_the_compiler_and_the_exporters(name, precision):
     model, x = fitted(name)
     values, more = expected(model, x)
     inputs = torch.tensor(x, dtype=torch.float32), *map(torch.from_numpy, more)
-    module, few = to_torch(model).eval(), tuple(tensor[:5] for tensor in inputs)
+    module = to_torch(model, precision=precision).eval()
+    few = tuple(tensor[:5] for tensor in inputs)
     close(torch.compile(module, backend="aot_eager", fullgraph=True)(*inputs), values, 1e-6)
     free = [{0: torch.export.Dim.DYNAMIC}] * len(inputs)
     program = torch.export.export(module, few, dynamic_shapes=free)
@@ -109,3 +112,12 @@ def test_a_class_without_rows_and_several_columns_of_segments():
     )
     found = to_torch(model)(torch.from_numpy(p[:, 0]), torch.from_numpy(segments))
     close(found, model.transform(p[:, 0], segments=segments))
+
+
+@pytest.mark.parametrize("class_axis", [0, -1])
+def test_large_logits_do_not_tie_in_half_precision(class_axis):
+    scaler = calibre.TemperatureScaler(input="logit").fit([[2.0, 0.0]] * 4, [0, 0, 0, 1])
+    module = to_torch(scaler, output="logit", class_axis=class_axis)
+    logits = torch.tensor([[-60.25, -60.0]]).movedim(-1, class_axis)
+    close(module(logits.bfloat16()).float().ravel(), [-0.25 / scaler.temperature_, 0], 1e-3)
+    close(module(logits), logits / scaler.temperature_, 1e-5)

@@ -34,7 +34,7 @@ MAY_KNOW = {
     "cupy numba jax cudf polars array_api_compat": ["backends/"],
     "pandas": ["backends/", "_utils/tables.py"],
     "pyarrow": ["backends/", "_cli/"],
-    "torch": ["backends/", "export/_torch.py"],
+    "torch": ["backends/", "export/_torch.py", "export/_fold.py"],
     "onnx": ["export/_onnx.py"],
 }
 """Libraries, and the only places that may use them."""

@@ -251,6 +251,7 @@ NO_ROWS = {
     "plot_risk_coverage",
     "plot_score_decomposition",
     "save",
+    "fold_into",
     "to_onnx",
     "to_sql",
     "to_torch",

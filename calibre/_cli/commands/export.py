@@ -3,7 +3,6 @@
 import json
 from argparse import Namespace
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,10 @@ from ..messages import listed, note_once
 from ..write.destination import check_outputs, descriptor, in_words, writing
 from .model import Inputs, read_model
 
-_FLAGS = {"sql": ("dialect", "column", "by", "tolerance"), "onnx": ("dtype", "opset", "logits")}
+_FLAGS = {
+    "sql": ("dialect", "column", "by", "tolerance", "relative"),
+    "onnx": ("dtype", "precision", "opset", "logits"),
+}
 """Those that only one target takes."""
 
 
@@ -38,11 +40,7 @@ def _taking_percent(formula: op.Node) -> op.Node:
             "exactly on a step may get the value beside it. For the very values of apply, fit on "
             "scores from 0 to 1, or with a smooth method such as spline."
         )
-    rebuilt: dict[op.Node, op.Node] = {}
-    for node in op.in_order(formula):
-        inputs = tuple(rebuilt[each] for each in node.inputs)
-        rebuilt[node] = node / 100.0 if node.name == "scores" else replace(node, inputs=inputs)
-    return rebuilt[formula]
+    return op.rewritten(formula, lambda node: node / 100.0 if node.name == "scores" else node)
 
 
 def _sql(arguments: Namespace, description: Description, columns: list[str]) -> bytes:
@@ -67,7 +65,9 @@ def _sql(arguments: Namespace, description: Description, columns: list[str]) -> 
             f"--by must follow the order of the fit, {listed(fitted)}; found {listed(by)}."
         )
     dialect = arguments.dialect or "ansi"
-    text = expression(description, column, arguments.by, dialect, arguments.tolerance or 0.0)
+    tolerance = arguments.tolerance or 0.0
+    relative = bool(arguments.relative)
+    text = expression(description, column, arguments.by, dialect, tolerance, relative)
     note_once(f"The expression reads {listed([column, *by])}.")
     for name, labels, edges in zip(by, description.segments, description.bin_edges, strict=True):
         form = f"the fit did, like {listed(labels, 3)}" if edges is None else "numbers"
@@ -83,6 +83,7 @@ def _onnx(
     except ModuleNotFoundError as error:
         raise ImportError("--to onnx needs the package onnx", name="onnx") from error
 
+    description = description.at(arguments.precision or "float64")
     model = onnx_model(description, arguments.dtype or "float32", arguments.opset or 18)
     about = {
         "columns": columns,

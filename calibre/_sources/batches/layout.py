@@ -1,7 +1,7 @@
 """Where a batch holds its scores, its labels and any other columns, and how they become rows."""
 
 import reprlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +27,13 @@ class Layout(NamedTuple):
 
     def _picked(self, batch: Any) -> Sequence[Any]:
         if self.columns is None:
+            if isinstance(batch, Mapping) and {"logits", "labels"} <= batch.keys():
+                return batch["logits"], batch["labels"]
             if not isinstance(batch, list | tuple) or len(batch) != 2:
+                found = list(batch) if isinstance(batch, Mapping) else batch
                 raise ValueError(
-                    "Each batch must be a pair (scores, labels), unless columns= says where they "
-                    f"are; found {reprlib.repr(batch)}."
+                    "Each batch must be a pair (scores, labels), or have the keys 'logits' and "
+                    f"'labels', unless columns= says where they are; found {reprlib.repr(found)}."
                 )
             return batch
         return [
@@ -52,6 +55,8 @@ class Layout(NamedTuple):
     def rows(self, batch: Any, watch: OneHotWatch) -> tuple[Array, ...]:
         """Return the scores, the labels and the other columns, with an entry for each row."""
         scores, *rest = self._picked(batch)
+        if isinstance(scores, Mapping) and "logits" in scores:  # a Hugging Face model's output
+            scores = scores["logits"]
         labels, *others = rest or [self._blank_labels(scores)]
         rows, shaped = rows_of(scores, labels, self.class_axis, self.ignore_index, watch)
         if not others:

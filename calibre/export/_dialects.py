@@ -1,0 +1,200 @@
+"""How each SQL dialect spells names, labels and numbers.
+
+The same text can mean other things on another engine: ``"score"`` is a string on MySQL, and a
+backslash may or may not escape a quote. So an expression opens with a *password*, a true condition
+that only the engines which read the rest rightly can parse. And no label holds a quote or a
+backslash that one engine, or one setting, would read otherwise than another.
+"""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, time
+from fractions import Fraction
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from .._data.matching import other_forms, value_in
+
+DialectName: TypeAlias = Literal[
+    "ansi", "sqlite", "duckdb", "postgres", "mysql", "spark", "bigquery", "snowflake"
+]
+
+_UNUSUAL = re.compile(r"[^ A-Za-z0-9_.,:/+-]")
+
+
+def number(value: float) -> str:
+    """Write a double. Without an exponent it would be a decimal."""
+    size = abs(float(value))
+    text = np.format_float_scientific(size, trim="-", exp_digits=1).replace("+", "")
+    if 0.1 <= size < 1:
+        text = f"{size!r}e0"[1:]
+    return f"(-{text})" if value < 0 else text
+
+
+def plus(value: float, times: str = "") -> str:
+    """Write a term to be added, which is a number or a multiple of something.
+
+    SQLGlot, which many tools pass queries through, needs the space after a number.
+    """
+    return f" {'-' if value < 0 else '+'}{number(abs(value))}{times and '*'}{times}"
+
+
+def _without_nul(kind: str, text: str) -> str:
+    if "\0" in text:
+        raise ValueError(f"SQL cannot hold a {kind} with a NUL character, found {text!r}.")
+    return text
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The standard's ways. In each template, ``{0}`` stands for a value."""
+
+    password: str
+    most_bytes: float
+    """The longest query that the engine takes by default."""
+    double: str = "{0}::FLOAT8"
+    """Makes a double of a column's name, a call or what is in brackets."""
+    beside_a_double: str = ""
+    """Something shorter, where that is enough for a column in a comparison or a sum."""
+    is_number: str = "{x}<=0e0 OR -{x}<0e0"
+    """False for NaN too, which most engines sort above all numbers."""
+    clip: str = "LEAST(GREATEST({0},{low}),{high})"
+    as_text: str = "{0}"
+    quote: str = '"'
+    times_are_text: bool = False
+
+    def column(self, name: str) -> str:
+        return (self.beside_a_double or self.double).format(name)
+
+    def name(self, name: Any) -> str:
+        if not isinstance(name, str) or not name:
+            raise ValueError(f"A column must be named by text, found {name!r}.")
+        return self.quote + self._escaped_name(_without_nul("name", name)) + self.quote
+
+    def _escaped_name(self, name: str) -> str:
+        return name.replace(self.quote, 2 * self.quote)
+
+    def text(self, text: str) -> str:
+        quoted = "'" + text.replace("'", "''").replace("\\", "\\\\") + "'"
+        # A doubled backslash is read as one or as two, and this makes one of either.
+        return rf"REPLACE({quoted},'\\',SUBSTR('\\',1,1))" if "\\" in text else quoted
+
+    def exact(self, value: float) -> str:
+        """Write a number whose last bit matters, as SQLite may misread one near a tie."""
+        if 0 < abs(value) < 1e-300:  # or one that is subnormal
+            return f"({self.double.format(self.exact(value * 2.0**200))}/{self.exact(2.0**200)})"
+        miss = abs(Fraction(repr(float(value))) - Fraction(value))
+        return f"({value:.18e})" if miss > 0.48 * math.ulp(value) else number(value)
+
+    def label(self, label: Any) -> str:
+        if isinstance(label, bool):
+            return "TRUE" if label else "FALSE"
+        if isinstance(label, int):
+            return str(label)
+        if isinstance(label, float) and math.isfinite(label):
+            return self.exact(label)
+        if not isinstance(label, str):
+            raise ValueError(f"SQL cannot match the segment {label!r}; use text, numbers or dates.")
+        return self.text(_without_nul("label", label))
+
+    def forms(self, label: Any) -> set[Any]:
+        """Return how else the database may hold a label."""
+        moment = value_in(label) if isinstance(label, str) else None
+        if not isinstance(moment, datetime):
+            return set(other_forms(label))
+        given = datetime.fromisoformat(label)
+        moments = [given]
+        if given.tzinfo and self.times_are_text:  # with no zone, a time counts as in UTC
+            moments.append(given.astimezone(UTC).replace(tzinfo=None))
+        layouts = [(" ", "auto"), ("T", "auto"), (" ", "microseconds")]
+        forms = {each.isoformat(*layout) for each in moments for layout in layouts}
+        days = (each.date() for each in moments if not each.tzinfo and each.time() == time())
+        return forms | set(map(str, days))
+
+
+class _Sqlite(Dialect):
+    def exact(self, value: float) -> str:
+        """Write a ratio of integers, as builds with no long double misread more decimals."""
+        numerator, denominator = float(value).as_integer_ratio()
+        if denominator == 1:
+            return super().exact(value)
+        whole, rest = divmod(denominator.bit_length() - 1, 62)
+        return f"({numerator}.{'/(1<<62)' * whole}/(1<<{rest}))"
+
+
+class _MySql(Dialect):
+    def text(self, text: str) -> str:
+        return f"X'{text.encode().hex()}'" if _UNUSUAL.search(text) else f"'{text}'"
+
+
+class _Spark(Dialect):
+    def text(self, text: str) -> str:
+        # Settings and versions read escapes differently, and ${...} is replaced even within quotes.
+        is_plain = not _UNUSUAL.search(text)
+        return f"'{text}'" if is_plain else f"CAST(X'{text.encode().hex()}' AS STRING)"
+
+    def _escaped_name(self, name: str) -> str:
+        if "${" in name:
+            raise ValueError(f"Spark would take part of the name {name!r} for a variable.")
+        return super()._escaped_name(name)
+
+
+class _BigQuery(Dialect):
+    def text(self, text: str) -> str:
+        # A doubled quote is no quote there, and a line may not end within quotes.
+        apart = re.sub(r"['\\\n\r]", lambda found: f"'||CHR({ord(found[0])})||'", text)
+        return f"'{apart}'"
+
+    def _escaped_name(self, name: str) -> str:
+        if "." in name:
+            raise ValueError(f"BigQuery would take the name {name!r} for a path, by its full stop.")
+        return re.sub(r"[`\\]", r"\\\g<0>", name).replace("\n", r"\n").replace("\r", r"\r")
+
+    def forms(self, label: Any) -> set[Any]:
+        return set(other_forms(label))  # a column of dates refuses to meet a time
+
+
+_MEGABYTE = 10**6
+DIALECTS = {
+    # MySQL has no cast to VARCHAR, and MariaDB, Spark and BigQuery none to DOUBLE PRECISION.
+    "ansi": Dialect(
+        "CAST(CAST(1 AS DOUBLE PRECISION) AS VARCHAR(9)) IS NOT NULL",
+        _MEGABYTE,
+        double="CAST({0} AS DOUBLE PRECISION)",
+        is_number="{x}<0 OR -{x}<0 OR REPLACE(CAST({0} AS VARCHAR(99)),'0','')"
+        "<>CAST({0} AS VARCHAR(99))",
+        clip="CASE WHEN {0}<{low} THEN {low} WHEN {0}>{high} THEN {high} ELSE {0} END",
+    ),
+    "sqlite": _Sqlite(
+        "LIKELY(1)",
+        1000 * _MEGABYTE,
+        double="CAST({0} AS REAL)",
+        beside_a_double="{0}*1",
+        is_number="{0}=CAST({0} AS REAL)",
+        clip="MIN(MAX({0},{low}),{high})",
+        quote="`",
+        times_are_text=True,
+    ),
+    "duckdb": Dialect("1::FLOAT8=1", math.inf),
+    "postgres": Dialect("1::FLOAT8=1", 1000 * _MEGABYTE),
+    # By default, 'a' = 'A ' = 'ä' there. The limit is MariaDB's, which is the lower.
+    "mysql": _MySql(
+        "_utf8mb4'a' IS NOT NULL",
+        16 * _MEGABYTE,
+        double="({0}+0e0)",
+        beside_a_double="{0}",
+        is_number="{0}<>0e0 OR {0} REGEXP '^ *[-+]?[0.]+(e[-+]?[0-9]+)? *$'",
+        as_text="CAST(CONVERT({0} USING utf8mb4) AS BINARY)",
+        quote="`",
+        times_are_text=True,
+    ),
+    "spark": _Spark(
+        "1D=1", 16 * _MEGABYTE, double="CAST({0} AS DOUBLE)", beside_a_double="{0}", quote="`"
+    ),
+    "bigquery": _BigQuery(
+        "SAFE_CAST(1 AS FLOAT64)=1", _MEGABYTE, double="CAST({0} AS FLOAT64)", quote="`"
+    ),
+    "snowflake": Dialect("1::FLOAT8=1", _MEGABYTE),
+}
