@@ -21,7 +21,8 @@ _FAN = 8
 """Branches of a ``CASE``. From 2 to 16, this was the shortest, and the fastest in DuckDB."""
 _DEEPEST = 8
 """Levels of a tree. SQLite's parser, before version 3.46, overflows at about 15."""
-_LONGEST_RUN = 16
+_LONGEST_RUN = 8
+"""Twice this would save 6% of the text, and take SQLite 1.4 times as long."""
 _NARROW = 1e-200
 """A stretch this narrow may have a slope that no double holds."""
 TINY = 1e-250
@@ -32,7 +33,7 @@ def flushed(x: str) -> str:
     return f"({x} + 1e-280 - 1e-280)"
 
 
-def _level(value: float) -> str:
+def _flat_leaf(value: float) -> str:
     """Write a flat leaf. A decimal of a few places is shorter, and is cast to the same double."""
     is_short = 1e-3 <= value < 1 and round(value, 6) == value
     return str(value).removeprefix("0") if is_short else number(value)
@@ -119,7 +120,7 @@ def curve_text(
     def leaf(at: int) -> str:
         first = starts[at]
         if curve.left[first] == curve.right[first]:
-            return _level(float(curve.left[first]))
+            return _flat_leaf(float(curve.left[first]))
         score = converted(lows[at], lows[at + 1])
         return _run(sql, score, *_corners(curve, first, starts[at + 1]))
 

@@ -60,18 +60,23 @@ def stretches_of(x: Floats, y: Floats) -> Stretches:
     return Stretches(np.append(-math.inf, x), left, right, _EXACT_SHARE * room * has_company)
 
 
-def _flat(left: Floats, right: Floats, allowed: Floats) -> tuple[int, float]:
-    """Return how many stretches one value can stand for, and a short such value among theirs."""
-    lows, highs = np.sort([left, right], axis=0)
-    floors = np.maximum.accumulate(highs - allowed)
-    ceilings = np.minimum.accumulate(lows + allowed)
-    count = int(np.count_nonzero(floors <= ceilings))
-    if not count:
-        return 0, math.nan
-    least = max(floors[count - 1], lows[:count].min())
-    most = min(ceilings[count - 1], highs[:count].max())
+def _flat_range(left: Floats, right: Floats, allowed: Floats) -> tuple[Floats, Floats]:
+    """Return the least and the greatest value that can stand for the first 1, 2, ... stretches."""
+    floors = np.maximum.accumulate(np.maximum(left, right) - allowed)
+    ceilings = np.minimum.accumulate(np.minimum(left, right) + allowed)
+    fits = floors <= ceilings
+    return floors[fits], ceilings[fits]
+
+
+def _level(curve: Stretches, first: int, stop: int, floor: float, ceiling: float) -> float:
+    """Return a short value for some stretches, which goes at most halfway to their neighbours'."""
+    before = (curve.left[first] + curve.right[max(first - 1, 0)]) / 2
+    after = (curve.right[stop - 1] + curve.left[min(stop, curve.left.size - 1)]) / 2
+    reach = np.concatenate([curve.left[first:stop], curve.right[first:stop], [before, after]])
+    least = max(floor, reach.min())
+    most = min(ceiling, reach.max())
     value = shortest(least + (most - least) / 2, (most - least) / 2)
-    return count, min(max(value, least), most)
+    return float(min(max(value, least), most))
 
 
 def _chord(end: Floats, left: Floats, right: Floats, allowed: Floats) -> tuple[int, bool]:
@@ -93,7 +98,7 @@ def _chord(end: Floats, left: Floats, right: Floats, allowed: Floats) -> tuple[i
 def thinned(curve: Stretches, allowed: Floats) -> Stretches:
     """Cover the stretches, from the left, with the longest flat ones or chords that keep close.
 
-    No new stretch leaves the range of those that it stands for, so a rising curve still rises.
+    No new stretch passes a neighbour, so a rising curve still rises.
     """
     ends = curve.end
     kept = []
@@ -105,11 +110,13 @@ def thinned(curve: Stretches, allowed: Floats) -> Stretches:
             size *= 2
             ahead = slice(first, first + size)
             sides = curve.left[ahead], curve.right[ahead]
-            n_flat, value = _flat(*sides, allowed[ahead])
+            floors, ceilings = _flat_range(*sides, allowed[ahead])
+            n_flat = floors.size
             widths = ends[ahead] - curve.start[first]
             n_chord, is_open = _chord(widths, *sides, (1 - _ROUNDING_SHARE) * allowed[ahead])
             may_go_on = first + size < ends.size and (n_flat == size or (is_open and first > 0))
         if n_flat * _COST_OF_A_SLOPE >= n_chord:
+            value = _level(curve, first, first + n_flat, floors[-1], ceilings[-1])
             kept.append((curve.start[first], value, value, 0.0))
             first += n_flat
         else:
