@@ -123,8 +123,8 @@ def rounded(x: Node, rounding: Callable[[np.ndarray], np.ndarray]) -> Node:
 
 
 def nearest(x: Node, unit: float) -> Node:
-    """Return the nearest multiple of a power of two."""
-    return _of("round", x * (1 / unit)) * unit
+    """Return the nearest multiple of a power of two. onnxruntime has no ``Round`` for WebGPU."""
+    return _of("floor", x * (1 / unit) + 0.5) * unit
 
 
 def entry(table: Node, position: Node) -> Node:

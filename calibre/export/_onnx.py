@@ -21,7 +21,7 @@ _ELEMENTWISE = {
     "divide": "Div",
     "log": "Log",
     "exp": "Exp",
-    "round": "Round",
+    "floor": "Floor",
     "matrix_product": "MatMul",
 }
 

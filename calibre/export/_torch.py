@@ -70,7 +70,7 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "row_sum": lambda x: x.sum(-1, keepdim=True),
     "row_max": lambda x: x.amax(-1, keepdim=True),
     "matrix_product": _matrix_product,
-    "round": torch.round,
+    "floor": torch.floor,
     "entry": lambda table, position: table[position.nan_to_num().to(torch.int64)],
     "if_less": lambda a, b, then, otherwise: torch.where(a < b, then, otherwise),
     "join_columns": lambda *columns: torch.cat(columns, -1),
