@@ -20,6 +20,7 @@ class Node:
     data: Any = None
     in_float32: "Node | None" = None
     """Another way to the same result, for a target that has no float64."""
+    __array_ufunc__ = None  # so that an array and a node make a node
 
     def __add__(self, other: "Value") -> "Node":
         return _of("add", self, other)
@@ -89,6 +90,7 @@ def matrix_product(x: Node, matrix: np.ndarray) -> Node:
 
 
 def if_less(a: Value, b: Value, then: Value, otherwise: Value) -> Node:
+    """Choose. So that a NaN gets through, ``constant < NaN`` is true and ``NaN < b`` false."""
     return _of("if_less", a, b, then, otherwise)
 
 

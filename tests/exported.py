@@ -64,6 +64,9 @@ MATRIX = {
     "matrix ensemble, logits": calibre.EnsembleCalibrator(input="logit"),
     "ensembles by class, logits": OneVsRestCalibrator(calibre.EnsembleCalibrator(), input="logit"),
     "ramps by class, logits": OneVsRestCalibrator(calibre.IsotonicCalibrator(), input="logit"),
+    "bounded by class, logits": OneVsRestCalibrator(
+        calibre.IsotonicCalibrator(out_of_bounds="nan"), input="logit"
+    ),
     "temperature, logs": calibre.TemperatureScaler(input="log_probability", smoothing=0),
     "matrix ensemble, logs": calibre.EnsembleCalibrator(input="log_probability"),
     "uncalibrated matrix, logits": Uncalibrated(input="logit", matrix=True),

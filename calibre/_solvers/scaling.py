@@ -22,7 +22,7 @@ from .._types import Array
 from ..backends._api import Backend, Floats, Scaling, ScalingSums, add_all, small_algebra
 from .newton import pilot
 from .quasi_newton import Slope, minimise
-from .scaling_curvature import FEW_CLASSES, NO_FLOOR, preconditioner
+from .scaling_curvature import FEW_CLASSES, preconditioner
 
 FLOOR = -36.0
 """About log(2**-52). A class's own corrections see no log-probability below this."""
@@ -35,13 +35,9 @@ _PILOT_ROWS_A_COEFFICIENT = 20
 """A smaller sample gives a start that is no nearer than the plain temperature."""
 
 
-def is_linear(scaling: Scaling) -> bool:
-    return scaling.floor == NO_FLOOR
-
-
 def as_computed(scaling: Scaling) -> Scaling:
     """Return what the kernels take, in which a linear scaling's centring is part of ``cross``."""
-    if not is_linear(scaling):
+    if not scaling.is_linear:
         return scaling
     k = scaling.slopes.size
     cross = np.zeros((k, k)) if scaling.cross is None else scaling.cross
@@ -82,7 +78,7 @@ def _mean_sums(rows: Rows, scaling: Scaling) -> ScalingSums:
 
     totals = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
     sums = ScalingSums.unpack(totals / rows.total_weight, rows.n_classes)
-    if not is_linear(scaling):
+    if not scaling.is_linear:
         return sums
     assert sums.by_cross is not None
     by_mean = sums.by_cross.mean(axis=1)

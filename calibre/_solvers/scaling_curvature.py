@@ -16,8 +16,6 @@ from .._data.rows import Rows
 from ..backends._api import HOST, Floats, Integers, Scaling, ScalingSums, log_probabilities
 from .quasi_newton import Inverse
 
-NO_FLOOR = -1e30
-"""The floor of a linear scaling."""
 FEW_CLASSES = 32
 """Up to this, a close guess pays from the first step."""
 _MOST_DENSE_MATRIX_CLASSES = 13
@@ -55,7 +53,7 @@ def _sample(rows: Rows, start: Scaling, n_values: int) -> _Sample | None:
     be = few.backend
     weights = np.ones(len(few)) if few.w is None else be.to_host(few.w)
     x, f, masked = log_probabilities(np, start, HOST.widen(be.to_host(few.x)))
-    if start.floor == NO_FLOOR:
+    if start.is_linear:
         x = f = x - x.mean(axis=1, keepdims=True)
     return _Sample(x, f, masked, weights / weights.sum(), few is rows)
 

@@ -44,7 +44,7 @@ from ._reference.likelihoods import (
     sigmoid,
 )
 from ._reference.pooling import segment_ends, with_first
-from ._reference.scaling import Scaling, ScalingSums, log_probabilities
+from ._reference.scaling import NO_FLOOR, Scaling, ScalingSums, log_probabilities
 from ._reference.tally import CELL_EDGES, Tally, TallyRules, tally_size
 from ._stored import as_array, with_three_axes
 from ._threads import single_threaded, small_algebra
@@ -62,6 +62,7 @@ __all__ = [
     "LOG_ODDS",
     "LOG_SIDES",
     "NEVER",
+    "NO_FLOOR",
     "Backend",
     "Blocks",
     "BucketMap",

@@ -83,6 +83,13 @@ def least_reaching(
     return np.where(is_reached, _floats(above), np.inf)
 
 
+@np.errstate(over="ignore", under="ignore")
+def rounded_up(values: Floats, dtype: Any) -> Floats:
+    """Return the least number of a type that is not below each value."""
+    near = values.astype(dtype)
+    return np.where(near < values, np.nextafter(near, np.inf), near)
+
+
 def cut_offs(calibrator: Any, probabilities: Any, model: Model, shared: Model) -> Any:
     """Invert ``model``, which rises and falls as ``shared`` does.
 
@@ -112,8 +119,5 @@ def cut_offs(calibrator: Any, probabilities: Any, model: Model, shared: Model) -
                     lambda s: sign * conversion.apply(HOST, sign * s), scores, _ALL_FLOATS
                 )
         scores[scores == -_LARGEST] = -np.inf
-        with np.errstate(over="ignore"):
-            rounded = scores.astype(be.result_type)
-            scores = np.where(rounded < scores, np.nextafter(rounded, np.inf), rounded)
-        scores = sign * scores + 0.0
+        scores = sign * rounded_up(scores, be.result_type) + 0.0
         return float(scores[0]) if scalar else source.export(be.from_host(scores))

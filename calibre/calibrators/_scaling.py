@@ -11,12 +11,11 @@ from .._data.columns import Range
 from .._data.options import check_flag, check_number, is_auto
 from .._data.rows import Rows
 from .._data.source import RowSource
-from .._solvers.scaling import FLOOR, as_computed, fit_scaling, is_linear
-from .._solvers.scaling_curvature import NO_FLOOR
+from .._solvers.scaling import FLOOR, as_computed, fit_scaling
 from .._solvers.scaling_start import tempered_start
 from .._types import Array, Auto, ScoreKind
 from .._utils.messages import warn
-from ..backends._api import NEVER, Backend, Floats, Scaling
+from ..backends._api import NEVER, NO_FLOOR, Backend, Floats, Scaling
 from ._base import BaseCalibrator
 from ._core import Learned, Scaler, Task
 from ._learned import (
@@ -32,7 +31,8 @@ _PENALTIES = (100.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.01)
 MOST_MATRIX_CLASSES = 300
 _MOST_LINEAR_CLASSES = 1000
 """Its centring is computed as a matrix, in time k squared a row."""
-_LEAST_LINEAR_LOGIT = -1e8
+_MASK = -1e4
+"""The greatest logit with which models commonly mask a class."""
 _CHEAP_CLASSES = 10
 """Up to this, the last digits of a fit take a pass or two, so none skips them."""
 _SEARCH_ROWS = 20000
@@ -65,7 +65,7 @@ class Scaled(NamedTuple):
         return total if self.cross is None else total + op.matrix_product(x, self.cross.T)
 
     def _describe(self, x: op.Node) -> op.Node:
-        if is_linear(self.formula):
+        if Scaling(*self).is_linear:
             return op.softmax(self._linear_logits(x))
         p = (op.softmax(x) if self.logits else op.clip(x, 0, 1)) + self.smoothing
 
@@ -148,10 +148,10 @@ class _ByClassScaler(Scaler):
                 f"X must have at most {_MOST_LINEAR_CLASSES} classes with linear=True, found "
                 f"{x.shape[1]}. Use TemperatureScaler, which takes any number."
             )
-        if self.linear and extent[0] < _LEAST_LINEAR_LOGIT:
+        if self.linear and extent[0] <= _MASK:
             raise ValueError(
                 f"With linear=True no class can be masked, as each logit moves the others; found "
-                f"a logit under {_LEAST_LINEAR_LOGIT:g}. Pass the logits from before the mask."
+                f"a logit of {_MASK:g} or less. Pass the logits from before the mask."
             )
         super()._check_scores(source, x, extent)
 

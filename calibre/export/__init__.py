@@ -86,8 +86,7 @@ def fold_into(linear: "Linear", calibrator: BaseCalibrator) -> "Linear":
     Returns
     -------
     torch.nn.Linear
-        With the old layer's dtype and device. It shares no weight, so if the old one was tied, set
-        a Hugging Face model's ``config.tie_word_embeddings`` to ``False`` before saving.
+        With the old layer's dtype and device. It shares no weight with any other.
 
     Raises
     ------

@@ -12,7 +12,7 @@ from .._curve import Curve
 from .._operations import Node, in_order
 from ..backends._api import HOST, Floats, sigmoid
 
-LARGEST = float(np.finfo(np.float64).max)
+_LARGEST = float(np.finfo(np.float64).max)
 
 
 class Bounds(NamedTuple):
@@ -46,7 +46,7 @@ def _reciprocal(x: Bounds) -> Bounds:
 
 
 def values_at(curve: tuple[Floats, Floats], scores: Floats) -> Floats:
-    return HOST.to_host(Curve(*curve).apply(HOST, np.clip(scores, -LARGEST, LARGEST)))
+    return HOST.to_host(Curve(*curve).apply(HOST, np.clip(scores, -_LARGEST, _LARGEST)))
 
 
 def _of_curve(curve: tuple[Floats, Floats], x: Bounds, error: Any) -> Bounds:

@@ -10,6 +10,7 @@ from .._data.options import check_option
 from .._operations import Node
 from ..backends._api import Floats
 from ._float32 import in_float32
+from ._stretches import are_steps
 
 Output: TypeAlias = Literal["probability", "logit"]
 Precision: TypeAlias = Literal["float32", "float64"]
@@ -94,9 +95,7 @@ def pieces_of(curve: Node, size: int, precision: Precision) -> Floats:
         if is_pair:
             low[0][:] = x - start
         # No float lies inside a step, and its slope would be the gradient at a training score.
-        held = x if is_pair else x.astype(precision)
-        with np.errstate(under="ignore"):
-            slopes = np.flatnonzero(np.nextafter(held[:-1], held[1:]) < held[1:])
+        slopes = np.flatnonzero(~are_steps(x if is_pair else x.astype(precision)))
         width[slopes] = np.diff(x)[slopes]
         rise[slopes] = np.diff(y)[slopes]
     return tables

@@ -10,6 +10,7 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Literal, TypeAlias
 
@@ -61,7 +62,6 @@ class Dialect:
     is_number: str = "{x}<=0e0 OR -{x}<0e0"
     """False for NaN too, which most engines sort above all numbers."""
     clip: str = "LEAST(GREATEST({0},{low}),{high})"
-    as_text: str = "{0}"
     quote: str = '"'
     times_are_text: bool = False
 
@@ -83,7 +83,7 @@ class Dialect:
 
     def exact(self, value: float) -> str:
         """Write a number whose last bit matters, as SQLite may misread one near a tie."""
-        if 0 < abs(value) < 1e-300:  # or one that is subnormal
+        if 0 < abs(value) < 1e-280:  # or one that is nearly subnormal
             return f"({self.double.format(self.exact(value * 2.0**200))}/{self.exact(2.0**200)})"
         miss = abs(Fraction(repr(float(value))) - Fraction(value))
         return f"({value:.18e})" if miss > 0.48 * math.ulp(value) else number(value)
@@ -99,6 +99,11 @@ class Dialect:
             raise ValueError(f"SQL cannot match the segment {label!r}; use text, numbers or dates.")
         return self.text(_without_nul("label", label))
 
+    def matches(self, column: str, label: Any, known: set[Any]) -> list[tuple[str, str]]:
+        """Return what to take of the column, and a literal, that are equal in a label's rows."""
+        forms = label, *sorted(self.forms(label) - known, key=repr)
+        return [(column, self.label(form)) for form in forms]
+
     def forms(self, label: Any) -> set[Any]:
         """Return how else the database may hold a label."""
         moment = value_in(label) if isinstance(label, str) else None
@@ -109,6 +114,8 @@ class Dialect:
         if given.tzinfo and self.times_are_text:  # with no zone, a time counts as in UTC
             moments.append(given.astimezone(UTC).replace(tzinfo=None))
         layouts = [(" ", "auto"), ("T", "auto"), (" ", "microseconds")]
+        if not given.microsecond % 1000:
+            layouts.append((" ", "milliseconds"))
         forms = {each.isoformat(*layout) for each in moments for layout in layouts}
         days = (each.date() for each in moments if not each.tzinfo and each.time() == time())
         return forms | set(map(str, days))
@@ -127,6 +134,21 @@ class _Sqlite(Dialect):
 class _MySql(Dialect):
     def text(self, text: str) -> str:
         return f"X'{text.encode().hex()}'" if _UNUSUAL.search(text) else f"'{text}'"
+
+    def matches(self, column: str, label: Any, known: set[Any]) -> list[tuple[str, str]]:
+        """By default ``'a' = 'A ' = 'ä' = 0`` there, so text meets only text, byte for byte."""
+        if not isinstance(label, str):
+            if_number = f"CASE WHEN {self.is_number.format(column)} THEN {column} END"
+            return super().matches(if_number, label, known)
+        found = super().matches(f"CAST(CONVERT({column} USING utf8mb4) AS BINARY)", label, known)
+        if not isinstance(meaning := value_in(label), str):
+            unless_text = f"CASE WHEN CHARSET({column})='binary' THEN {column} END"
+            if isinstance(meaning, datetime):
+                meaning = str(meaning.replace(tzinfo=None))
+            elif isinstance(meaning, Decimal):
+                meaning = int(meaning) if meaning == int(meaning) else float(meaning)
+            found.append((unless_text, self.label(meaning)))
+        return found
 
 
 class _Spark(Dialect):
@@ -179,14 +201,13 @@ DIALECTS = {
     ),
     "duckdb": Dialect("1::FLOAT8=1", math.inf),
     "postgres": Dialect("1::FLOAT8=1", 1000 * _MEGABYTE),
-    # By default, 'a' = 'A ' = 'ä' there. The limit is MariaDB's, which is the lower.
+    # The limit is MariaDB's, which is the lower.
     "mysql": _MySql(
         "_utf8mb4'a' IS NOT NULL",
         16 * _MEGABYTE,
         double="({0}+0e0)",
         beside_a_double="{0}",
         is_number="{0}<>0e0 OR {0} REGEXP '^ *[-+]?[0.]+(e[-+]?[0-9]+)? *$'",
-        as_text="CAST(CONVERT({0} USING utf8mb4) AS BINARY)",
         quote="`",
         times_are_text=True,
     ),

@@ -13,7 +13,7 @@ import numpy as np
 from .. import _operations as op
 from .._operations import Node
 
-LARGEST = float(np.finfo(np.float32).max)
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 ERROR = 4e-12
 """About the most that the result is off by for a thousand classes. For ten it is a fifth of it."""
 
@@ -98,11 +98,11 @@ def class_log_odds(logits: Node) -> tuple[Node, Node]:
     runner-up, since beside the top they may all vanish.
     """
     tables = _tables()
-    z = op.clip(logits, -LARGEST, LARGEST)
+    z = op.clip(logits, -LARGEST_FLOAT32, LARGEST_FLOAT32)
     top = op.row_max(z)
     is_top = op.if_less(z, top, 0, 1)
     is_lone_top = op.if_less(op.row_sum(is_top), 1.5, is_top, 0)
-    below = op.if_less(z, top, z, -LARGEST)
+    below = op.if_less(z, top, z, -LARGEST_FLOAT32)
     runner_up = _digits(op.row_max(below))
 
     own = _digits(z)

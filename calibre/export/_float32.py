@@ -19,15 +19,16 @@ from .. import _operations as op
 from .._operations import Node
 from .._utils.messages import once_each, warn
 from ..backends._api import Floats
+from ..calibrators._inverse import rounded_up
 from ._conversions import Conversion, conversion_of
 from ._digits import ERROR, class_log_odds
-from ._float32_curves import float32_from, of_the_source
+from ._float32_curves import of_the_source
 
 _SMALL = 1e-30
 """Added to a probability, this or more hides its underflow."""
 _LOG_OF_LEAST_DOUBLE = math.log(5e-324)
-_STEEPEST = 100.0
-"""A logarithm is off by some 1e-7, which a factor beyond this can make 1e-5 of the result."""
+_LARGEST_COEFFICIENT = 100.0
+"""A logarithm is off by some 1e-7, and a sum this large by 4e-6, so larger ones can reach 1e-5."""
 
 
 def _one_minus_exp(x: Node) -> Node:
@@ -93,9 +94,9 @@ class _Narrowing:
         under, over = map(self.value, branches if is_below else branches[::-1])
         high, *low = self.source(conversion)
         if not low:
-            return op.if_less(high, float32_from(edge), under, over)
+            return op.if_less(high, rounded_up(edge, np.float32), under, over)
         edge = edge - ERROR if is_below else edge + ERROR
-        near = float32_from(edge)
+        near = rounded_up(edge, np.float32)
         return op.if_less(high - near, (edge - near) - low[0], under, over)
 
     def shortfall(self, node: Node) -> tuple[Any, Node]:
@@ -109,8 +110,10 @@ class _Narrowing:
                 return 1.0, _as_a_double_has_it(op.sigmoid(0 - self.value(z)), 2.0**-52)
             case Node("exp", (x,)):
                 return 1.0, _as_a_double_has_it(_one_minus_exp(self.value(x)), 2.0**-53)
-            case Node("rounded", (p,)):
-                return 1.0, _as_a_double_has_it(self.one_minus(p), 2.0**-33)
+            case Node("rounded", (p,)):  # a class's softmax, whose spacing below 1 is measured
+                under_one = node.data(1 - 2.0 ** -np.arange(1, 54))
+                spacing = 1 - under_one[under_one < 1].max()
+                return 1.0, _as_a_double_has_it(self.one_minus(p), spacing)
             case Node("column", (p,)):
                 return 1.0, replace(node, inputs=(self.one_minus(p),))
             case Node("if_less", (a, b, then, otherwise)):
@@ -118,15 +121,16 @@ class _Narrowing:
             case Node("clip", (x, low, high)):
                 top, below = self.shortfall(x)
                 return high.data, op.clip(below + (high.data - top), 0, high.data - low.data)
-            case Node("add", (a, b)):
+            case Node("add", (a, b)):  # an ensemble's weighted members
                 (top, below), (other_top, other_below) = map(self.shortfall, (a, b))
                 return top + other_top, below + other_below
             case Node("multiply", (x, Node("constant", data=weight))):
                 top, below = self.shortfall(x)
                 return top * weight, below * weight
-            case Node("divide", (x, Node("constant", data=whole))):
+            case Node("divide", (x, Node("constant", data=whole))):  # per cent
                 return 1.0, (op.constant(whole) - self.value(x)) / whole
             case Node("divide", (part, Node("add", (same, other)) as whole)) if part is same:
+                # a shift of the prior
                 return 1.0, self.value(other) / self.value(whole)
         return 1.0, 1 - self.value(node)
 
@@ -174,20 +178,27 @@ class _Narrowing:
             case Node("add", (Node("multiply", (Node("scores") as x, a)), b)) if (
                 a.name == b.name == "constant" and a.data.all()
             ):  # a x + b, from its root, which may be far from zero
-                root = float32_from(np.clip(-b.data / a.data, -1e30, 1e30))
+                root = np.array(np.clip(-b.data / a.data, -1e30, 1e30), np.float32)
                 return (x - root) * a + (b.data + root * a.data)
             case Node("multiply" | "divide", (x, Node("constant", data=number))):
-                _warn_if_steep(x, number if node.name == "multiply" else 1 / number)
+                if _is_a_logarithm(x):
+                    _warn_if_large(number if node.name == "multiply" else 1 / number)
+            case Node("add", (_, Node("constant", data=intercept))):
+                _warn_if_large(intercept)
         return replace(node, inputs=tuple(map(self.value, node.inputs)))
 
 
-def _warn_if_steep(x: Node, factor: Floats) -> None:
-    while x.name in ("subtract", "if_less"):
-        x = x.inputs[0 if x.name == "subtract" else 2]
-    if x.name == "log" and np.abs(factor).max() > _STEEPEST:
+def _is_a_logarithm(x: Node) -> bool:
+    """Say whether a value is on the scale of a logarithm that was computed."""
+    keeps_the_scale = x.name in ("subtract", "multiply", "clip", "if_less")
+    return x.name == "log" or (keeps_the_scale and any(map(_is_a_logarithm, x.inputs)))
+
+
+def _warn_if_large(coefficients: Floats) -> None:
+    if np.abs(coefficients).max() > _LARGEST_COEFFICIENT:
         warn(
-            "This fit is so steep that float32 may be off by more than 1e-5, as its scores hardly "
-            "vary. Fit logits instead, or a curve such as IsotonicCalibrator."
+            "This fit has such large coefficients that float32 may be off by more than 1e-5, as "
+            "happens where scores hardly vary. A curve, such as IsotonicCalibrator, has none."
         )
 
 

@@ -5,20 +5,14 @@ import math
 import numpy as np
 
 from ..backends._api import Floats
+from ..calibrators._inverse import rounded_up
 from ._bounds import values_at
 from ._conversions import Conversion
-from ._digits import ERROR, LARGEST
+from ._digits import ERROR, LARGEST_FLOAT32
 
-_CHORD_ERROR = 2e-6
+_CHORD_ERROR = 5e-7
 """Times the root of ``min(y, 1 - y)``, so that small probabilities keep some digits too."""
 _HIGHEST_STAIR = 5e-6
-
-
-@np.errstate(all="ignore")
-def float32_from(values: Floats) -> Floats:
-    """Return the least float32 that is not below each value."""
-    near = values.astype(np.float32)
-    return np.where(near < values, np.nextafter(near, np.float32(math.inf)), near).astype(float)
 
 
 def _with_treads(conversion: Conversion, curve: tuple[Floats, Floats]) -> Floats:
@@ -78,15 +72,17 @@ def of_the_source(conversion: Conversion, curve: tuple[Floats, Floats]) -> tuple
     They are float32 numbers, unless the source is log-odds, which are held to more digits.
     """
     knots = _with_treads(conversion, curve)
-    firsts = np.clip(conversion.least_reaching(knots), -LARGEST, LARGEST)
-    stops = np.clip(conversion.least_passing(knots), -LARGEST, LARGEST)
+    firsts = np.clip(conversion.least_reaching(knots), -LARGEST_FLOAT32, LARGEST_FLOAT32)
+    stops = np.clip(conversion.least_passing(knots), -LARGEST_FLOAT32, LARGEST_FLOAT32)
     is_pair = conversion.is_of_log_odds
     dtype = np.float64 if is_pair else np.float32
     after = np.union1d(firsts, stops)
-    after = after if is_pair else float32_from(after)
+    after = after if is_pair else rounded_up(after, np.float32)
     before = np.nextafter(after.astype(dtype), dtype(-math.inf))
     # With a knot at zero, no width overflows.
-    x = np.unique(np.clip(np.concatenate([before, after, [0.0]]), -LARGEST, LARGEST))
+    x = np.unique(
+        np.clip(np.concatenate([before, after, [0.0]]), -LARGEST_FLOAT32, LARGEST_FLOAT32)
+    )
     x, y = _refined(conversion, curve, x, dtype)
     x = _widened(x, firsts, stops) if is_pair else x
     changes = np.diff(y) != 0

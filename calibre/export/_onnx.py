@@ -91,7 +91,8 @@ class _Graph:
         tables = pieces_of(node, fan**n_levels, self.description.precision)
         largest = np.finfo(self.working).max
         x = self.add("Clip", x, self.constant(-largest), self.constant(largest))
-        at = self.piece([tables[0], *tables[4:]], [x, *low], fan)
+        starts, _, _, _, *starts_low = tables
+        at = self.piece([starts, *starts_low], [x, *low], fan)
         start, width, base, rise, *start_low = (
             self.add("Gather", self.constant(table.reshape(-1)), at) for table in tables
         )
@@ -134,6 +135,8 @@ class _Graph:
                 return self.add("ReduceMax", *taken, self.last_axis())
             case "row_max":
                 return self.add("ReduceMax", *taken, axes=[-1])
+            case "if_less" if node.inputs[0].name == "constant":
+                return self.add("Where", self.add("GreaterOrEqual", *taken[:2]), taken[3], taken[2])
             case "if_less":
                 return self.add("Where", self.add("Less", *taken[:2]), *taken[2:])
             case "curve":

@@ -6,7 +6,8 @@ rearranged to hold it once.
 """
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from .. import _operations as op
 from .._operations import Node
 from .._utils.messages import warn
 from ..backends._api import Floats
-from ._bounds import Bounds, Tolerance, bounds_of
+from ._bounds import Bounds, Tolerance, bounds_of, values_at
 from ._conversions import conversion_of
 from ._description import Description
 from ._dialects import DIALECTS, Dialect, number
@@ -25,8 +26,6 @@ from ._stretches import stretches_of, thinned
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _LARGEST_EXPONENT = 700.0
 """PostgreSQL raises an error where ``EXP`` overflows or underflows."""
-_ON_SQLITE = "CAST(0.5 AS DECIMAL(9))=0.5"
-_OVERFLOW = "ABS(-9223372036854775807-1)"
 
 
 def _is(node: Node, value: float) -> bool:
@@ -38,26 +37,47 @@ def _has_curve(node: Node) -> bool:
 
 
 def _odds_against(p: Node) -> Node:
-    return op.constant(1.0) / p - 1.0
+    """Return ``1 / p - 1``. Floats are twice as dense under 1, where p keeps its last bit."""
+    nearly_one = 1 - 2.0**-26
+    return (op.constant(nearly_one) / p - nearly_one) / nearly_one
+
+
+def _is_limit(node: Node) -> bool:
+    """Say whether it gives NaN beyond a limit, as ``out_of_bounds="nan"`` does."""
+    return node.name == "if_less" and _is(node.inputs[2], math.nan)
+
+
+@np.errstate(all="ignore")
+def _clipped(x: Floats, y: Floats, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """Return a curve within two levels, with knots on both sides of where it crosses them."""
+    knots = [x]
+    for level in (low, high):
+        shares = (level - y[:-1]) / np.diff(y)
+        crossings = (x[:-1] + shares * np.diff(x))[(shares > 0) & (shares < 1)]
+        knots += [crossings, np.nextafter(crossings, x[0]), np.nextafter(crossings, x[-1])]
+    joined = np.unique(np.concatenate(knots))
+    return joined, np.clip(values_at((x, y), joined), low, high)
 
 
 def _once(node: Node) -> Node:
-    """Return a node's value in a form that repeats no curve."""
+    """Return a node's value in a form that repeats no curve. Limits are seen to elsewhere."""
     match node:
+        case Node("if_less", (*_, inside)) if _is_limit(node):
+            return inside
         case Node("add", (a, b)) if _is(b, 0):
             return a
-        case Node("clip", (Node("curve", (x,), [(knots, y)]), low, high)) if (
-            0 <= y.min() <= y.max() <= 1
-        ):  # which moves no value by more than the clip's own margin
-            return op.curve(x, knots, np.clip(y, low.data, high.data))
+        case Node("clip", (Node("curve", (x,), [(knots, y)]), low, high)):
+            return op.curve(x, *_clipped(knots, y, low.data, high.data))
         case Node("subtract", (Node("log", (p,)), Node("log", (Node("subtract", (one, q)),)))) if (
             p is q and _is(one, 1) and _has_curve(p)
-        ):
+        ):  # the log-odds that segments correct
             return op.log(_odds_against(p)) * -1.0
         case Node("divide", (Node("multiply", (p, ratio)) as moved, Node("add", (same, _)))) if (
             moved is same and _has_curve(p)
-        ):  # r p / (r p + 1 - p)
-            return op.constant(1.0) / (1.0 + _odds_against(p + 1e-200) / ratio)
+        ):  # a shift of the prior, r p / (r p + 1 - p)
+            # Zero is nudged before it divides, and what comes of the nudge is rounded away after.
+            shifted = op.constant(1.0) / (1.0 + _odds_against(p + 1e-200) / ratio)
+            return shifted + 1e-150 - 1e-150
     return node
 
 
@@ -75,8 +95,6 @@ class _Writer:
         self.sql = sql
         self.description = description
         self.score, *self.columns = map(sql.name, names)
-        self.required: dict[str, None] = {}
-        """Conditions without which the result is NULL, which ``GREATEST`` might pass over."""
 
     def clip(self, x: str, known: Bounds, low: float, high: float) -> str:
         if low <= known.low and known.high <= high:
@@ -102,27 +120,36 @@ class _Writer:
     def by_segment(self, column: int, values: Floats) -> str:
         labels = self.description.segments[column]
         known = set(labels)
-        cases: dict[str, str] = {}
+        cases: dict[str, str] = defaultdict(str)
         for label, value in zip(labels, values, strict=True):
-            operand = self.sql.as_text if isinstance(label, str) else "{0}"
-            for form in (label, *sorted(self.sql.forms(label) - known, key=repr)) if value else ():
-                case = f" WHEN {self.sql.label(form)} THEN {number(value)}"
-                cases[operand] = cases.get(operand, "") + case
+            if value == 0:  # as for an unseen label
+                continue
+            for operand, literal in self.sql.matches(self.columns[column], label, known):
+                cases[operand] += f" WHEN {literal} THEN {number(value)}"
         text = "0e0"
-        for operand in sorted(cases, reverse=True):  # text is tried first, as MySQL has 'a' = 0
-            text = f"CASE {operand.format(self.columns[column])}{cases[operand]} ELSE {text} END"
+        for operand, branches in cases.items():
+            text = f"CASE {operand}{branches} ELSE {text} END"
         return self.sql.double.format(f"({text})")
 
-    def unless_outside(self, a: Node, b: Node) -> None:
-        """Require that ``a < b`` is false, where one is a limit and the other a score."""
-        is_lower = b.name == "constant"
-        conversion = conversion_of(a if is_lower else b)
-        assert conversion is not None
-        find = conversion.least_reaching if is_lower else conversion.least_passing
-        (edge,) = find(np.ravel((b if is_lower else a).data))
-        if math.isfinite(edge):
-            sign = ">=" if is_lower else "<"
-            self.required[f"{self.sql.column(self.score)}{sign}{self.sql.exact(edge)}"] = None
+    def requirements(self) -> Iterator[str]:
+        """Yield the conditions without which the result is NULL, which ``GREATEST`` would hide."""
+        edges = self.description.bin_edges
+        amounts = (name for name, own in zip(self.columns, edges, strict=True) if own)
+        for name in (self.score, *amounts):
+            yield f"({self.sql.is_number.format(name, x=self.sql.column(name))})"
+        for name in self.columns:
+            yield f"{name} IS NOT NULL"
+        for node in filter(_is_limit, op.in_order(self.description.formula)):
+            a, b = node.inputs[:2]
+            is_lower = b.name == "constant"
+            score, limit = (a, b) if is_lower else (b, a)
+            conversion = conversion_of(score)
+            assert conversion is not None
+            find = conversion.least_reaching if is_lower else conversion.least_passing
+            (edge,) = find(np.ravel(limit.data))
+            if math.isfinite(edge):
+                sign = ">=" if is_lower else "<"
+                yield f"{self.sql.column(self.score)}{sign}{self.sql.exact(edge)}"
 
     def text(self, node: Node, bounds: dict[Node, Bounds], allowed: Tolerance | None = None) -> str:
         def taken(at: int) -> str:
@@ -148,9 +175,6 @@ class _Writer:
                 return f"EXP({exponent()})"
             case "sigmoid":
                 return f"(1e0/(1e0+EXP(-({exponent()}))))"
-            case "if_less" if _is(node.inputs[2], math.nan):
-                self.unless_outside(*node.inputs[:2])
-                return taken(3)
             case "curve":
                 return self.curve(node, allowed)
             case "by_segment":
@@ -175,12 +199,29 @@ def _segment_columns(description: Description, given: str | Sequence[str] | None
 
 def _error_for_an_absent_column(sql: Dialect, names: list[str], labels: list[list[Any]]) -> str:
     """SQLite takes an unknown name in double quotes for text. Raise where a value is its name."""
+    is_sqlite = "CAST(0.5 AS DECIMAL(9))=0.5"  # which every other engine rounds
+    overflow = "ABS(-9223372036854775807-1)"  # the one error that any engine would parse
     is_own_name = " OR ".join(
         f"CAST({sql.name(name)} AS VARCHAR(999))={sql.text(name)}"
         for name, known in zip(names, [[], *labels], strict=True)
         if name not in known
     )
-    return f"WHEN {sql.password} AND {_ON_SQLITE} AND ({is_own_name}) THEN {_OVERFLOW} WHEN"
+    return f"WHEN {sql.password} AND {is_sqlite} AND ({is_own_name}) THEN {overflow}"
+
+
+def _warn_if_too_long(text: str, dialect: str, has_curve: bool, is_thinned: bool) -> None:
+    size = len(text.encode())
+    most = DIALECTS[dialect].most_bytes
+    if size <= most:
+        return
+    engine = "some engines take" if dialect == "ansi" else f"{dialect} takes"
+    remedy = "Pass a tolerance, such as 1e-4, to shorten its curves."
+    if is_thinned or not has_curve:
+        remedy = f"{'Pass a larger tolerance, or fit' if has_curve else 'Fit'} fewer segments."
+    warn(
+        f"This SQL is {size / 1e6:.1f} MB, and {engine} a query of at most {most / 1e6:g} MB. "
+        + remedy
+    )
 
 
 def expression(
@@ -197,7 +238,9 @@ def expression(
             f"{description.n_classes}. Use to_onnx or to_torch."
         )
     if relative and not 0 < tolerance < 1:
-        raise ValueError(f"A relative tolerance must lie between 0 and 1, found {tolerance}.")
+        raise ValueError(
+            f"relative needs a tolerance between 0 and 1, such as 1e-3; found {tolerance}."
+        )
     sql = DIALECTS[dialect]
     names = [column, *_segment_columns(description, segments)]
     writer = _Writer(sql, description, names)
@@ -206,24 +249,10 @@ def expression(
     formula = op.rewritten(description.formula, _once)
     value = writer.text(formula, bounds_of(formula), allowed if tolerance else None)
 
-    amounts = (name for name, own in zip(writer.columns, description.bin_edges, strict=True) if own)
-    required = [
-        *(
-            f"({sql.is_number.format(name, x=sql.column(name))})"
-            for name in (writer.score, *amounts)
-        ),
-        *(f"{name} IS NOT NULL" for name in writer.columns),
-        *writer.required,
-    ]
-    opening = f"WHEN {sql.password} AND"
+    required = " AND ".join(writer.requirements())
+    text = f"CASE WHEN {sql.password} AND {required} THEN {value} END"
     if dialect == "ansi":
-        opening = _error_for_an_absent_column(sql, names, description.segments)
-    text = f"CASE {opening} {' AND '.join(required)} THEN {value} END"
-    if (size := len(text.encode())) > sql.most_bytes:
-        engine = "some engines take" if dialect == "ansi" else f"{dialect} takes"
-        warn(
-            f"This SQL is {size / 1e6:.1f} MB, and {engine} a query of at most "
-            f"{sql.most_bytes / 1e6:g} MB. Pass a {'larger ' * bool(tolerance)}tolerance, such as "
-            f"{10 * tolerance or 1e-4:g}, to shorten its curves."
-        )
+        error = _error_for_an_absent_column(sql, names, description.segments)
+        text = f"CASE {error} WHEN {required} THEN {value} END"
+    _warn_if_too_long(text, dialect, _has_curve(formula), tolerance > 0)
     return text

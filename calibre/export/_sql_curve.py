@@ -23,6 +23,8 @@ _DEEPEST = 8
 """Levels of a tree. SQLite's parser, before version 3.46, overflows at about 15."""
 _LONGEST_RUN = 8
 """Twice this would save 6% of the text, and take SQLite 1.4 times as long."""
+_MOST_SLOPE_RATIO = 100
+"""In a run. The rounding of its steepest term must not hide the rise of its gentlest."""
 _NARROW = 1e-200
 """A stretch this narrow may have a slope that no double holds."""
 TINY = 1e-250
@@ -44,7 +46,10 @@ def _is_one_run(x: Floats, y: Floats, slack: float) -> bool:
     widths = np.diff(x)
     if widths.min() < _NARROW:
         return False
-    largest_term = np.abs(np.diff(y) / widths).max() * (x[-1] - x[0]) + np.abs(y).max()
+    slopes = np.abs(np.diff(y) / widths)
+    if slopes.max() > _MOST_SLOPE_RATIO * slopes.min():
+        return False
+    largest_term = slopes.max() * (x[-1] - x[0]) + np.abs(y).max()
     return bool(8 * EPS * largest_term <= slack)
 
 
@@ -66,6 +71,8 @@ def _leaf_starts(curve: Stretches) -> list[int]:
 
 
 def _run(sql: Dialect, score: str, x: Floats, y: Floats, slack: float) -> str:
+    """Write the sum through some knots, with as few digits as the slack allows."""
+
     def minus(knot: float, text: str) -> str:
         difference = f"{score}-{text}" if knot else score
         may_be_tiny = abs(knot) < TINY and x[0] < TINY and x[-1] > -TINY
@@ -75,12 +82,13 @@ def _run(sql: Dialect, score: str, x: Floats, y: Floats, slack: float) -> str:
     if width < _NARROW:
         share = f"({score}-{sql.exact(x[0])})/{sql.exact(width)}"
         return number(y[0]) + plus(y[1] - y[0], f"({share})")
-    # Each end is drawn in by what rounding can add, so that the run never passes a neighbour.
+    # Half the slack is shared among the numbers. The other half draws in the two ends, so that the
+    # run never passes a neighbour.
     half = min(slack, np.abs(np.diff(y)).min() / 8) / 2
     y = y.copy()
     y[0] += math.copysign(half, y[1] - y[0])
     y[-1] -= math.copysign(half, y[-1] - y[-2])
-    each = half / (2 * x.size)
+    per_number = half / (2 * x.size)
 
     widths = np.diff(x)
     slopes = np.diff(y) / widths
@@ -89,13 +97,14 @@ def _run(sql: Dialect, score: str, x: Floats, y: Floats, slack: float) -> str:
     anchor = shortest(x[0], width) if half else x[0]
     height = y[0] - np.sum(bends * (x[1:-1] - x[0])) + slope * (anchor - x[0])
 
-    text = number(shortest(height, each))
+    text = number(shortest(height, per_number))
     offset = minus(anchor, number(anchor) if half else sql.exact(anchor))
-    text += plus(shortest(slope, each / width), offset)
-    for knot, bend, room in zip(x[1:-1], bends, np.minimum(widths[:-1], widths[1:]), strict=True):
-        if short := shortest(bend, each / width):
-            knot = shortest(knot, min(each / abs(bend), room / 8))
-            text += plus(short, f"ABS{minus(knot, number(knot))}")
+    text += plus(shortest(slope, per_number / width), offset)
+    gaps = np.minimum(widths[:-1], widths[1:])
+    for knot, bend, gap in zip(x[1:-1], bends, gaps, strict=True):
+        if factor := shortest(bend, per_number / width):
+            knot = shortest(knot, min(per_number / abs(bend), gap / 8))
+            text += plus(factor, f"ABS{minus(knot, number(knot))}")
     return text
 
 
@@ -114,7 +123,7 @@ def curve_text(
     """
     starts = [*_leaf_starts(curve), curve.start.size]
     lows = np.append(edges(curve.start[starts[:-1]]), math.inf)
-    # No value of the column may lie in a leaf.
+    # A leaf that no value of the column converts into is left out.
     leaves = np.flatnonzero(lows[:-1] < lows[1:]).tolist()
 
     def leaf(at: int) -> str:

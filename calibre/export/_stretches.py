@@ -47,12 +47,16 @@ def shortest(value: float, slack: float) -> float:
     return next((each for each in candidates if abs(each - value) <= slack), float(value))
 
 
+@np.errstate(under="ignore")
+def are_steps(knots: Floats) -> np.ndarray:
+    """Say of each two neighbouring knots whether no float of their type lies between them."""
+    return np.nextafter(knots[:-1], knots[1:]) == knots[1:]
+
+
 def stretches_of(x: Floats, y: Floats) -> Stretches:
     """Return a stretch before the knots, and one from each."""
-    with np.errstate(under="ignore"):
-        is_step = np.nextafter(x[:-1], np.inf) == x[1:]
     left = np.append(y[0], y)
-    right = np.concatenate([y[:1], np.where(is_step, y[:-1], y[1:]), y[-1:]])
+    right = np.concatenate([y[:1], np.where(are_steps(x), y[:-1], y[1:]), y[-1:]])
     # A lone slope is not rounded, so that it ties with the flat stretch before it.
     slopes = left != right
     has_company = np.roll(slopes, 1) | np.roll(slopes, -1)

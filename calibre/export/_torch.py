@@ -1,5 +1,6 @@
 """A description as a torch module."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -162,6 +163,8 @@ class Calibration(torch.nn.Module):
                 values[at] = torch.softmax(taken[0], -1 if moves else self.class_axis)
             elif name == "curve":
                 values[at] = _curve(getattr(self, f"curve_{at}"), *taken)
+            elif name == "if_less" and self.steps[inputs[0]][0] == "constant":
+                values[at] = torch.where(taken[0] >= taken[1], taken[3], taken[2])
             elif name == "column":
                 values[at] = taken[0][..., column : column + 1]
             elif name in ("by_segment", "segment_value") and segments is not None:
@@ -208,6 +211,14 @@ class Calibration(torch.nn.Module):
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, *rest: Any, **options: Any
     ) -> None:
+        own = torch.float32 if self.in_float32 else torch.float64
+        for key, given in state.items():
+            is_unknown = key.startswith(prefix) and key[len(prefix) :] not in self._buffers
+            if is_unknown and {given.dtype, own} == {torch.float32, torch.float64}:
+                raise ValueError(
+                    f"{key} was saved at the precision {given.dtype}, and this module has {own}. "
+                    "Give to_torch that precision, and load before a move to a device without it."
+                )
         for name, buffer in list(self.named_buffers()):
             given = state.get(prefix + name)
             if given is None:
@@ -217,6 +228,16 @@ class Calibration(torch.nn.Module):
             if name.startswith(("curve", "by_segment")):  # another fit has other numbers of knots
                 self.register_buffer(name, buffer.new_empty(given.shape))
         super()._load_from_state_dict(state, prefix, *rest, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep the description's classes out of users' files."""
+        return super().__getstate__() | {"description": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        twin.description = self.description
+        return twin
 
     def extra_repr(self) -> str:
         return self.name

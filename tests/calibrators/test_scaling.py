@@ -103,8 +103,9 @@ def test_a_linear_fit_is_saved_and_refuses_what_it_cannot_take(kind, tmp_path):
     model = kind(input="logit", linear=True, penalty="auto").fit(z, y)
     calibre.save(model, tmp_path / "model.json")
     close(calibre.load(tmp_path / "model.json").transform(z), model.transform(z), 0)
-    with pytest.raises(ValueError, match="no class can be masked"):
-        model.transform([[0, 1, -np.inf]])
+    for mask in (-np.inf, -1e4):
+        with pytest.raises(ValueError, match="no class can be masked"):
+            model.transform([[0, 1, mask]])
     for options in ({}, {"input": "logit", "smoothing": 0.01}):
         with pytest.raises(ValueError, match="needs input='logit' and no smoothing"):
             kind(linear=True, **options).fit(softmax(z, axis=1), y)

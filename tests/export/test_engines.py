@@ -187,6 +187,25 @@ def test_labels_that_are_no_text(engine, kind, labels):
     agrees(engine, model, values)
 
 
+@pytest.mark.parametrize(
+    ("kind", "labels", "cells"),
+    [
+        ("INT", ["01", "02"], [1, 2]),
+        ("DECIMAL(5, 2)", ["1.5", "2.5"], [1.5, 2.5]),
+        ("TIMESTAMP(3)", ["2024-01-01", "2024-01-01 06:00:00"], None),
+    ],
+)
+def test_mysql_matches_text_labels_in_a_column_of_their_own_type(engine, kind, labels, cells):
+    if engine.dialect != "mysql":
+        pytest.skip("the others compare so by themselves")
+    model, values = by_labels(labels)
+    engine.load({"p": ("FLOAT8", [0.5] * 2), "s": (kind, cells or labels)})
+    agrees(engine, model, values)
+    model, values = by_labels([0, 1, 2])
+    engine.load({"p": ("FLOAT8", [0.5] * 2), "s": ("TEXT", ["0", "n/a"])})
+    agrees(engine, model, model.transform([0.5] * 2, segments=[0, -1]))
+
+
 def test_it_can_define_a_column(engine):
     if engine.name in ("spark", "bigquery", "snowflake"):
         pytest.skip("no such column can be made here")

@@ -1,5 +1,7 @@
 """Exports that hold no double, in onnxruntime and in torch."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,7 +72,7 @@ def test_logits_and_gradients_and_that_no_tensor_is_made(name):
             found = module(scores, *more)
         assert not watch.makers
         (found.nan_to_num() ** 2).sum().backward()
-        assert scores.grad.isfinite().all()
+        assert scores.grad[~found.isnan()].isfinite().all()
         gradients.append(scores.grad[len(x) - 40 : len(x) - 10])
     np.testing.assert_allclose(*gradients, rtol=0.03, atol=1e-3)
     z = to_torch(model, output="logit", precision="float32")(scores, *more).detach().numpy()
@@ -173,3 +175,25 @@ def test_refusals():
     module.load_state_dict(to_torch(model).state_dict())
     with pytest.raises(TypeError, match="precision='float32'"):
         module._apply(like_apples_gpu)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("name", [*ONE_COLUMN, *MATRIX])
+def test_nan_gives_nan(name, precision):
+    model, x = fitted(name)
+    x, more = np.float32(x[:1]), expected(model, x[:1])[1]
+    x.flat[0] = np.nan
+    module = to_torch(model, precision=precision)
+    assert module(*map(torch.from_numpy, [x, *more])).ravel()[0].isnan()
+    assert np.isnan(run_onnx(to_onnx(model, precision=precision), x, *more).flat[0])
+
+
+def test_a_pickle_names_no_other_class_and_a_copy_can_still_do_without_float64(tmp_path):
+    model, x = fitted("temperature, logits")
+    module = to_torch(model)
+    torch.save(module, tmp_path / "module.pt")
+    with torch.serialization.safe_globals([type(module)]):
+        close(torch.load(tmp_path / "module.pt")(torch.from_numpy(x)), model.transform(x))
+    moved = copy.deepcopy(module)._apply(like_apples_gpu)
+    with pytest.raises(ValueError, match=r"saved at the precision torch\.float64"):
+        moved.load_state_dict(module.state_dict())

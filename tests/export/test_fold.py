@@ -105,15 +105,21 @@ def classifier(transformers):
     return transformers.DistilBertForSequenceClassification(config).eval().requires_grad_(False)
 
 
-def test_tied_embeddings_stay_as_they_are(transformers, tmp_path):
-    config = transformers.GPT2Config(vocab_size=3, n_embd=8, n_layer=1, n_head=2, n_positions=8)
-    model = transformers.GPT2LMHeadModel(config).eval().requires_grad_(False)
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        ("GPT2LMHeadModel", {"n_embd": 8, "n_layer": 1, "n_head": 2}),
+        ("BartForConditionalGeneration", {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1}),
+    ],
+)
+def test_tied_embeddings_stay_as_they_are(transformers, kind, sizes, tmp_path):
+    kind = getattr(transformers, kind)
+    model = kind(kind.config_class(vocab_size=3, **sizes)).eval().requires_grad_(False)
     tokens, scaler = torch.tensor([[0, 2, 1, 1]]), fitted(LINEAR["temperature"])
     values = scaler.transform(model(tokens).logits[0])
     model.lm_head = fold_into(model.lm_head, scaler)
-    model.config.tie_word_embeddings = False
     model.save_pretrained(tmp_path)
-    served = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).requires_grad_(False)
+    served = kind.from_pretrained(tmp_path).requires_grad_(False)
     close(served(tokens).logits[0].softmax(-1), values, 1e-6)
 
 

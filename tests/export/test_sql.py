@@ -67,11 +67,35 @@ def test_rare_events_keep_their_digits_and_their_order(kind, options):
 
 
 @pytest.mark.parametrize("dialect", ["ansi", "duckdb"])
-@pytest.mark.parametrize("name", ["segmented", "segmented spline", "segmented ensemble", "shifted"])
+@pytest.mark.parametrize(
+    "name", ["segmented", "segmented spline", "segmented ensemble", "segmented, bounded", "shifted"]
+)
 def test_a_correction_adds_only_its_own_numbers(name, dialect):
     model, _ = fitted(name)
     shared = to_sql(model.calibrator_, "p", dialect=dialect)
     assert len(to_sql(model, "p", dialect=dialect)) < 1.02 * len(shared) + 1000
+
+
+def test_saturated_scores_keep_their_order():
+    rng = np.random.default_rng(0)
+    z = rng.normal(0, 2, 500)
+    x = expit(3 * z + 25)
+    model = calibre.SplineCalibrator(n_knots=4, alpha=0.1).fit(x, rng.random(500) < expit(z))
+    assert np.diff(run(model, np.unique(x), tolerance=1e-2)).min() >= 0
+
+
+def test_segments_keep_the_last_bit_of_a_shared_fit_near_one():
+    x = np.linspace(0, 1, 300)
+    y = np.where(np.arange(300) % 3, x, 0.3 + 0.7 * x)
+    model = calibre.SegmentedCalibrator(calibre.CenteredIsotonicCalibrator())
+    model.fit(x, y, segments={"the segment": segments_for(300, 3)})
+    model.slopes_ = [slopes - 0.8 for slopes in model.slopes_]
+    x = 1 - np.arange(40) * 2.0**-53
+    close(run(model, x), expected(model, x)[0])
+
+
+def test_a_shift_leaves_zero_at_zero():
+    assert run(fitted("shifted")[0], [0.0]) == [0]
 
 
 def test_sql_past_an_engines_limit_warns_and_names_the_remedy():
@@ -111,7 +135,7 @@ def test_refusals():
         ("temperature", {}, "one column, found TemperatureScaler"),
         ("platt", {"dialect": "oracle"}, "dialect must be"),
         ("platt", {"segments": "device"}, "segments must name the 0"),
-        ("platt", {"relative": True}, "relative tolerance must lie between 0 and 1"),
+        ("platt", {"relative": True}, "relative needs a tolerance between 0 and 1"),
         ("segmented", {"segments": "a\0"}, "NUL"),
         ("segmented", {"segments": "a.b", "dialect": "bigquery"}, "for a path"),
         ("segmented", {"segments": "${a}", "dialect": "spark"}, "for a variable"),

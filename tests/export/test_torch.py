@@ -27,7 +27,7 @@ def test_values_logits_and_gradients(name):
         assert found.dtype == dtype
         close(found.detach(), values, tolerance)
     (found.nan_to_num() ** 2).sum().backward()
-    assert scores.grad.isfinite().all()
+    assert scores.grad[~found.isnan()].isfinite().all()
     z = to_torch(model, output="logit")(scores, *more).detach().numpy()
     close(softmax(z, axis=1) if name in MATRIX and "label" not in name else expit(z), values)
 
@@ -70,6 +70,7 @@ def test_under_the_compiler_and_the_exporters(name, precision):
     inputs = torch.tensor(x, dtype=torch.float32), *map(torch.from_numpy, more)
     module = to_torch(model, precision=precision).eval()
     few = tuple(tensor[:5] for tensor in inputs)
+    torch.compiler.reset()
     close(torch.compile(module, backend="aot_eager", fullgraph=True)(*inputs), values, 1e-6)
     free = [{0: torch.export.Dim.DYNAMIC}] * len(inputs)
     program = torch.export.export(module, few, dynamic_shapes=free)

@@ -13,6 +13,7 @@ from ..._data.kind import KIND_IN_WORDS
 from ..._utils.messages import warn
 from ...export._description import Description, described
 from ...export._sql import expression
+from ...export._stretches import are_steps
 from ..messages import listed, note_once
 from ..write.destination import check_outputs, descriptor, in_words, writing
 from .model import Inputs, read_model
@@ -27,9 +28,7 @@ _FLAGS = {
 def _has_steps(formula: op.Node) -> bool:
     """Say whether a curve changes its value from one float to the next."""
     curves = (c for node in op.in_order(formula) if node.name == "curve" for c in node.data)
-    return any(
-        ((np.nextafter(x[:-1], np.inf) >= x[1:]) & (np.diff(y) != 0)).any() for x, y in curves
-    )
+    return any((are_steps(x) & (np.diff(y) != 0)).any() for x, y in curves)
 
 
 def _taking_percent(formula: op.Node) -> op.Node:

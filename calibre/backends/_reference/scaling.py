@@ -10,6 +10,9 @@ import numpy as np
 from .._types import Array, Floats
 from .likelihoods import NEVER, shifted_logits
 
+NO_FLOOR = -1e30
+"""Far below any log-probability, and yet finite in float32."""
+
 
 class Scaling(NamedTuple):
     """A map from k scores to k probabilities, with its coefficients on the host.
@@ -33,6 +36,11 @@ class Scaling(NamedTuple):
     intercepts: Floats
     cross: Floats | None = None
     """Shaped (k, k), or ``None`` for vector scaling."""
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is linear in the logits. Only such a fit has no floor."""
+        return self.floor == NO_FLOOR
 
     def values(self, be: Any, scores: Array) -> Array:
         x, f, masked = log_probabilities(be.xp, self, be.widen(scores))
