@@ -12,6 +12,7 @@ from .calls import forecasts
 from .race import race
 
 CALLS = 1000
+DIALECTS = ("ansi", "duckdb", "mysql")
 
 
 def _gap(ours, theirs):
@@ -123,10 +124,22 @@ def _in_duckdb(n):
             record = race(f"DuckDB, {name}", n, query(model), "Platt", platt, 1 / 10)
             sizes = {
                 dialect: len(calibre.to_sql(model, "score", dialect=dialect, tolerance=1e-4))
-                for dialect in ("ansi", "duckdb", "mysql")
+                for dialect in DIALECTS
             }
             print("    bytes:", ", ".join(f"{key} {size:,}" for key, size in sizes.items()))
             yield record | {"bytes": sizes}
+
+
+def _print_bytes_a_knot():
+    p, y = forecasts(3_000_000)
+    for kind in (calibre.SplineCalibrator, calibre.VennAbersCalibrator, calibre.IsotonicCalibrator):
+        model = kind().fit(p, y)
+        n_knots = model.calibration_curve_.x.size
+        sizes = (
+            f"{dialect} {len(calibre.to_sql(model, 'score', dialect=dialect)) / n_knots:.0f}"
+            for dialect in DIALECTS
+        )
+        print(f"Exact SQL, {kind.__name__}, bytes a knot: {', '.join(sizes)}")
 
 
 def _in_float32(n):
@@ -152,3 +165,4 @@ def exports(n=100_000):
     yield from _knots(n)
     yield from _in_float32(n)
     yield from _in_duckdb(10 * n)
+    _print_bytes_a_knot()

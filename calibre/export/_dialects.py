@@ -1,7 +1,7 @@
 """How each SQL dialect spells names, labels and numbers.
 
 The same text can mean other things on another engine: ``"score"`` is a string on MySQL, and a
-backslash may or may not escape a quote. So an expression opens with a *password*, a true condition
+backslash may or may not escape a quote. So an expression opens with a *guard*, a true condition
 that only the engines which read the rest rightly can parse. And no label holds a quote or a
 backslash that one engine, or one setting, would read otherwise than another.
 """
@@ -52,7 +52,7 @@ def _without_nul(kind: str, text: str) -> str:
 class Dialect:
     """The standard's ways. In each template, ``{0}`` stands for a value."""
 
-    password: str
+    guard: str
     most_bytes: float
     """The longest query that the engine takes by default."""
     double: str = "{0}::FLOAT8"

@@ -1,8 +1,7 @@
 """A one-column description as an SQL expression. Names and labels only ever appear quoted.
 
-An expression cannot name a value, short of a subquery, which generated columns, MariaDB and
-Snowflake refuse and which may reorder DuckDB's rows. So formulas that would repeat a curve are
-rearranged to hold it once.
+An expression cannot name a value, short of a subquery, which a generated column refuses. So
+formulas that would repeat a curve are rearranged to hold it once.
 """
 
 import math
@@ -25,6 +24,7 @@ from ._stretches import stretches_of, thinned
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _LARGEST_EXPONENT = 700.0
+_LEAST_EXPONENT = -745.0
 """PostgreSQL raises an error where ``EXP`` overflows or underflows."""
 
 
@@ -155,8 +155,8 @@ class _Writer:
         def taken(at: int) -> str:
             return self.text(node.inputs[at], bounds, allowed)
 
-        def exponent() -> str:
-            return self.clip(taken(0), known[0], -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+        def exponent(least: float) -> str:
+            return self.clip(taken(0), known[0], least, _LARGEST_EXPONENT)
 
         known = [bounds[each] for each in node.inputs]
         match node.name:
@@ -168,13 +168,13 @@ class _Writer:
                 return self.clip(taken(0), known[0], float(known[1].low), float(known[2].high))
             case "log":
                 return f"LN({taken(0)})"
-            case "exp" if known[0].low < -_LARGEST_EXPONENT:
-                vanishes = f"{taken(0)}<{number(-_LARGEST_EXPONENT)}"
-                return f"CASE WHEN {vanishes} THEN 0e0 ELSE EXP({exponent()}) END"
+            case "exp" if known[0].low < _LEAST_EXPONENT:
+                vanishes = f"{taken(0)}<{number(_LEAST_EXPONENT)}"
+                return f"CASE WHEN {vanishes} THEN 0e0 ELSE EXP({exponent(_LEAST_EXPONENT)}) END"
             case "exp":
-                return f"EXP({exponent()})"
+                return f"EXP({exponent(_LEAST_EXPONENT)})"
             case "sigmoid":
-                return f"(1e0/(1e0+EXP(-({exponent()}))))"
+                return f"(1e0/(1e0+EXP(-({exponent(-_LARGEST_EXPONENT)}))))"
             case "curve":
                 return self.curve(node, allowed)
             case "by_segment":
@@ -206,7 +206,7 @@ def _error_for_an_absent_column(sql: Dialect, names: list[str], labels: list[lis
         for name, known in zip(names, [[], *labels], strict=True)
         if name not in known
     )
-    return f"WHEN {sql.password} AND {is_sqlite} AND ({is_own_name}) THEN {overflow}"
+    return f"WHEN {sql.guard} AND {is_sqlite} AND ({is_own_name}) THEN {overflow}"
 
 
 def _warn_if_too_long(text: str, dialect: str, has_curve: bool, is_thinned: bool) -> None:
@@ -250,7 +250,7 @@ def expression(
     value = writer.text(formula, bounds_of(formula), allowed if tolerance else None)
 
     required = " AND ".join(writer.requirements())
-    text = f"CASE WHEN {sql.password} AND {required} THEN {value} END"
+    text = f"CASE WHEN {sql.guard} AND {required} THEN {value} END"
     if dialect == "ansi":
         error = _error_for_an_absent_column(sql, names, description.segments)
         text = f"CASE {error} WHEN {required} THEN {value} END"

@@ -83,6 +83,13 @@ def test_a_fit_to_scores_as_small_as_naive_bayes_gives(engine, kind):
     close(thinned, model.transform(x), 1e-3)
 
 
+def test_logarithms_down_to_that_of_the_least_double(engine):
+    x = np.linspace(-744, -1, 100)
+    model = calibre.PlattCalibrator(input="log_probability", smoothing=0).fit(x, 0.9 + x / 1000)
+    engine.load({"p": ("FLOAT8", x.tolist())})
+    agrees(engine, model, model.transform(x))
+
+
 def test_steps_at_the_training_scores_of_a_real_network(engine, data):
     table = pd.read_csv(data / "imagenet_resnext101.csv")
     model = calibre.VennAbersCalibrator()
