@@ -38,6 +38,10 @@ def out_of_fold(kind, **parameters):
     return lambda x, y, cv=5: calibre.cross_val_calibrate(kind(**parameters), x, y, cv=cv)
 
 
+def linear_slopes(x, y):
+    return calibre.VectorScaler(input="logit", linear=True).fit(x, y).slopes_
+
+
 def slopes(kind):
     return lambda x, y: kind(input="logit").fit(x, y).slopes_
 
@@ -166,6 +170,7 @@ CALLS = [
     Call("bootstrap", "y x", bootstrap, up_to(7), 1e-7),
     Call("vector", "x y", slopes(calibre.VectorScaler), (1000, 5000, 50_000), 1e-4, classes=1000),
     Call("matrix", "x y", slopes(calibre.MatrixScaler), up_to(6), 1e-4, classes=10),
+    Call("linear vector", "x y", linear_slopes, up_to(6), 1e-4, classes=10),
     Call("ensemble", "x y", fit(calibre.EnsembleCalibrator), up_to(7), 1e-6),
     Call("ensemble transform", "ensemble x", calibre.EnsembleCalibrator.transform, up_to(7)),
     Call("ensemble, 32 classes", "x y", matrix_ensemble, (500, 10_000), 1e-3, classes=32),

@@ -26,6 +26,7 @@ SMALL_WORK = [
     ("comparison", 5000, 1, 5000),
     ("vector", 3000, 77, None),
     ("matrix", 3000, 10, None),
+    ("linear vector", 3000, 10, None),
     ("ensemble", 5000, 1, None),
     ("summary", 10**6, 1, None),
     ("ensemble", 10**6, 1, None),

@@ -154,7 +154,7 @@ def test_a_source_that_is_used_up():
     ("batches", "message"),
     [
         ([], "at least one row"),
-        ([{"logits": 1, "labels": 2}], "must be a pair"),
+        ([{"scores": 1, "labels": 2}], "must be a pair"),
         ([([0.1], [0]), ([0.1, 0.2], [0])], "In batch 1"),
         ([([0.1], [0]), ([[0.1, 0.9]], [0])], "must be alike"),
         ([([0.1], [0]), ([np.nan], [0])], r"NaN or infinity.*position 1"),
