@@ -37,6 +37,13 @@ def value_in(text: str) -> Hashable:
     return unicodedata.normalize("NFC", text)
 
 
+def without_decimal(value: Any) -> Any:
+    """Return a decimal as an integer if it is whole, or else as a float; and any other as it is."""
+    if isinstance(value, Decimal):
+        return int(value) if value == int(value) else float(value)
+    return value
+
+
 def _meaning(label: Any) -> Hashable:
     """Return what a saved label stands for."""
     if isinstance(label, str):
@@ -49,9 +56,7 @@ def _meaning(label: Any) -> Hashable:
         if interval := _INTERVAL.fullmatch(label):
             return interval[1], _meaning(interval[2]), _meaning(interval[3]), interval[4]
         label = value_in(label)
-    if isinstance(label, Decimal):
-        return int(label) if label == int(label) else float(label)
-    return label
+    return without_decimal(label)
 
 
 def _unique(pairs: Iterable[tuple[Hashable, int]]) -> dict[Hashable, int]:

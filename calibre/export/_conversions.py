@@ -78,3 +78,24 @@ def conversion_of(node: Node) -> Conversion | None:
         steps.insert(0, node)
         node = node.inputs[0]
     return Conversion(node, steps)
+
+
+class Comparison(NamedTuple):
+    """A choice by a converted score and a constant, as one by the score and an edge."""
+
+    conversion: Conversion
+    edge: Floats
+    holds_under: bool
+    """Whether the condition is true under the edge, or else from the edge on."""
+
+
+def comparison_of(choice: Node) -> Comparison | None:
+    """Return the condition of an ``if_less`` on the scale of the score, if it has that form."""
+    a, b = choice.inputs[:2]
+    holds_under = b.name == "constant"
+    score, limit = (a, b) if holds_under else (b, a)
+    if limit.name != "constant" or not (conversion := conversion_of(score)):
+        return None
+    find = conversion.least_reaching if holds_under else conversion.least_passing
+    edge = find(limit.data.ravel()).reshape(limit.data.shape)
+    return Comparison(conversion, edge, holds_under)

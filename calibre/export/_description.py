@@ -42,14 +42,11 @@ class Description(NamedTuple):
         return any(edges is not None for edges in self.bin_edges)
 
     @property
-    def only_scales(self) -> bool:
-        """Whether it does no more than scale logits, which float32 does well enough."""
-        names = {node.name for node in op.in_order(self.formula)}
-        return names <= {"scores", "constant", "divide", "softmax"}
-
-    @property
     def needs_float64(self) -> bool:
-        return self.precision == "float64" and not self.only_scales
+        """Whether it may use doubles, and does more than scale logits, for which floats will do."""
+        names = {node.name for node in op.in_order(self.formula)}
+        only_scales = names <= {"scores", "constant", "divide", "softmax"}
+        return self.precision == "float64" and not only_scales
 
 
 def _logits(formula: Node, rows_sum_to_one: bool) -> Node:

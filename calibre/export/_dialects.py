@@ -10,13 +10,12 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
-from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._data.matching import other_forms, value_in
+from .._data.matching import other_forms, value_in, without_decimal
 
 DialectName: TypeAlias = Literal[
     "ansi", "sqlite", "duckdb", "postgres", "mysql", "spark", "bigquery", "snowflake"
@@ -145,9 +144,7 @@ class _MySql(Dialect):
             unless_text = f"CASE WHEN CHARSET({column})='binary' THEN {column} END"
             if isinstance(meaning, datetime):
                 meaning = str(meaning.replace(tzinfo=None))
-            elif isinstance(meaning, Decimal):
-                meaning = int(meaning) if meaning == int(meaning) else float(meaning)
-            found.append((unless_text, self.label(meaning)))
+            found.append((unless_text, self.label(without_decimal(meaning))))
         return found
 
 

@@ -20,7 +20,7 @@ from .._operations import Node
 from .._utils.messages import once_each, warn
 from ..backends._api import Floats
 from ..calibrators._inverse import rounded_up
-from ._conversions import Conversion, conversion_of
+from ._conversions import Comparison, Conversion, comparison_of, conversion_of
 from ._digits import ERROR, class_log_odds
 from ._float32_curves import of_the_source
 
@@ -82,20 +82,13 @@ class _Narrowing:
             curves = [(s * x[::s], y[::s]) for s, (x, y) in zip(signs, curves, strict=True)]
         return Node("curve", parts, curves)
 
-    def compared(self, node: Node) -> Node | None:
-        """Return a choice by a converted score and a constant, as one by the score."""
-        a, b, *branches = node.inputs
-        is_below = b.name == "constant"
-        limit, score = (b, a) if is_below else (a, b)
-        if limit.name != "constant" or not (conversion := conversion_of(score)):
-            return None
-        find = conversion.least_reaching if is_below else conversion.least_passing
-        edge = find(limit.data.ravel()).reshape(limit.data.shape)
-        under, over = map(self.value, branches if is_below else branches[::-1])
+    def compared(self, comparison: Comparison, then: Node, otherwise: Node) -> Node:
+        conversion, edge, holds_under = comparison
+        under, over = map(self.value, (then, otherwise) if holds_under else (otherwise, then))
         high, *low = self.source(conversion)
         if not low:
             return op.if_less(high, rounded_up(edge, np.float32), under, over)
-        edge = edge - ERROR if is_below else edge + ERROR
+        edge = edge - ERROR if holds_under else edge + ERROR
         near = rounded_up(edge, np.float32)
         return op.if_less(high - near, (edge - near) - low[0], under, over)
 
@@ -173,8 +166,8 @@ class _Narrowing:
                 return self.log(p)
             case Node("subtract", (Node("constant", data=one), p)) if (one == 1).all():
                 return self.one_minus(p)
-            case Node("if_less") if found := self.compared(node):
-                return found
+            case Node("if_less", (_, _, then, otherwise)) if comparison := comparison_of(node):
+                return self.compared(comparison, then, otherwise)
             case Node("add", (Node("multiply", (Node("scores") as x, a)), b)) if (
                 a.name == b.name == "constant" and a.data.all()
             ):  # a x + b, from its root, which may be far from zero

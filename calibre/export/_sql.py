@@ -16,7 +16,7 @@ from .._operations import Node
 from .._utils.messages import warn
 from ..backends._api import Floats
 from ._bounds import Bounds, Tolerance, bounds_of, values_at
-from ._conversions import conversion_of
+from ._conversions import comparison_of, conversion_of
 from ._description import Description
 from ._dialects import DIALECTS, Dialect, number
 from ._sql_curve import TINY, curve_text, flushed
@@ -140,15 +140,10 @@ class _Writer:
         for name in self.columns:
             yield f"{name} IS NOT NULL"
         for node in filter(_is_limit, op.in_order(self.description.formula)):
-            a, b = node.inputs[:2]
-            is_lower = b.name == "constant"
-            score, limit = (a, b) if is_lower else (b, a)
-            conversion = conversion_of(score)
-            assert conversion is not None
-            find = conversion.least_reaching if is_lower else conversion.least_passing
-            (edge,) = find(np.ravel(limit.data))
-            if math.isfinite(edge):
-                sign = ">=" if is_lower else "<"
+            outside = comparison_of(node)
+            assert outside is not None
+            if math.isfinite(edge := float(outside.edge)):
+                sign = ">=" if outside.holds_under else "<"
                 yield f"{self.sql.column(self.score)}{sign}{self.sql.exact(edge)}"
 
     def text(self, node: Node, bounds: dict[Node, Bounds], allowed: Tolerance | None = None) -> str:
