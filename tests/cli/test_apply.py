@@ -114,10 +114,12 @@ SCALES = {"unit": P, "hundred": 100 * P, "logit": logit(P.clip(0.01, 0.99)), "wi
 @pytest.mark.parametrize(
     ("fitted", "given", "status", "words"),
     [
-        ("logit", "unit", 0, "If they are probabilities"),
+        ("logit", "unit", 2, "If they are probabilities"),
         ("logit", "unit --input probability", 2, "--input says probability"),
+        ("unit", "logit", 2, "or are they logits"),
+        ("unit", "hundred", 2, "Is --percent missing"),
         ("logit", "wide", 0, "same scale"),
-        ("hundred", "unit", 0, "If they are probabilities"),
+        ("hundred", "unit", 2, "If they are probabilities"),
         ("hundred", "hundred --percent", 2, "leave it out"),
         ("unit", "unit --percent", 2, "leave it out"),
         ("hundred --percent", "hundred", 2, "pass it here too"),
@@ -135,6 +137,13 @@ def test_scores_are_held_to_the_scale_of_the_fit(method, fitted, given, status, 
     said = run(f"apply model.json in.csv --score x {given.partition(' ')[2]} -o o.csv", status).err
     assert words in said if words else "warning" not in said
     assert Path("o.csv").exists() == (status == 0)
+
+
+def test_a_few_logits_may_look_like_probabilities():
+    put(spelt(**SCALES))
+    run("fit in.csv --label label --score logit --method platt -o model.json")
+    put("logit\n0.2\n0.9\n")
+    assert "If they are probabilities" in applied("in.csv")[1]
 
 
 def test_a_model_of_format_1_still_applies():

@@ -349,6 +349,14 @@ def test_a_file_in_two_encodings_is_refused():
     assert "partly" not in run(f"{FIT} --force").err
 
 
+@pytest.mark.parametrize("word", ["Москва", "東京", "Αθήνα", "5 €", "Łódź"])
+def test_damaged_utf_8_is_refused_in_any_script(word):
+    lines = CLEAN.replace("café", word).encode().split(b"\n")
+    lines[4] += b"\xe9"
+    put(b"\n".join(lines))
+    refused(FIT, "not valid", "--encoding")
+
+
 def test_a_byte_that_windows_1252_lacks_is_refused_in_plain_words():
     put(CLEAN.replace("café", "Zürich café").encode("cp1252") + b"1,2024-01-01,0.5,1,\x81\n")
     assert "charmap" not in refused(f"{FIT} --encoding cp1252", "not valid", "--encoding")

@@ -22,6 +22,8 @@ from ..write import write_rows
 
 _UNSEEN = {int: 2**80, float: math.inf}
 """Labels that no fit has, of the type of those that it has."""
+_FEWEST_TELLING_SCORES = 30
+"""Fewer logits could all lie in [0, 1] by chance."""
 
 
 def _column_order(reader: Reader, fitted: list[str], classes: list[str] | None) -> list[int]:
@@ -59,6 +61,7 @@ class _ScaleCheck:
         self._trained = model.training_range_
         self._low = math.inf
         self._high = -math.inf
+        self._n_scores = 0
         self._excess_outside = 0
         """The scores well outside the fit's range, less the others."""
         self.kind: str | None = inputs.kind or model.calibrator_tags().score_kind
@@ -79,6 +82,7 @@ class _ScaleCheck:
     def update(self, scores: np.ndarray) -> None:
         self._low = scores.min(initial=self._low)
         self._high = scores.max(initial=self._high)
+        self._n_scores += scores.size
         if self._trained:
             least, most = self._trained
             margin = (most - least) / 10
@@ -101,13 +105,20 @@ class _ScaleCheck:
                 raise ValueError(f"{self._contrast()} The fit had no --percent; leave it out.")
             warn(f"{self._contrast()} Should --percent be left out?")
         elif self.takes_probabilities and _is_far_from_unit(self._low, self._high):
-            warn(f"{self._contrast()} Is --percent missing, or are they logits?")
-        elif self.kind == "logit" and are_too_small:
             if not self._arguments.input:
-                warn(
-                    f"{self._contrast()} If they are probabilities, the values are wrong; if they "
-                    "are on the model's scale, --input logit says so."
+                raise ValueError(
+                    f"{self._contrast()} Is --percent missing, or are they logits? If they are on "
+                    "the model's scale, --input clipped says so."
                 )
+        elif self.kind == "logit" and are_too_small:
+            problem = (
+                f"{self._contrast()} If they are probabilities, the values would be wrong; if they "
+                "are on the model's scale, --input logit says so."
+            )
+            if not self._arguments.input and self._n_scores >= _FEWEST_TELLING_SCORES:
+                raise ValueError(problem)
+            if not self._arguments.input:
+                warn(problem)
         elif self._excess_outside > 0:
             warn(f"{self._contrast()} Most lie well outside the fit. Are they on the same scale?")
 

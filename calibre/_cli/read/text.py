@@ -46,6 +46,19 @@ _SINGLE_SPACED = {
 }
 
 
+def _refuse_damaged_utf_8(title: str, content: bytes) -> None:
+    """Refuse what passes for Windows-1252, but has a UTF-8 accent or is mostly valid UTF-8."""
+    text = content.decode(errors="replace")
+    n_invalid = text.count("\ufffd")
+    n_valid = len(text) - len(text.encode("ascii", "ignore")) - n_invalid
+    if n_valid > n_invalid or re.search(_UTF_8_ACCENT, content):
+        line = len(re.split(r"\r\n?|\n", text.partition("\ufffd")[0]))
+        raise ValueError(
+            f"{title} seems to be partly UTF-8, but line {line} is not valid UTF-8. "
+            "Save it again, or pass --encoding cp1252 if it is all Windows-1252."
+        )
+
+
 def open_text(title: str, path: Path, wanted: Sequence[str], given: str | None) -> Table:
     """Open JSON Lines or delimited text, in the ``given`` encoding or the one that is detected."""
     if given is None:
@@ -55,13 +68,8 @@ def open_text(title: str, path: Path, wanted: Sequence[str], given: str | None) 
         given = chardet.detect(content, **options)["encoding"]
         if given is None and (content[:4096].count(0) > 2 or 0 in content[:16]):
             raise not_read(title, "a binary file of an unknown kind, or needs --encoding")
-        if given and codecs.lookup(given).name == "cp1252" and re.search(_UTF_8_ACCENT, content):
-            valid = content.decode(errors="replace").partition("\ufffd")[0].encode()
-            line = len(content[: len(valid) + 1].splitlines())
-            raise ValueError(
-                f"{title} seems to be partly UTF-8, but line {line} is not valid UTF-8. "
-                "Save it again, or pass --encoding cp1252 if it is all Windows-1252."
-            )
+        if given and codecs.lookup(given).name == "cp1252":
+            _refuse_damaged_utf_8(title, content)
     encoding = codecs.lookup(given or "ascii").name.replace("ascii", "utf-8")
     if not encoding.startswith("utf-8"):
         note(f"{title} was read as {encoding}. --encoding names another.")
