@@ -27,9 +27,7 @@ def lanes(monkeypatch):
     from calibre.backends._cuda import precision
 
     monkeypatch.setattr(_tuning, "FLOAT64_VALUES", 0)
-    monkeypatch.setattr(
-        _tuning, "COMPILED_SIZE", 1
-    )  # so that the scores of logits are tally_outcomes
+    monkeypatch.setattr(_tuning, "COMPILED_SIZE", 1)  # so that the scores of logits are tallied
     summed = precision.summed
     used = []
 
