@@ -41,6 +41,15 @@ ONE_COLUMN = {
     "centered, logs": calibre.CenteredIsotonicCalibrator(input="log_probability"),
     "bounded, logs": calibre.IsotonicCalibrator(input="log_probability", out_of_bounds="nan"),
     "beta, logs": calibre.BetaCalibrator(input="log_probability", smoothing=0),
+    "segmented, floored inside": calibre.SegmentedCalibrator(PlattCalibrator(y_min=0.3), y_min=0),
+    "segmented and shifted": calibre.PriorShift(
+        calibrator=calibre.SegmentedCalibrator(calibre.IsotonicCalibrator()),
+        target_mean=0.3,
+        y_min=0.1,
+    ),
+    "floored and capped, shifted": calibre.PriorShift(
+        0.5, 0.4, calibrator=calibre.EnsembleCalibrator(y_min=0.3, y_max=0.6)
+    ),
     "shifted": calibre.PriorShift(0.5, 0.01, calibrator=calibre.IsotonicCalibrator()),
 }
 MATRIX = {
@@ -107,7 +116,7 @@ def fitted(name):
 
 def expected(model, x):
     """Return the library's values, and the segments' positions if it takes them."""
-    if not isinstance(model, calibre.SegmentedCalibrator):
+    if not hasattr(model, "segments_"):
         return model.transform(x), ()
     labels, known = segments_for(len(x)), model.segments_[0]
     positions = [known.index(label) if label in known else -1 for label in labels]

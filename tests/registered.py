@@ -74,7 +74,7 @@ class Case:
     def default(self):
         """Return the calibrator with only its required arguments."""
         required = [name for name, p in self.parameters.items() if p.default is p.empty]
-        required += ["calibration_size"] * (self.kind is calibre.PriorShift)  # or old_scores
+        required += ["old_prior", "calibration_size"] * (self.kind is calibre.PriorShift)
         return self.kind(**{name: _arguments(self.matrix)[name] for name in required})
 
     def fixed(self, **offered):
@@ -88,7 +88,7 @@ class Case:
         x, y, _ = classes(n, 3, seed) if self.matrix else sample("ties", n, seed)
         if self.kind._is_multilabel:
             y = (np.random.default_rng(seed).random(x.shape) < x * [1, 0.5, 0.9]).astype(int)
-        if "segments" not in inspect.signature(self.kind.fit).parameters:
+        if not self.default()._takes_segments:
             return Rows(x, y, None)
         segments = np.array(["app", "web"])[np.arange(n) % 2]
         return Rows(x, np.where(segments == "app", y | np.roll(y, 1), y), segments)

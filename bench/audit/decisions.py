@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.metrics import roc_auc_score
 
 import calibre
@@ -17,18 +18,23 @@ def population(forecasts):
     return np.sort(forecasts(np.random.default_rng(0), 1_000_000))[::-1]
 
 
-def misses_target(design, rng, measure, recall=0.8):
-    """The targets are that recall, and the precision of the top third of the forecasts."""
+def misses_target(design, rng, measure, recall=0.8, accept="above"):
+    """The targets are that recall, one minus it, and the precision of the first third accepted."""
     p = population(design.forecasts)
-    target = recall if measure == "recall" else p[: p.size // 3].mean()
+    wanted = p if accept == "above" else 1 - p[::-1]
+    targets = {"recall": recall, "false_positive_rate": 1 - recall}
+    target = targets.get(measure, wanted[: p.size // 3].mean())
     sample = design.draw(rng)
     if not sample.y.any():
         return False
-    found = design.call(calibre.choose_threshold, sample, **{measure: target})
-    accepted = p[: p.size - np.searchsorted(p[::-1], found.threshold)]
+    found = design.call(calibre.choose_threshold, sample, accept=accept, **{measure: target})
+    n_below = np.searchsorted(p[::-1], found.threshold, "left" if accept == "above" else "right")
+    accepted = wanted[: p.size - n_below if accept == "above" else n_below]
     if not accepted.size:
         return False
-    return accepted.sum() / (p.sum() if measure == "recall" else accepted.size) < target
+    if measure == "false_positive_rate":
+        return (accepted.size - accepted.sum()) / (p.size - wanted.sum()) > target
+    return accepted.sum() / (wanted.sum() if measure == "recall" else accepted.size) < target
 
 
 def prior_outcome(design, rng, change):
@@ -99,6 +105,38 @@ def payoff_is_covered(design, rng, rule):
     )
     lower, upper = found.intervals["new"]
     return lower <= _true_payoff_change(design.forecasts, cost, rule) <= upper
+
+
+def _task_by_row(forecasts, p):
+    """Return lognormal benefits and varied break-evens, from the later digits of the forecasts."""
+    many = population(forecasts)
+    benefit = np.exp(ndtri((p * 7919.1 % 1).clip(1e-4, 1 - 1e-4)))
+    break_even = many[many.size // 3] * (0.5 + p * 104729.3 % 1)
+    return calibre.DecisionTask(benefit=benefit, cost=benefit * break_even)
+
+
+def payoff_by_row_is_covered(design, rng):
+    y, p, options = design.draw(rng)
+    policies = {name: calibre.DecisionPolicy(prediction=name) for name in ("old", "new")}
+    options = options | {"n_resamples": 400, "random_state": int(rng.integers(2**31))}
+    found = calibre.decision_report(
+        y,
+        {"old": p, "new": _rival(p)},
+        task=_task_by_row(design.forecasts, p),
+        policies=policies,
+        reference="old",
+        **options,
+    )
+    lower, upper = found.intervals["new"]
+    return lower <= _true_change_by_row(design.forecasts) <= upper
+
+
+@cache
+def _true_change_by_row(forecasts):
+    p = population(forecasts)
+    task = _task_by_row(forecasts, p)
+    new, old = (scores * task.benefit >= task.cost for scores in (_rival(p), p))
+    return np.mean((p * task.benefit - task.cost) * (1.0 * new - old))
 
 
 @cache

@@ -27,6 +27,13 @@ def flags(design, rng, rows_a_segment=None, shift=0.0):
     return design.call(calibre.calibration_table, sample, by).flagged.any()
 
 
+def jeffreys_rejects(design, rng):
+    """Test the lower of two grades, which has the fewer events, at 5%."""
+    edge = np.median(design.forecasts(np.random.default_rng(0), 10_000)).round(4)
+    table = design.call(calibre.calibration_table, design.draw(rng), grades=[edge])
+    return table.jeffreys_p_value[0] <= 0.05
+
+
 def ratio_is_covered(design, rng):
     drawn = design.forecasts(rng, design.n)
     true = chance(drawn, off=True)

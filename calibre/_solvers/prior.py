@@ -15,18 +15,22 @@ too, so as in any test of two samples, n new rows and m old ones count as ``1 / 
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
+from .._inputs.columns import Range
 from .._inputs.rows import Rows
 from .._types import Array
-from ..backends._api import Backend, Floats, add_all
+from ..backends._api import EPS, Backend, Floats, add_all
 
 _LEAST_RATIO = 1e-12
 _UNSEEN_RATIO = 1e-6
 _NOISE_FACTOR = 1.5
 """Inflates the expected noise, since imperfect calibration looks like a shift too."""
 _NOISE_DEVIATIONS = 2.0
+_LOG_ODDS_LIMITS = -200.0, 25.0  # of a prior that can be stored as a probability
+_LEAST_SHIFT = -16.0  # beyond it, the rounding of a probability near 1 moves a result by 1e-9
 
 
 def row_likelihood(ratio: Floats, be: Backend, p: Array) -> Array:
@@ -88,3 +92,43 @@ def shrunk_prior(old: Floats, ratio: Floats, trust: float) -> Floats:
     fallen = np.where(ratio > _UNSEEN_RATIO, ratio, (1 - trust) / 2) ** trust
     shares = old * np.where(ratio < 1, fallen, 1 + trust * (ratio - 1))
     return np.asarray(shares / shares.sum())
+
+
+@np.errstate(divide="ignore", over="ignore")
+def shifted(p: Array, divisor: float) -> Array:
+    """Divide the odds, in a form that rounding keeps monotone."""
+    return 1 / (1 + (1 - p) / p * divisor)
+
+
+def priors_for_mean(rows: Rows, target: float, bounds: Range) -> tuple[float, float]:
+    """Return the mean probability, and the prior that gives the clipped results a target mean.
+
+    The mean's log-odds rise with the shift, nearly in a line and never faster. So their gap to the
+    target is doubled until it brackets the root, which Brent's method then finds in a few passes.
+    """
+    from scipy.optimize import brentq
+    from scipy.special import expit, logit
+
+    @cache
+    def mean(shift: float, bounds: Range) -> float:
+        def total(be: Backend, p: Array, w: Array | None) -> float:
+            return be.weighted_sum(be.clamp(shifted(p, math.exp(-shift)), *bounds), w)
+
+        return rows.source.reduce(sum, total, rows.x, rows.w) / rows.total_weight
+
+    def excess(shift: float) -> float:
+        return float(logit(np.clip(mean(shift, bounds), 1e-300, 1 - EPS)) - logit(target))
+
+    start = float(np.clip(logit(mean(0.0, (-math.inf, math.inf))), *_LOG_ODDS_LIMITS))
+    least, most = max(_LOG_ODDS_LIMITS[0] - start, _LEAST_SHIFT), _LOG_ODDS_LIMITS[1] - start
+    near = far = 0.0
+    while not excess(near) * excess(far) <= 0:
+        if far == (least if excess(far) > 0 else most) or math.isnan(excess(far)):
+            raise ValueError(
+                f"No shift gives target_mean={target:g}: the nearest mean is "
+                f"{mean(far, bounds):.6g}. A shift moves no 0 or 1, and none past y_min or y_max."
+            )
+        step = 2 * far or -math.copysign(max(2 * abs(excess(far)), 1e-3), excess(far))
+        near, far = far, min(max(step, least), most)
+    shift = brentq(excess, near, far, xtol=1e-14)
+    return float(expit(start)), float(expit(start + shift))

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from .. import _operations as op
 from .._crossfit.contract import Model, gap_mark, takes_logs
 from .._inputs.batch import check_class_axis
 from .._inputs.checks import check_rows
-from .._inputs.columns import check_column_order, check_query
+from .._inputs.columns import Range, check_column_order, check_query
 from .._inputs.other_class import with_other_class, without_other_class
 from .._sources.memory import RowSource, opened, source_in_parts
 from .._statistics.scores import BRIER, mean_loss
@@ -68,6 +70,8 @@ def apply_model(fitted: "BaseCalibrator", model: Model, X: Any) -> Any:
 def apply_in_shape(fitted: "BaseCalibrator", X: Any, class_axis: int | None, dtype: Any) -> Any:
     """Return the fit's values for scores with any axes, in their shape and in a given dtype."""
     model = fitted._fitted_model()
+    if isinstance(model, Clamped):
+        model = model._replace(bounds=rounded_inwards(model.bounds, dtype))
     matrix = fitted.n_features_in_ > 1
     if matrix:
         check_column_order(X, vars(fitted).get("feature_names_in_"))
@@ -194,3 +198,48 @@ class WithOtherClass(NamedTuple):
             "A fit to the top few log-probabilities cannot be exported. Append the logarithm of "
             "the missing mass as a column, with its own label, and fit again."
         )
+
+
+# The floor ``y_min`` and the cap ``y_max``, which are the last step of a model
+
+UNBOUNDED = -math.inf, math.inf
+_NARROW_TYPES = {
+    "float32": (24, -125),
+    "bfloat16": (8, -125),
+    "float16": (11, -13),
+    "float8": (3, -5),  # the numbers that its variants share
+}
+"""The significand's bits, and the least normal number's exponent as ``frexp`` gives it."""
+
+
+def rounded_inwards(bounds: Range, dtype: Any) -> Range:
+    """Round a floor up and a cap down to a float type, so that no cast takes a value past them."""
+    name = next((name for name in _NARROW_TYPES if name in str(dtype)), None)
+    if name is None:
+        return bounds
+    bits, least = _NARROW_TYPES[name]
+    spacing = np.ldexp(1.0, np.maximum(np.frexp(bounds)[1], least) - bits)
+    low, high = (np.ceil(bounds / spacing * [1, -1]) * spacing * [1, -1]).tolist()
+    return low, max(low, high)
+
+
+class Clamped(NamedTuple):
+    """``clip(model(x), *bounds)``. An export takes the outermost bounds from its description."""
+
+    model: Model
+    bounds: Range
+    is_implied: bool = False
+    """Whether the model stays within them anyway, so that its formula needs no further step."""
+
+    def apply(self, backend: Backend, x: Array) -> Array:
+        bounds = rounded_inwards(self.bounds, backend.result_type)
+        return backend.clamp(self.model.apply(backend, x), *bounds)
+
+    def _describe(self, x: op.Node) -> op.Node:
+        p = self.model._describe(x)  # a member's, of which every wrapper takes only [0, 1]
+        return p if self.is_implied else op.clip(p, *np.clip(self.bounds, 0, 1))
+
+
+def unclamped(model: Model) -> tuple[Model, Range]:
+    """Return a model without its bounds, and those."""
+    return (model.model, model.bounds) if isinstance(model, Clamped) else (model, UNBOUNDED)

@@ -9,9 +9,9 @@ Log-probabilities are first converted to probabilities. So are clipped scores, u
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, Self, overload
+from typing import Any, ClassVar, Literal, Self, TypeAlias, overload
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -23,7 +23,7 @@ from .._inputs.batch import flattened, n_axes
 from .._inputs.checks import Data, check_unit_targets
 from .._inputs.columns import Range
 from .._inputs.kind import check_input, check_score_kind
-from .._inputs.options import check_flag, check_option
+from .._inputs.options import check_flag, check_number, check_option
 from .._inputs.rows import Rows
 from .._inputs.saved import Rule
 from .._solvers.training_sets import TrainingSets
@@ -36,10 +36,11 @@ from ..backends._api import frames, is_lazy, on_host
 from ..diagnostics import plateau_report
 from ..persistence._upgrade import upgraded_state
 from . import _applying
-from ._applying import AsProbabilities, Converted, WithOtherClass
+from ._applying import UNBOUNDED, AsProbabilities, Clamped, Converted, WithOtherClass
 from ._fitting import Learned, check_direction, checked_sets, solve
 from ._inverse import cut_offs
 
+SegmentLabels: TypeAlias = Labels | Mapping[Any, Labels] | None
 _FIT_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "training_range_", "diagnostics_")
 
 
@@ -93,6 +94,8 @@ class BaseCalibrator(BaseEstimator):
     # Defaults for the calibrators that do not have these parameters.
     enable_diagnostics = False
     input: Any = None
+    y_min: float | None = None
+    y_max: float | None = None
 
     _tags: ClassVar[CalibratorTags] = CalibratorTags()
     _learned_rules: ClassVar[dict[str, Rule]] = {}
@@ -103,7 +106,10 @@ class BaseCalibrator(BaseEstimator):
     """Whether it models probabilities, and so needs ``input`` and targets in [0, 1]."""
     _keeps_halves: ClassVar[bool] = False
     """Whether its fit and its model read half-precision scores without a float32 copy."""
-    _takes_segments: ClassVar[bool] = False
+    _is_unit: ClassVar[bool] = True
+    """Whether its results lie in [0, 1], unless ``clip_output`` says otherwise."""
+    _takes_segments = False
+    _cut_offs_by_segment: Callable[..., Any]
     _is_multilabel: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -115,6 +121,14 @@ class BaseCalibrator(BaseEstimator):
 
     def __init__(self, *, enable_diagnostics: bool = False) -> None:
         self.enable_diagnostics = enable_diagnostics
+
+    def _set_shared(self, input: Any, increasing: Any, report: Any, y_min: Any, y_max: Any) -> None:
+        """Store the parameters that the curves and the logistic fits share."""
+        self.input = input
+        self.increasing = increasing
+        self.enable_diagnostics = report
+        self.y_min = y_min
+        self.y_max = y_max
 
     def calibrator_tags(self) -> CalibratorTags:
         """Declare what this calibrator takes.
@@ -139,6 +153,7 @@ class BaseCalibrator(BaseEstimator):
         class_axis: int | None = None,
         ignore_index: int | None = None,
         shift_labels: bool = False,
+        segments: SegmentLabels = None,
     ) -> Self:
         """Learn the map from scores to probabilities.
 
@@ -159,6 +174,8 @@ class BaseCalibrator(BaseEstimator):
             and groups then have the labels' shape, or that of their leading axes.
         shift_labels : bool
             For a language model whose labels are its inputs, as in :func:`~calibre.as_rows`.
+        segments : array-like of shape (n,) or (n, c), frame, or dict of columns, optional
+            For a :class:`SegmentedCalibrator` alone: any hashable labels, or amounts; none missing.
 
         Returns
         -------
@@ -175,19 +192,25 @@ class BaseCalibrator(BaseEstimator):
         self._forget()
         if self._is_multilabel and ignore_index is not None:
             raise ValueError(f"ignore_index must go to the constructor of {self!r}, not to fit.")
-        data = Data(X, y, sample_weight, groups, names=("X", "y"))
-        if class_axis is not None or ignore_index is not None or shift_labels or n_axes(X) > 2:
+        data = Data(X, y, sample_weight, groups, segments, names=("X", "y"))
+        has_layout = class_axis is not None or ignore_index is not None or shift_labels
+        if not self._reads(segments, has_layout) and (has_layout or n_axes(X) > 2):
             data = flattened(data, class_axis, ignore_index, shift_labels, self._is_multilabel)
         return self._fit_data(data)
 
     @overload
-    def transform(self, X: float) -> float: ...
+    def transform(self, X: float, *, segments: Any = None) -> float: ...
     @overload
     def transform(
-        self, X: ArrayLike, *, class_axis: int | None = None, dtype: object = None
+        self, X: ArrayLike, *, class_axis: int | None = ..., dtype: Any = ..., segments: Any = ...
     ) -> Array: ...
     def transform(
-        self, X: ArrayLike | float, *, class_axis: int | None = None, dtype: object = None
+        self,
+        X: ArrayLike | float,
+        *,
+        class_axis: int | None = None,
+        dtype: object = None,
+        segments: SegmentLabels = None,
     ) -> Array | float:
         """Return calibrated probabilities.
 
@@ -202,6 +225,8 @@ class BaseCalibrator(BaseEstimator):
         dtype : dtype, optional
             The result's type, in the library of ``X``. Rows are then converted a few at a time,
             with no float64 copy of them all.
+        segments : array-like, frame, or dict of columns, optional
+            As in :meth:`fit`. Named columns are matched by name, and labels by their value.
 
         Returns
         -------
@@ -216,14 +241,17 @@ class BaseCalibrator(BaseEstimator):
             If the scores are not finite, or not of the shape and kind that were fitted.
         """
         if class_axis is None and dtype is None and n_axes(X) < 3:
-            return self._as_configured(_applying.apply_model(self, self._fitted_model(), X), X)
+            return self._as_configured(self._predict(X, segments), X)
+        self._reads(segments, has_layout=True)
         return _applying.apply_in_shape(self, X, class_axis, dtype)
 
     @overload
-    def inverse_transform(self, probabilities: float) -> float: ...
+    def inverse_transform(self, probabilities: float, *, segments: Any = None) -> float: ...
     @overload
-    def inverse_transform(self, probabilities: ArrayLike) -> Array: ...
-    def inverse_transform(self, probabilities: ArrayLike | float) -> Array | float:
+    def inverse_transform(self, probabilities: ArrayLike, *, segments: Any = None) -> Array: ...
+    def inverse_transform(
+        self, probabilities: ArrayLike | float, *, segments: SegmentLabels = None
+    ) -> Array | float:
         """Return the raw score at which each probability is reached, to use as a cut-off.
 
         ``scores >= inverse_transform(p)`` picks the same rows as ``transform(scores) >= p``. For a
@@ -233,6 +261,8 @@ class BaseCalibrator(BaseEstimator):
         ----------
         probabilities : array-like of shape (n,), or float
             On any device.
+        segments : array-like, frame, or dict of columns, optional
+            As in :meth:`transform`, with one label for each probability.
 
         Returns
         -------
@@ -245,6 +275,8 @@ class BaseCalibrator(BaseEstimator):
         ValueError
             If the calibrator takes a matrix, or its fit both rises and falls.
         """
+        if self._reads(segments):
+            return self._cut_offs_by_segment(probabilities, segments)
         if not self._is_unmodified():
             raise ValueError(
                 f"inverse_transform needs a built-in fit and transform, found {self!r}."
@@ -259,13 +291,14 @@ class BaseCalibrator(BaseEstimator):
         X: ArrayLike,
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        groups: Labels | None = None,
         **fit_params: Any,
     ) -> Array:
         """Fit, then transform the same rows. For out-of-fold values use ``cross_val_calibrate``.
 
         Parameters
         ----------
-        X, y, sample_weight : array-like
+        X, y, sample_weight, groups : array-like
             As in :meth:`fit`.
         **fit_params : dict
             Passed on to :meth:`fit`. Elements that ``ignore_index`` skips are transformed too.
@@ -275,10 +308,12 @@ class BaseCalibrator(BaseEstimator):
         array of float64
             On the device of ``X``.
         """
-        if sample_weight is not None:
-            fit_params["sample_weight"] = sample_weight
+        given = {"sample_weight": sample_weight, "groups": groups}
+        fit_params |= {name: value for name, value in given.items() if value is not None}
         with once_each():
             self.fit(X, y, **fit_params)
+            if self._takes_segments:
+                return self.transform(X, segments=fit_params.get("segments"))
             axis = fit_params.get("class_axis")
             has_layout = "ignore_index" in fit_params or "shift_labels" in fit_params
             if axis is None and not (has_layout and n_axes(y) > 1):
@@ -286,35 +321,39 @@ class BaseCalibrator(BaseEstimator):
             return self.transform(X, class_axis=axis, dtype=np.float64)  # which keeps any shape
 
     @overload
-    def predict(self, X: float) -> float: ...
+    def predict(self, X: float, *, segments: Any = None) -> float: ...
     @overload
-    def predict(self, X: ArrayLike) -> Array: ...
-    def predict(self, X: ArrayLike | float) -> Array | float:
+    def predict(self, X: ArrayLike, *, segments: SegmentLabels = None) -> Array: ...
+    def predict(self, X: ArrayLike | float, *, segments: SegmentLabels = None) -> Array | float:
         """Return the values of :meth:`transform` as an array, which is (n,) for one column.
 
         Parameters
         ----------
-        X : array-like or float
-            Scores.
+        X, segments : array-like or float
+            As in :meth:`transform`.
 
         Returns
         -------
         array of float64, or float
             On the device of ``X``.
         """
-        overridden = type(self).transform is not BaseCalibrator.transform
-        return (
-            self.transform(X)
-            if overridden
-            else _applying.apply_model(self, self._fitted_model(), X)
-        )
+        if type(self).transform is BaseCalibrator.transform or self._reads(segments):
+            return self._predict(X, segments)
+        return self.transform(X)
 
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        segments: SegmentLabels = None,
+    ) -> float:
         """Return the negative Brier score of the calibrated values.
 
         Parameters
         ----------
-        X, y, sample_weight : array-like
+        X, y, sample_weight, segments : array-like
             As in :meth:`fit`.
 
         Returns
@@ -322,7 +361,8 @@ class BaseCalibrator(BaseEstimator):
         float
             Higher is better, as scikit-learn's searches expect.
         """
-        return _applying.negative_brier(self, self.predict(X), X, y, sample_weight)
+        values = self.predict(X, segments=segments) if self._reads(segments) else self.predict(X)
+        return _applying.negative_brier(self, values, X, y, sample_weight)
 
     def set_output(
         self, *, transform: Literal["default", "pandas", "polars"] | None = None
@@ -429,6 +469,7 @@ class BaseCalibrator(BaseEstimator):
         if self._needs_kind or self.input is not None:
             check_input(self.input)
         check_direction(getattr(self, "increasing", None))
+        self._bounds()
 
     def _check_scores(self, source: RowSource, x: Array, extent: Range) -> None:
         are_logs = self._takes_logs()
@@ -504,10 +545,31 @@ class BaseCalibrator(BaseEstimator):
         conversion = self._conversion()
         return model if conversion is None else Converted(conversion, model)
 
+    # The floor and the cap
+
+    def _bounds(self, width: int = 1, default: Range = UNBOUNDED) -> Range:
+        """Return the checked floor and cap. One that cannot bind is infinite."""
+        low, high = default
+        is_unit = getattr(self, "clip_output", self._is_unit) and self.input != "value"
+        least, most = (0.0, 1.0) if is_unit else UNBOUNDED
+        if self.y_min is not None:
+            low = least if self.y_min == -np.inf else check_number("y_min", self.y_min, least, most)
+        if self.y_max is not None:
+            high = most if self.y_max == np.inf else check_number("y_max", self.y_max, least, most)
+        if low > high:
+            raise ValueError(f"y_min must not exceed y_max, found {low:g} and {high:g}.")
+        if width > 1 and (low > least or high < most):
+            raise ValueError(f"y_min and y_max need one column of scores, found {width}.")
+        return low if low > least else -np.inf, high if high < most else np.inf
+
+    def _bounded(self, model: Model) -> Model:
+        bounds = self._bounds(self.n_features_in_)
+        return model if bounds == UNBOUNDED else Clamped(model, bounds)
+
     # Fitting, and the fitted state
 
-    def _fit_data(self, data: Data) -> Self:
-        """Fit in place, on a call's unchecked arguments."""
+    def _fit_data(self, data: Data, fit_one: Callable[[Rows], Learned] | None = None) -> Self:
+        """Fit in place, on a call's unchecked arguments. ``fit_one`` replaces ``_solve``."""
         self._forget()
         self._check_parameters()
         tags = self._current_tags()
@@ -523,9 +585,9 @@ class BaseCalibrator(BaseEstimator):
             ignore_index=gap_mark(self),
             reads_groups=self._may_make_folds(),
         ) as rows:
-            return self._fit_rows(rows)
+            return self._fit_rows(rows, fit_one)
 
-    def _fit_rows(self, rows: Rows) -> Self:
+    def _fit_rows(self, rows: Rows, fit_one: Callable[[Rows], Learned] | None = None) -> Self:
         """Fit in place, on rows that have passed the shared input checks."""
         if check_flag("enable_diagnostics", self.enable_diagnostics) and rows.pooled is not None:
             raise ValueError(
@@ -534,7 +596,7 @@ class BaseCalibrator(BaseEstimator):
             )
         with once_each():
             solver, sets = self._converted(checked_sets(self, TrainingSets(rows)))
-            learned = solve(solver, sets)[0]
+            (learned,) = sets.each_subset(fit_one) if fit_one else solve(solver, sets)
         extent = None
         if not rows.is_masked:
             extent = rows.tightened().x_range if rows.has_weightless else rows.x_range
@@ -586,8 +648,20 @@ class BaseCalibrator(BaseEstimator):
     def _fitted_model(self) -> Model:
         if not vars(self).keys() >= {"n_features_in_", *self._learned_rules}:
             raise NotFittedError(f"This {type(self).__name__} is not fitted; call fit first.")
-        model = self._after_conversion(self._build_model())
+        model = self._bounded(self._after_conversion(self._build_model()))
         return WithOtherClass(model) if self.has_rest_ else model
+
+    def _reads(self, segments: SegmentLabels, has_layout: bool = False) -> bool:
+        """Say whether it needs segments, and refuse them if not."""
+        if segments is not None and not self._takes_segments:
+            raise ValueError(f"segments need a SegmentedCalibrator, found {self!r}.")
+        if has_layout and self._takes_segments:
+            raise ValueError("With segments, X must be one column, with no layout or dtype given.")
+        return self._takes_segments
+
+    def _predict(self, X: Any, segments: SegmentLabels) -> Any:
+        self._reads(segments)
+        return _applying.apply_model(self, self._fitted_model(), X)
 
     def _as_configured(self, values: Any, X: Any) -> Any:
         """Give results the shape of ``X``, or the kind of frame that ``set_output`` asked for."""

@@ -46,9 +46,9 @@ LearnedCurve = Annotated[Curve, _read_curve]
 def check_saved_curves(calibrator: Any, has_unit_targets: bool) -> None:
     """Refuse a curve that no fit gives: one out of its range, or against its direction."""
     attributes = vars(calibrator)
-    # Only isotonic regression has y_min and y_max, and it follows its targets beyond [0, 1].
-    is_unit = attributes.get("clip_output", has_unit_targets or "y_min" not in attributes)
-    y_min, y_max = attributes.get("y_min"), attributes.get("y_max")
+    # Only isotonic regression has its bounds in its curve, and follows its targets beyond [0, 1].
+    is_unit = attributes.get("clip_output", has_unit_targets or calibrator._is_unit)
+    y_min, y_max = (None, None) if calibrator._is_unit else (calibrator.y_min, calibrator.y_max)
     bounds = [0, 1, y_min or 0, y_max or 0]
     low = min(bounds) if is_unit or y_min is not None else -math.inf
     high = max(bounds) if is_unit or y_max is not None else math.inf

@@ -182,6 +182,8 @@ class EnsembleCalibrator(BaseCalibrator):
         For the folds and that subsample.
     increasing : bool or "auto", optional
         For one column, as in :class:`IsotonicCalibrator`. It is passed to every member.
+    y_min, y_max : float, optional
+        For one column, a floor and a cap on the mixture, as in :class:`IsotonicCalibrator`.
 
     Attributes
     ----------
@@ -222,7 +224,11 @@ class EnsembleCalibrator(BaseCalibrator):
         cv: CV = 5,
         random_state: Seed = 0,
         increasing: bool | Auto | None = None,
+        y_min: float | None = None,
+        y_max: float | None = None,
     ) -> None:
+        self.y_min = y_min
+        self.y_max = y_max
         self.increasing = increasing
         self.calibrators = calibrators
         self.input = input
@@ -356,13 +362,23 @@ class EnsembleCalibrator(BaseCalibrator):
 class Uncalibrated(BaseCalibrator):
     """The baseline: convert scores to probabilities, and do not calibrate them."""
 
-    def __init__(self, *, input: str = "probability", matrix: bool = False) -> None:
+    def __init__(
+        self,
+        *,
+        input: str = "probability",
+        matrix: bool = False,
+        y_min: float | None = None,
+        y_max: float | None = None,
+    ) -> None:
+        self.y_min = y_min
+        self.y_max = y_max
         self.input = input
         self.matrix = matrix
 
     def _check_parameters(self) -> None:
         check_option("input", self.input, (*SCORE_KINDS, "value", "percent"))
         check_flag("matrix", self.matrix)
+        self._bounds()
 
     def _current_tags(self) -> CalibratorTags:
         return replace(super()._current_tags(), matrix=self.matrix)

@@ -37,6 +37,7 @@ def checked_sets(calibrator: "BaseCalibrator", sets: TrainingSets) -> TrainingSe
     if matrix is not None and bool(rows.n_classes) != matrix:
         shape = "(n, k)" if matrix else "(n,) or (n, 1)"
         raise ValueError(f"X must have shape {shape} for {name}, found {tuple(rows.x.shape)}.")
+    calibrator._bounds(rows.n_classes)
     if rows.is_multilabel != calibrator._is_multilabel:
         raise ValueError(
             "y must have several 0/1 labels a row for MultiLabelCalibrator, and for no other; "

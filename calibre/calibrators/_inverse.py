@@ -11,7 +11,7 @@ from .._curve import Curve
 from .._inputs.columns import Range, check_query
 from .._sources.memory import opened
 from ..backends._api import HOST, Floats
-from ._applying import Converted
+from ._applying import Converted, unclamped
 
 _LARGEST = float(np.finfo(np.float64).max)
 _ALL_FLOATS = (-_LARGEST, _LARGEST)
@@ -93,9 +93,11 @@ def cut_offs(calibrator: Any, probabilities: Any, model: Model, shared: Model) -
     kind = calibrator.calibrator_tags().score_kind
     trained = calibrator.training_range_
     conversion = None
+    model, (floor, cap) = unclamped(model)
+    shared, _ = unclamped(shared)
     if isinstance(model, Converted) and isinstance(shared, Converted):
         conversion, model = model
-        shared = shared.model
+        shared, _ = unclamped(shared.model)
         kind = "probability"
         trained = None
     domain = _domain(shared, kind, trained)
@@ -105,6 +107,7 @@ def cut_offs(calibrator: Any, probabilities: Any, model: Model, shared: Model) -
         be = source.backend
         given, _, scalar = check_query(source, "probabilities", probabilities)
         targets = be.to_host(be.widen(given))
+        targets = np.select([targets <= floor, targets > cap], [-np.inf, np.inf], targets)
         scores = least_reaching(
             lambda s: model.apply(HOST, sign * s), targets, (low, high), be.result_type
         )

@@ -19,7 +19,7 @@ from .._solvers.training_sets import TrainingSets
 from .._solvers.venn_abers import venn_abers
 from .._types import CV, Array, ArrayLike, Auto, ScoreKind, Scoring, Seed
 from ..backends._api import Backend, map_pieces
-from ._applying import apply_model
+from ._applying import Clamped, apply_model
 from ._curves import CurveCalibrator, LearnedCurve, TunedCurveCalibrator
 from ._fitting import Learned, is_increasing
 
@@ -82,7 +82,7 @@ class IsotonicCalibrator(CurveCalibrator):
     Parameters
     ----------
     y_min, y_max : float, optional
-        Bounds on the fitted values.
+        A floor and a cap on the results, which hold in any dtype and in every export.
     increasing : bool or "auto", optional
         By default the fit rises, unless the outcome falls with the score beyond noise: then it
         falls, with a warning. ``False`` says so beforehand, as for a credit score, and ``True``
@@ -115,6 +115,7 @@ class IsotonicCalibrator(CurveCalibrator):
     """
 
     _tags = CalibratorTags(passes_only=True)
+    _is_unit = False
 
     def __init__(
         self,
@@ -126,26 +127,11 @@ class IsotonicCalibrator(CurveCalibrator):
         enable_diagnostics: bool = False,
         input: ScoreKind | None = None,
     ) -> None:
-        self.input = input
-        self.enable_diagnostics = enable_diagnostics
-        self.y_min = y_min
-        self.y_max = y_max
-        self.increasing = increasing
+        self._set_shared(input, increasing, enable_diagnostics, y_min, y_max)
         self.out_of_bounds = out_of_bounds
-
-    def _bounds(self) -> tuple[float, float]:
-        low, high = -math.inf, math.inf
-        if self.y_min not in (None, low):
-            low = check_number("y_min", self.y_min)
-        if self.y_max not in (None, high):
-            high = check_number("y_max", self.y_max)
-        if low > high:
-            raise ValueError(f"y_min must not exceed y_max, found {low:g} and {high:g}.")
-        return low, high
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        self._bounds()
         check_option("out_of_bounds", self.out_of_bounds, ("clip", "nan", "raise"))
 
     def _check_targets(self, rows: Rows) -> None:
@@ -166,6 +152,12 @@ class IsotonicCalibrator(CurveCalibrator):
             return self.calibration_curve_
         return BoundedCurve(self.calibration_curve_, self.out_of_bounds == "raise")
 
+    def _bounded(self, model: Model) -> Model:
+        model, y = super()._bounded(model), self.calibration_curve_.y
+        if isinstance(model, Clamped):
+            return model._replace(is_implied=bool((y.clip(*model.bounds) == y).all()))
+        return model
+
     def _may_be_flat(self, learned: Learned) -> bool:
         return bool(learned["calibration_curve_"].x.size <= _MOST_FLAT_KNOTS)
 
@@ -181,7 +173,7 @@ class CenteredIsotonicCalibrator(CurveCalibrator):
     ----------
     clip_output : bool, default=True
         Cut results off at 0 and 1.
-    enable_diagnostics, input, increasing : optional
+    enable_diagnostics, input, increasing, y_min, y_max : optional
         As in :class:`IsotonicCalibrator`.
 
     Attributes
@@ -209,10 +201,10 @@ class CenteredIsotonicCalibrator(CurveCalibrator):
         enable_diagnostics: bool = False,
         input: ScoreKind | None = None,
         increasing: bool | Auto | None = None,
+        y_min: float | None = None,
+        y_max: float | None = None,
     ) -> None:
-        self.input = input
-        self.increasing = increasing
-        self.enable_diagnostics = enable_diagnostics
+        self._set_shared(input, increasing, enable_diagnostics, y_min, y_max)
         self.clip_output = clip_output
 
     def _solve_rising(self, sets: TrainingSets) -> Sequence[Learned]:
@@ -232,7 +224,7 @@ class RelaxedPAVACalibrator(CurveCalibrator):
         regression. It applies at every distinct score, so ``1 / n`` already spans [0, 1].
     clip_output : bool, default=True
         Cut results off at 0 and 1.
-    enable_diagnostics, input, increasing : optional
+    enable_diagnostics, input, increasing, y_min, y_max : optional
         As in :class:`IsotonicCalibrator`.
 
     Attributes
@@ -260,12 +252,12 @@ class RelaxedPAVACalibrator(CurveCalibrator):
         enable_diagnostics: bool = False,
         input: ScoreKind | None = None,
         increasing: bool | Auto | None = None,
+        y_min: float | None = None,
+        y_max: float | None = None,
     ) -> None:
-        self.input = input
-        self.increasing = increasing
+        self._set_shared(input, increasing, enable_diagnostics, y_min, y_max)
         self.min_increment = min_increment
         self.clip_output = clip_output
-        self.enable_diagnostics = enable_diagnostics
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -314,7 +306,7 @@ class NearlyIsotonicCalibrator(TunedCurveCalibrator):
         Cut results off at 0 and 1.
     max_cv_samples : int or None, default=1_000_000
         Search on a subsample of this many rows; ``None`` uses all. The final fit uses all.
-    enable_diagnostics, input, increasing : optional
+    enable_diagnostics, input, increasing, y_min, y_max : optional
         As in :class:`IsotonicCalibrator`.
 
     Attributes
@@ -348,10 +340,10 @@ class NearlyIsotonicCalibrator(TunedCurveCalibrator):
         enable_diagnostics: bool = False,
         input: ScoreKind | None = None,
         increasing: bool | Auto | None = None,
+        y_min: float | None = None,
+        y_max: float | None = None,
     ) -> None:
-        self.input = input
-        self.increasing = increasing
-        self.enable_diagnostics = enable_diagnostics
+        self._set_shared(input, increasing, enable_diagnostics, y_min, y_max)
         self.lam = lam
         self.cv = cv
         self.scoring = scoring
@@ -414,7 +406,7 @@ class VennAbersCalibrator(CurveCalibrator):
 
     Parameters
     ----------
-    enable_diagnostics, input, increasing : optional
+    enable_diagnostics, input, increasing, y_min, y_max : optional
         As in :class:`IsotonicCalibrator`.
 
     Attributes
@@ -445,10 +437,10 @@ class VennAbersCalibrator(CurveCalibrator):
         enable_diagnostics: bool = False,
         input: ScoreKind | None = None,
         increasing: bool | Auto | None = None,
+        y_min: float | None = None,
+        y_max: float | None = None,
     ) -> None:
-        self.increasing = increasing
-        self.enable_diagnostics = enable_diagnostics
-        self.input = input
+        self._set_shared(input, increasing, enable_diagnostics, y_min, y_max)
 
     @overload
     def predict_interval(self, X: float) -> tuple[float, float]: ...
@@ -477,8 +469,8 @@ class VennAbersCalibrator(CurveCalibrator):
             If the scores are not finite.
         """
         self._fitted_model()
-        lower = apply_model(self, self._after_conversion(self.lower_curve_), X)
-        upper = apply_model(self, self._after_conversion(self.upper_curve_), X)
+        lower = apply_model(self, self._bounded(self._after_conversion(self.lower_curve_)), X)
+        upper = apply_model(self, self._bounded(self._after_conversion(self.upper_curve_)), X)
         return lower, upper
 
     def _check_targets(self, rows: Rows) -> None:

@@ -124,11 +124,11 @@ class _Logistic(BaseCalibrator):
         smoothing: float | Auto = "auto",
         enable_diagnostics: bool = False,
         increasing: bool | Auto | None = None,
+        y_min: float | None = None,
+        y_max: float | None = None,
     ) -> None:
-        self.input = input
+        self._set_shared(input, increasing, enable_diagnostics, y_min, y_max)
         self.smoothing = smoothing
-        self.enable_diagnostics = enable_diagnostics
-        self.increasing = increasing
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -194,6 +194,8 @@ class PlattCalibrator(_Logistic):
         Describe the fit's plateaus in ``diagnostics_``.
     increasing : bool or "auto", optional
         The direction of the fit, as in :class:`IsotonicCalibrator`; ``"auto"`` frees the slope.
+    y_min, y_max : float, optional
+        A floor and a cap on the results, as in :class:`IsotonicCalibrator`.
 
     Attributes
     ----------
@@ -272,7 +274,7 @@ class BetaCalibrator(_Logistic):
         As in :class:`PlattCalibrator`. For logits, ``p`` is ``sigmoid(X / temperature_)``.
     smoothing : float or "auto"
         Added to ``p`` and to ``1 - p``, as in :class:`PlattCalibrator`.
-    enable_diagnostics, increasing : optional
+    enable_diagnostics, increasing, y_min, y_max : optional
         As in :class:`IsotonicCalibrator`.
 
     Attributes

@@ -55,18 +55,9 @@ def described_log_odds(shared: Model, x: op.Node) -> op.Node:
 class PartiallyPooled(BaseCalibrator):
     """A calibrator with the parameter ``calibrator``, which is fitted once for all rows."""
 
+    calibrator: AnyCalibrator | None
+    increasing: bool | Auto | None
     calibrator_: Annotated[Any, contract.read_calibrator]
-
-    def __init__(
-        self,
-        calibrator: AnyCalibrator | None = None,
-        *,
-        input: ScoreKind | None = None,
-        increasing: bool | Auto | None = None,
-    ) -> None:
-        self.increasing = increasing
-        self.calibrator = calibrator
-        self.input = input
 
     @property
     def increasing_(self) -> bool:
@@ -78,7 +69,7 @@ class PartiallyPooled(BaseCalibrator):
         if self.calibrator is None:
             return
         contract.check_calibrator(self.calibrator)
-        if contract.tags_of(self.calibrator).matrix or isinstance(self.calibrator, PartiallyPooled):
+        if contract.tags_of(self.calibrator).matrix or contract.takes_segments(self.calibrator):
             raise ValueError(
                 f"calibrator must take one column, and no more; found {self.calibrator!r}."
             )
@@ -99,7 +90,7 @@ class PartiallyPooled(BaseCalibrator):
             shared._check_scores(source, x if x.ndim == 1 else x[:, 0], extent)
 
     def _check_learned(self) -> None:
-        if self.calibrator_.n_features_in_ != 1 or isinstance(self.calibrator_, PartiallyPooled):
+        if self.calibrator_.n_features_in_ != 1 or self.calibrator_._takes_segments:
             raise ValueError("calibrator_ must take one column, and no more.")
 
     def _solves_sets_apart(self) -> bool:
@@ -187,7 +178,9 @@ class MultiLabelCalibrator(PartiallyPooled):
         increasing: bool | Auto | None = None,
         ignore_index: float | None = None,
     ) -> None:
-        super().__init__(calibrator, input=input, increasing=increasing)
+        self.calibrator = calibrator
+        self.input = input
+        self.increasing = increasing
         self.ignore_index = ignore_index
 
     def _check_parameters(self) -> None:

@@ -1,10 +1,12 @@
 """Move calibrated probabilities to a new base rate."""
 
 import copy
+import math
 import reprlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -14,12 +16,13 @@ from .._crossfit.contract import CalibratorTags, Model, fit_clone, is_built_in, 
 from .._inputs.batch import n_axes
 from .._inputs.checks import Data
 from .._inputs.columns import Range, check_column_order
-from .._inputs.options import check_integer
+from .._inputs.options import check_integer, check_level
 from .._inputs.rows import Rows
 from .._inputs.saved import optional
+from .._solvers import prior as solver
 from .._solvers.prior import likeliest_ratio, mean_forecast, row_likelihood, shrunk_prior
 from .._sources.memory import RowSource
-from .._sources.routing import open_rows
+from .._sources.routing import ARRAYS_OR_SUMMARY, Routes, open_rows
 from .._sources.summary.building import width_of
 from .._sources.summary.pooling import pooled_if_large
 from .._sources.summary.summary import Summary
@@ -28,8 +31,9 @@ from .._statistics.variance import Units
 from .._types import Array, ArrayLike, Labels, ScoreKind
 from ..backends._api import Backend, Floats, frames, is_lazy, map_pieces, on_host
 from ._applying import AsProbabilities
-from ._base import BaseCalibrator
+from ._base import BaseCalibrator, SegmentLabels
 from ._fitting import Learned
+from ._segmented import BySegment
 
 _SUM_SLACK = 0.011
 """Shares that were written with two decimals, such as three of 0.33, still pass."""
@@ -182,9 +186,7 @@ class ShiftedModel(NamedTuple):
         if self.matrix:
             moved = p * be.from_host(self.ratio)
             return moved / be.xp.sum(moved, axis=1, keepdims=True)
-        # Written so that rounding keeps it monotone.
-        with np.errstate(divide="ignore", over="ignore"):
-            return 1 / (1 + (1 - p) / p * float(self.ratio[0] / self.ratio[1]))
+        return solver.shifted(p, float(self.ratio[0] / self.ratio[1]))
 
     def apply(self, backend: Backend, x: Array) -> Array:
         return map_pieces(backend, self._piece, self.inner.apply(backend, x))
@@ -198,7 +200,7 @@ class ShiftedModel(NamedTuple):
         return moved / (moved + (1 - p))
 
 
-class PriorShift(BaseCalibrator):
+class PriorShift(BySegment):
     """Move calibrated probabilities to a new base rate, which is given or found without labels.
 
     Each class's probability is multiplied by its new share over its old one, and the row is scaled
@@ -207,7 +209,7 @@ class PriorShift(BaseCalibrator):
 
     Parameters
     ----------
-    old_prior : float, or array-like of shape (k,)
+    old_prior : float, or array-like of shape (k,), optional
         The base rate that the probabilities are calibrated to, or for a matrix each class's share.
         After resampling or class weights, that is the share of the training weight.
     new_prior : float, or array-like of shape (k,), optional
@@ -215,17 +217,23 @@ class PriorShift(BaseCalibrator):
         and new scores, and shrinks it towards the old one as far as the change could be noise.
     calibrator : calibrator, optional
         A built-in one that the scores go through first, and that is saved and exported with the
-        shift. A fitted one is used as it is; any other is fitted on ``X`` and ``y``.
+        shift. A fitted one is used as it is; any other is fitted on ``X`` and ``y``. With a
+        :class:`SegmentedCalibrator`, every method takes ``segments``.
     calibration_size : int, optional
         How many rows the probabilities were calibrated on, for an estimate without ``old_scores``.
         Nothing then checks that only the base rate has changed.
     input : {"probability", "logit", "log_probability", "clipped"}
         What the scores are. With a ``calibrator``, that one's own setting holds.
+    target_mean : float, optional
+        In place of both priors, for one column: ``fit`` finds the shift in log-odds at which the
+        results for ``X`` have this weighted mean, after any floor and cap.
+    y_min, y_max : float, optional
+        For one column, a floor and a cap on the results. By default, those of ``calibrator``.
 
     Attributes
     ----------
     old_prior_, new_prior_ : float or ndarray
-        The values used.
+        The values used. For a ``target_mean``, the mean before the shift, and that number shifted.
     calibrator_ : calibrator or None
         The fitted ``calibrator``.
 
@@ -250,17 +258,25 @@ class PriorShift(BaseCalibrator):
     old_prior_: Annotated[float | Floats, _check_prior]
     new_prior_: Annotated[float | Floats, _check_prior]
     calibrator_: Annotated[Any, optional(read_calibrator)]
-    _old_scores: Any = None  # set only during a fit
+    segments_: Any = property(attrgetter("calibrator_.segments_"), doc="As in ``calibrator_``.")
+    segment_names_: Any = property(attrgetter("calibrator_.segment_names_"), doc=segments_.__doc__)
+    bin_edges_: Any = property(attrgetter("calibrator_.bin_edges_"), doc=segments_.__doc__)
 
     def __init__(
         self,
-        old_prior: float | ArrayLike,
+        old_prior: float | ArrayLike | None = None,
         new_prior: float | ArrayLike | None = None,
         *,
         calibrator: BaseCalibrator | None = None,
         calibration_size: int | None = None,
         input: ScoreKind = "probability",
+        target_mean: float | None = None,
+        y_min: float | None = None,
+        y_max: float | None = None,
     ) -> None:
+        self.target_mean = target_mean
+        self.y_min = y_min
+        self.y_max = y_max
         self.old_prior = old_prior
         self.new_prior = new_prior
         self.calibrator = calibrator
@@ -275,6 +291,8 @@ class PriorShift(BaseCalibrator):
         groups: Labels | None = None,
         *,
         old_scores: ArrayLike | Summary | None = None,
+        segments: SegmentLabels = None,
+        old_segments: SegmentLabels = None,
     ) -> Self:
         """Set up the shift, estimating the new prior if it was not given.
 
@@ -292,6 +310,8 @@ class PriorShift(BaseCalibrator):
         old_scores : array-like of shape (m,) or (m, k), or Summary, optional
             Scores like ``X``, of rows whose base rate is ``old_prior``. An estimate needs them for
             its noise, and to check that a new base rate explains ``X``. A summary may be weighted.
+        segments, old_segments : array-like, frame, or dict of columns, optional
+            For a segmented ``calibrator``, those of ``X`` and of ``old_scores``.
 
         Returns
         -------
@@ -317,17 +337,40 @@ class PriorShift(BaseCalibrator):
             if not is_lazy(X) and not isinstance(X, Summary):
                 self._check_width(self._old_prior(), width_of(X), "X")
             labels = y if self._must_fit_inner else None
-            data = Data(X, labels, sample_weight, groups, None, ("X", "y"), self._must_fit_inner)
-            self._old_scores = old_scores
-            try:
-                return self._fit_data(data)
-            finally:
-                del self._old_scores
+            segments = self._declared(segments, self.calibrator)
+            data = Data(
+                X, labels, sample_weight, groups, segments, ("X", "y"), self._must_fit_inner
+            )
+            old = Data(old_scores, None, None, None, old_segments, ("old_scores", "y"), False)
+            fit_one = None if old_scores is None else partial(self._fit_one, old_data=old)
+            return self._fit_data(data, fit_one)
+        if self.target_mean is not None:
+            raise ValueError("target_mean needs the scores that are to have it, found no X.")
         if self.new_prior is None:
             raise ValueError("Pass new_prior, or X and old_scores to estimate it; found neither.")
         extent = getattr(self.calibrator, "training_range_", None)
         self._set_learned(self._fit_one(None), np.size(self._old_prior()), names, extent)
         return self
+
+    @property
+    def shift_(self) -> float:
+        """For one column, what is added to the log-odds."""
+        old, new = self.old_prior_, self.new_prior_
+        return math.log(new / (1 - new)) - math.log(old / (1 - old))
+
+    @property
+    def _takes_segments(self) -> bool:  # type: ignore[override]
+        return getattr(self._inner, "_takes_segments", False)
+
+    def _reads(self, segments: SegmentLabels, has_layout: bool = False) -> bool:
+        """Ignore segments where there is no calibrator, as a Pipeline may route them here too."""
+        return self._inner is not None and super()._reads(segments, has_layout)
+
+    def _declared(self, segments: SegmentLabels, inner: Any) -> Any:
+        """Return the segments that a fit reads: for a fitted ``inner``, with its bins."""
+        if not self._reads(segments) or segments is None:
+            return None
+        return inner._as_fitted(segments) if hasattr(inner, "n_features_in_") else segments
 
     def _class_names(self) -> list[str] | None:
         """Return the index of a prior that is a Series indexed by class names."""
@@ -338,12 +381,14 @@ class PriorShift(BaseCalibrator):
         return None
 
     def _old_prior(self) -> float | Floats:
+        """Return the checked ``old_prior``; for a ``target_mean``, a number of the same shape."""
+        has_target = self.target_mean is not None
+        if has_target == (self.old_prior is not None or self.new_prior is not None):
+            found = "both" if has_target else "neither"
+            raise ValueError(f"Pass either priors or target_mean, found {found}.")
+        if has_target:
+            return check_level(self.target_mean, "target_mean")
         return _check_prior("old_prior", self.old_prior)
-
-    @property
-    def _inner(self) -> Any:
-        """The calibrator that the scores go through first, if there is one."""
-        return vars(self).get("calibrator_", self.calibrator)
 
     @property
     def _must_fit_inner(self) -> bool:
@@ -356,12 +401,15 @@ class PriorShift(BaseCalibrator):
         old = self._old_prior()
         new = old if self.new_prior is None else _check_prior("new_prior", self.new_prior)
         self._check_together(old, new, self.calibrator)
+        self._bounds(np.size(old))
 
     def _check_learned(self) -> None:
         self._check_together(self.old_prior_, self.new_prior_, self.calibrator_)
         self._check_width(self.old_prior_, self.n_features_in_, "n_features")
 
     def _check_width(self, prior: float | Floats, width: int, name: str) -> None:
+        if self.target_mean is not None and width > 1:
+            raise ValueError(f"target_mean needs one column, found {width} in {name}.")
         if np.size(prior) != width:
             raise ValueError(
                 f"{name} has {width} column(s), so old_prior must have as many values, found "
@@ -376,10 +424,10 @@ class PriorShift(BaseCalibrator):
             )
         if inner is None:
             return
-        if not is_built_in(inner) or inner._takes_segments or inner._is_multilabel:
+        if not is_built_in(inner) or inner._is_multilabel:
             raise ValueError(
-                f"calibrator must be built in, and not for segments or several labels; found "
-                f"{inner!r}. Leave it out, and shift its results."
+                f"calibrator must be built in, and not for several labels; found {inner!r}. "
+                "Leave it out, and shift its results."
             )
         if inner.has_rest_ or not getattr(inner, "clip_output", True):
             raise ValueError(f"calibrator must return whole probabilities, found {inner!r}.")
@@ -395,7 +443,7 @@ class PriorShift(BaseCalibrator):
     def _current_tags(self) -> CalibratorTags:
         inner = self._inner
         tags = super()._current_tags() if inner is None else inner.calibrator_tags()
-        passes_only = tags.passes_only or not self._must_fit_inner
+        passes_only = tags.passes_only or not (self._must_fit_inner or self._takes_segments)
         return replace(tags, matrix=np.ndim(self._old_prior()) > 0, passes_only=passes_only)
 
     def _conversion(self) -> None:
@@ -410,31 +458,40 @@ class PriorShift(BaseCalibrator):
     def _model_before(self, inner: Any, matrix: bool) -> Model:
         return AsProbabilities(self.input, matrix) if inner is None else inner._fitted_model()
 
-    def _estimate(self, rows: Rows, inner: Any) -> Floats:
-        """Return the new shares of all the classes."""
-        if self._old_scores is None and self.calibration_size is None:
+    def _chances(self, rows: Rows, inner: Any) -> Rows:
+        """Return the rows with their probabilities before the shift."""
+        if not self._takes_segments:
+            return rows.with_scores(self._model_before(inner, rows.n_classes > 0).apply)
+        model = inner._model_for(rows.backend, rows.segments or (), may_warn=True)
+        return rows.with_scores(model.apply)
+
+    def _estimate(self, rows: Rows, inner: Any, data: Data | None) -> Floats:
+        """Return the new shares of all the classes. ``data`` are the old rows."""
+        if data is None and self.calibration_size is None:
             raise ValueError(
                 "Estimating new_prior needs the old rows' scores, found none. Call "
                 "fit(X, old_scores=...), or pass new_prior if it is known."
             )
         prior = _shares(self._old_prior())
-        chances = self._model_before(inner, rows.n_classes > 0).apply
-        new = pooled_if_large(rows.with_scores(chances))
-        if self._old_scores is None:
+        new = pooled_if_large(self._chances(rows, inner))
+        if data is None:
             n_rows = 1 / (1 / _independent_rows(new) + 1 / (self.calibration_size or 1))
             return shrunk_prior(prior, *likeliest_ratio(new, prior, n_rows))
-        data = Data(self._old_scores, None, names=("old_scores", "y"), has_labels=False)
+        data = data._replace(segments=self._declared(data.segments, inner))
+        by_segment = self._takes_segments
+        routes: Routes = ARRAYS_OR_SUMMARY if by_segment else ("passes", "summary")
         kind = self._score_kind()
-        with open_rows(data, ("passes", "summary"), kind, "PriorShift", matrix=None) as old:
+        with open_rows(data, routes, kind, "PriorShift", by_segment, matrix=None) as old:
             self._check_width(self._old_prior(), max(1, old.n_classes), "old_scores")
             try:
-                check_column_order(self._old_scores, rows.names if old.n_classes else None)
+                check_column_order(data.scores, rows.names if old.n_classes else None)
                 self._check_scores(old.source, old.x, old.x_range)
+                old = self._chances(old, inner)
             except ValueError as error:
                 raise ValueError(f"old_scores must follow the rules of X: {error}") from error
-            return _checked_prior(pooled_if_large(old.with_scores(chances)), new, prior)
+            return _checked_prior(pooled_if_large(old), new, prior)
 
-    def _fit_one(self, rows: Rows | None) -> Learned:
+    def _fit_one(self, rows: Rows | None, old_data: Data | None = None) -> Learned:
         old = self._old_prior()
         inner = copy.deepcopy(self.calibrator)
         if rows is not None:
@@ -442,13 +499,20 @@ class PriorShift(BaseCalibrator):
             inner = fit_clone(inner, rows) if self._must_fit_inner else inner
         if self.new_prior is not None:
             new = _check_prior("new_prior", self.new_prior)
+        elif rows is not None and self.target_mean is not None:
+            chances = self._chances(rows, inner)
+            old, new = solver.priors_for_mean(chances, float(self.target_mean), self._bounds())
         else:
             assert rows is not None
-            shares = self._estimate(rows, inner)
+            shares = self._estimate(rows, inner, old_data)
             new = shares if rows.n_classes else float(shares[1])
         return {"old_prior_": old, "new_prior_": new, "calibrator_": inner}
 
-    def _build_model(self) -> Model:
+    def _build_model(self) -> ShiftedModel:
         matrix = self.n_features_in_ > 1
         ratio = _shares(self.new_prior_) / _shares(self.old_prior_)
         return ShiftedModel(self._model_before(self.calibrator_, matrix), ratio, matrix)
+
+    def _model_for(self, be: Backend, columns: Any, may_warn: bool = False) -> Model:
+        inner = self.calibrator_._model_for(be, columns, may_warn)
+        return self._bounded(self._build_model()._replace(inner=inner))

@@ -1,16 +1,17 @@
 """One shared fit, with a partly pooled correction for each segment."""
 
 import copy
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias, cast
+from typing import Annotated, Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
 from .. import _operations as op
 from .._crossfit import contract
 from .._crossfit.contract import Model
-from .._inputs.checks import Data, check_unit_targets
+from .._inputs.checks import check_unit_targets
+from .._inputs.columns import Range
 from .._inputs.labels import positions_among, storable
 from .._inputs.rows import Rows
 from .._inputs.saved import Rule, read_coefficients, read_edges, read_labels, read_name
@@ -26,16 +27,15 @@ from .._inputs.segments import (
 from .._solvers.segments import added_by, fit_corrections, information_of
 from .._solvers.training_sets import TrainingSets
 from .._sources.memory import opened, source_in_parts
-from .._sources.summary.summary import Summary
-from .._types import Array, ArrayLike, Labels
-from .._utils.messages import once_each, warn
+from .._types import AnyCalibrator, Array, Auto, ScoreKind
+from .._utils.messages import warn
 from ..backends._api import HOST, Backend, Floats, add_all, inner_sigmoid, map_pieces, on_host
-from ._applying import checked_scores, negative_brier
+from ._applying import UNBOUNDED, checked_scores
+from ._base import BaseCalibrator, SegmentLabels
 from ._fitting import Learned
 from ._inverse import cut_offs
 from ._pooled import PartiallyPooled, described_log_odds, shared_log_odds
 
-SegmentLabels: TypeAlias = Labels | Mapping[Any, Labels]
 _FEW_MATCHED = 0.25
 
 
@@ -98,7 +98,86 @@ def _by_column(rule: Rule) -> Rule:
     return read
 
 
-class SegmentedCalibrator(PartiallyPooled):
+class BySegment(BaseCalibrator):
+    """A wrapper of one ``calibrator``, whose results may depend on each row's segments."""
+
+    # scikit-learn's routing brings the segments without being asked.
+    __metadata_request__fit: ClassVar = {"segments": True}
+    __metadata_request__transform: ClassVar = {"segments": True}
+    __metadata_request__predict: ClassVar = {"segments": True}
+    __metadata_request__score: ClassVar = {"segments": True}
+    calibrator: Any
+    segment_names_: list[str | None]
+    bin_edges_: list[tuple[float, ...] | None]
+    _model_for: Callable[..., Model]
+
+    @property
+    def _inner(self) -> Any:
+        """The calibrator that the scores go through first, if there is one."""
+        return vars(self).get("calibrator_", self.calibrator)
+
+    def _bounds(self, width: int = 1, default: Range = UNBOUNDED) -> Range:
+        has_own = contract.is_built_in(self._inner)
+        return super()._bounds(width, self._inner._bounds() if has_own else default)
+
+    def _predict(self, X: Any, segments: SegmentLabels) -> Any:
+        if not self._reads(segments):
+            return super()._predict(X, segments)
+        self._fitted_model()
+        if parts := source_in_parts(X):
+            columns = (column.values for column in self._as_fitted(segments))
+            # The copy keeps a later fit from changing the lazy result.
+            each_part = copy.copy(self)._predict_part
+            return parts.transform(each_part, X, False, *columns)
+        with opened(X) as source:
+            be = source.backend
+            x, scalar = checked_scores(self, source, X)
+            is_one_label = scalar and segments is not None and np.ndim(cast(Any, segments)) == 0
+            given = [segments] if is_one_label else segments
+            values = self._checked_model(be, given, "X", X, x.shape[0]).apply(be, x)
+            return float(values[0]) if scalar else source.export(values)
+
+    def _predict_part(self, x: Array, *columns: Any) -> Any:
+        return self._predict(x, [DeclaredSegments(column, None) for column in columns])
+
+    def _cut_offs_by_segment(self, probabilities: Any, segments: SegmentLabels) -> Any:
+        self._fitted_model()
+        targets = on_host("probabilities", probabilities)
+        model = self._checked_model(HOST, segments, "probabilities", probabilities, targets.size)
+        segmented = self
+        while not isinstance(segmented, SegmentedCalibrator):
+            segmented = segmented._inner
+        shared = segmented._after_conversion(contract.model_of(segmented.calibrator_))
+        return cut_offs(self, probabilities, model, shared)
+
+    def _as_fitted(self, segments: Any) -> list[DeclaredSegments]:
+        """Return the columns of segments in the fit's order, with the fit's bin edges.
+
+        Several columns are matched by name if they all have one, and otherwise by position.
+        """
+        if segments is None:
+            raise ValueError(f"This {type(self).__name__} needs segments=, found none.")
+        columns = declared_columns(segments)
+        names = [column.name for column in columns]
+        fitted = self.segment_names_
+        by_name = len(fitted) > 1 and None not in fitted and None not in names
+        if by_name and set(names) == set(fitted):
+            columns = [columns[names.index(name)] for name in fitted]
+        elif by_name or len(columns) != len(fitted):
+            raise ValueError(f"segments must have the columns of the fit, {fitted}; found {names}.")
+        return [replace(c, bins=edges) for c, edges in zip(columns, self.bin_edges_, strict=True)]
+
+    def _checked_model(
+        self, be: Backend, segments: Any, name: str, paired: Any, length: int
+    ) -> Model:
+        """Check a caller's segments against ``paired``, the argument ``name``; return the model."""
+        columns = check_segments(
+            be, "segments", self._as_fitted(segments), name, length, {name: paired}
+        )
+        return self._model_for(be, columns, may_warn=True)
+
+
+class SegmentedCalibrator(PartiallyPooled, BySegment):
     """One shared fit, and a correction for each segment, such as a country or a device.
 
     With z the shared fit's log-odds, the result is ``sigmoid(z + offset + slope * z)``. Each
@@ -107,7 +186,9 @@ class SegmentedCalibrator(PartiallyPooled):
     gets that level, which is zero unless large segments have pulled the shared fit away from the
     others. Within a segment, the ranking is the shared fit's.
 
-    A column of amounts is cut into bins; see :func:`numeric_segments`.
+    A column of amounts is cut into bins; see :func:`numeric_segments`. Every method needs
+    ``segments``, and ``transform`` warns if under a quarter of the rows are in a known one.
+    Declare weights as frequency or sampling weights, since they bear on how far a segment moves.
 
     To search its parameters, pass ``segments`` to :func:`select_by_cv`. scikit-learn's searches
     need ``sklearn.set_config(enable_metadata_routing=True)`` to score by segment.
@@ -120,6 +201,8 @@ class SegmentedCalibrator(PartiallyPooled):
         What the scores are, as in :class:`PlattCalibrator`. By default, what ``calibrator`` takes.
     increasing : bool or "auto", optional
         As in :class:`IsotonicCalibrator`. It is passed to the shared fit.
+    y_min, y_max : float, optional
+        A floor and a cap on the results. By default, those of ``calibrator``.
 
     Attributes
     ----------
@@ -152,11 +235,6 @@ class SegmentedCalibrator(PartiallyPooled):
     """
 
     _takes_segments = True
-    # Every call needs the segments, so scikit-learn's routing brings them without being asked.
-    __metadata_request__fit: ClassVar = {"segments": True}
-    __metadata_request__transform: ClassVar = {"segments": True}
-    __metadata_request__predict: ClassVar = {"segments": True}
-    __metadata_request__score: ClassVar = {"segments": True}
     segments_: Annotated[list[list[Hashable]], _by_column(read_labels)]
     segment_names_: Annotated[list[str | None], _by_column(read_name)]
     offsets_: Annotated[list[Floats], _by_column(read_coefficients)]
@@ -165,166 +243,20 @@ class SegmentedCalibrator(PartiallyPooled):
     bin_edges_: Annotated[list[tuple[float, ...] | None], _by_column(read_edges)]
     levels_: Annotated[list[Floats], _by_column(read_coefficients)]
 
-    def fit(  # type: ignore[override]
+    def __init__(
         self,
-        X: ArrayLike | Summary,
-        y: ArrayLike | None = None,
-        sample_weight: ArrayLike | None = None,
-        groups: Labels | None = None,
+        calibrator: AnyCalibrator | None = None,
         *,
-        segments: SegmentLabels | None = None,
-    ) -> Self:
-        """Learn the shared fit and the corrections.
-
-        Parameters
-        ----------
-        X, y : array-like of shape (n,)
-            Scores on any device, and 0/1 labels or targets in [0, 1]. Or, as the only argument, a
-            :class:`Summary` that has segments.
-        sample_weight : array-like of shape (n,), optional
-            Declare them as frequency or sampling weights, since they bear on how far a segment
-            moves.
-        groups : array-like of shape (n,), optional
-            Related rows, which count for less than independent ones. These are not segments.
-        segments : array-like of shape (n,) or (n, c), frame, or dict of columns
-            Any hashable labels, or amounts; none missing.
-
-        Returns
-        -------
-        self
-            Fitted.
-
-        Raises
-        ------
-        ValueError
-            If the input breaks a rule.
-        """
-        return self._fit_data(Data(X, y, sample_weight, groups, segments, names=("X", "y")))
-
-    def transform(self, X: ArrayLike, *, segments: SegmentLabels) -> Array:  # type: ignore[override]
-        """Return calibrated probabilities.
-
-        Parameters
-        ----------
-        X : array-like of shape (n,)
-            Scores, on any device. For a Dask array or a stream the result is lazy.
-        segments : array-like, frame, or dict of columns
-            As in :meth:`fit`. Named columns are matched by name, and labels by their value.
-
-        Returns
-        -------
-        array of float64
-            On the device of ``X``.
-
-        Raises
-        ------
-        ValueError
-            If the columns of segments are not those of the fit.
-
-        Warns
-        -----
-        CalibrationWarning
-            If under a quarter of the rows are in a segment of the fit.
-        """
-        return self._as_configured(self.predict(X, segments=segments), X)
-
-    def predict(self, X: ArrayLike, *, segments: SegmentLabels) -> Array:  # type: ignore[override]
-        """Return the same values as :meth:`transform`.
-
-        Parameters
-        ----------
-        X, segments : array-like
-            As in :meth:`transform`.
-
-        Returns
-        -------
-        array of float64
-            On the device of ``X``.
-        """
-        self._fitted_model()
-        if parts := source_in_parts(X):
-            columns = (column.values for column in self._as_fitted(segments))
-            # The copy keeps a later fit from changing the lazy result.
-            each_part = copy.copy(self)._predict_part
-            return parts.transform(each_part, X, False, *columns)
-        with opened(X) as source:
-            be = source.backend
-            x, scalar = checked_scores(self, source, X)
-            given = [segments] if scalar and np.ndim(cast(Any, segments)) == 0 else segments
-            values = self._checked_model(be, given, "X", X, x.shape[0]).apply(be, x)
-            return cast(Array, float(values[0])) if scalar else source.export(values)
-
-    def _predict_part(self, x: Array, *columns: Any) -> Array:
-        return self.predict(x, segments=[DeclaredSegments(column, None) for column in columns])
-
-    def fit_transform(  # type: ignore[override]
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        groups: Labels | None = None,
-        *,
-        segments: SegmentLabels,
-    ) -> Array:
-        """Fit, then transform the same rows. For out-of-fold values use ``cross_val_calibrate``.
-
-        Parameters
-        ----------
-        X, y, sample_weight, groups, segments : array-like
-            As in :meth:`fit`.
-
-        Returns
-        -------
-        array of float64
-            On the device of ``X``.
-        """
-        with once_each():
-            return self.fit(X, y, sample_weight, groups, segments=segments).transform(
-                X, segments=segments
-            )
-
-    def score(  # type: ignore[override]
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        segments: SegmentLabels,
-    ) -> float:
-        """Return the negative Brier score of the calibrated values.
-
-        Parameters
-        ----------
-        X, y, sample_weight, segments : array-like
-            As in :meth:`fit`.
-
-        Returns
-        -------
-        float
-            Higher is better.
-        """
-        return negative_brier(self, self.predict(X, segments=segments), X, y, sample_weight)
-
-    def inverse_transform(self, probabilities: ArrayLike, *, segments: SegmentLabels) -> Array:  # type: ignore[override]
-        """Return the cut-off at which each row's segment reaches a probability.
-
-        Parameters
-        ----------
-        probabilities : array-like of shape (n,)
-            The targets.
-        segments : array-like, frame, or dict of columns
-            One label for each.
-
-        Returns
-        -------
-        array of float64
-            As from :meth:`BaseCalibrator.inverse_transform`.
-        """
-        self._fitted_model()
-        targets = on_host("probabilities", probabilities)
-        model = self._checked_model(HOST, segments, "probabilities", probabilities, targets.size)
-        shared = self._after_conversion(contract.model_of(self.calibrator_))
-        return cut_offs(self, probabilities, model, shared)
+        input: ScoreKind | None = None,
+        increasing: bool | Auto | None = None,
+        y_min: float | None = None,
+        y_max: float | None = None,
+    ) -> None:
+        self.y_min = y_min
+        self.y_max = y_max
+        self.increasing = increasing
+        self.calibrator = calibrator
+        self.input = input
 
     def _check_targets(self, rows: Rows) -> None:
         check_unit_targets(rows, "SegmentedCalibrator")
@@ -378,36 +310,20 @@ class SegmentedCalibrator(PartiallyPooled):
         )
         return SegmentedModel(contract.model_of(self.calibrator_), offsets, slopes, self.bin_edges_)
 
-    def _as_fitted(self, segments: Any) -> list[DeclaredSegments]:
-        """Return the columns of segments in the fit's order, with the fit's bin edges.
-
-        Several columns are matched by name if they all have one, and otherwise by position.
-        """
-        columns = declared_columns(segments)
-        names = [column.name for column in columns]
-        fitted = self.segment_names_
-        by_name = len(fitted) > 1 and None not in fitted and None not in names
-        if by_name and set(names) == set(fitted):
-            columns = [columns[names.index(name)] for name in fitted]
-        elif by_name or len(columns) != len(fitted):
-            raise ValueError(f"segments must have the columns of the fit, {fitted}; found {names}.")
-        return [replace(c, bins=edges) for c, edges in zip(columns, self.bin_edges_, strict=True)]
-
-    def _checked_model(
-        self, be: Backend, segments: Any, name: str, paired: Any, length: int
-    ) -> Model:
-        """Check a caller's segments against ``paired``, the argument ``name``; return the model."""
-        columns = check_segments(
-            be, "segments", self._as_fitted(segments), name, length, {name: paired}
-        )
-        return self._model_for(be, columns, may_warn=True)
-
     def _model_for(self, be: Backend, columns: Sequence[Segments], may_warn: bool = False) -> Model:
         """Return the model for rows that are in these checked segments."""
+        names = [column.names[0] for column in columns]
+        fitted = self.segment_names_
+        are_swapped = names != fitted and None not in names and set(names) == set(fitted)
+        if are_swapped or [column.edges for column in columns] != self.bin_edges_:
+            raise ValueError(
+                f"segments must have the columns of the fit, {fitted}, in that order and with its "
+                f"bin_edges_; found {names}."
+            )
         codes = []
         for column, known in zip(columns, self.segments_, strict=True):
             positions = positions_among(column.labels, known)
             codes.append(be.take(be.from_host(positions), column.codes))
             if may_warn and len(known) in positions:
                 _warn_if_few_match(be, column, codes[-1], known)
-        return self._after_conversion(self._build_model()._replace(codes=codes))
+        return self._bounded(self._after_conversion(self._build_model()._replace(codes=codes)))

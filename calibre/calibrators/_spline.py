@@ -82,7 +82,7 @@ class SplineCalibrator(TunedCurveCalibrator):
         For the folds and the subsample.
     clip_output : bool
         Cut results off at 0 and 1.
-    enable_diagnostics, input, increasing : optional
+    enable_diagnostics, input, increasing, y_min, y_max : optional
         As in :class:`IsotonicCalibrator`.
 
     Attributes
@@ -93,7 +93,7 @@ class SplineCalibrator(TunedCurveCalibrator):
         ``scipy.interpolate.BSpline(knots_, coef_, degree)`` is the fit on the scale of the link.
         Both are empty if all training scores are equal.
     calibration_curve_ : Curve
-        What ``transform`` evaluates: the spline, tabulated to within 1e-7 of the targets' range.
+        The spline before any bounds, tabulated to within 1e-7 of the targets' range.
     increasing_ : bool
         The direction used.
 
@@ -130,9 +130,10 @@ class SplineCalibrator(TunedCurveCalibrator):
         enable_diagnostics: bool = False,
         input: ScoreKind | None = None,
         increasing: bool | Auto | None = None,
+        y_min: float | None = None,
+        y_max: float | None = None,
     ) -> None:
-        self.input = input
-        self.increasing = increasing
+        self._set_shared(input, increasing, enable_diagnostics, y_min, y_max)
         self.n_knots = n_knots
         self.degree = degree
         self.knots = knots
@@ -143,7 +144,6 @@ class SplineCalibrator(TunedCurveCalibrator):
         self.max_cv_samples = max_cv_samples
         self.random_state = random_state
         self.clip_output = clip_output
-        self.enable_diagnostics = enable_diagnostics
 
     def _candidates(self, has_tails: bool = False) -> list[dict[str, Any]]:
         counts: Sequence[int] = (*_KNOT_COUNTS, _TAIL_KNOTS) if has_tails else _KNOT_COUNTS

@@ -1,28 +1,29 @@
 """Tasks and policies, the payoff of acting on some cases, and its paired bootstrap.
 
-payoff = (benefit * events acted on - cost * cases acted on) / all cases
+payoff = sum(benefit * event - cost, over the cases acted on) / all cases
 
 A policy puts each row in a tier, and acts on the tiers in order until its budget is spent; without
 a budget, on the first tier alone. Within a tier it picks at random, and the payoff is the expected
-one. Rows with the same label, weight and tiers are interchangeable, so they are merged before
-resampling.
+one. Under one benefit and cost, rows with the same label, weight and tiers are interchangeable, so
+they are merged before resampling.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .._inputs.batch import n_axes
 from .._inputs.forecasts import Forecasts
 from .._inputs.options import check_integer, check_number, check_option
 from .._inputs.rows import Pooling, Rows
 from .._sources.memory import ON_HOST
 from .._statistics.resampling import FEWEST_OUTCOMES, Resampler
 from .._statistics.variance import Units
-from .._types import Array
-from ..backends._api import Backend, Floats, Integers
+from .._types import Array, ArrayLike
+from ..backends._api import Backend, Floats, Integers, on_host
 
 _ROUNDING = 1 + 1e-14
 """Allows for rounding in a budget: in floats, 0.7 * 90 is just under 63."""
@@ -38,9 +39,9 @@ class DecisionTask:
 
     Parameters
     ----------
-    benefit : float
-        Earned for each event that is acted on. It is positive.
-    cost : float
+    benefit : float, or array-like of shape (n,)
+        Earned for each event that is acted on: one positive number, or an amount for each row.
+    cost : float, or array-like of shape (n,)
         Paid for each case that is acted on, event or not.
     capacity : int, optional
         Act on exactly so many cases, even where that loses. Under weights, a row is as many cases
@@ -55,23 +56,35 @@ class DecisionTask:
     DecisionTask(benefit=100, cost=5, capacity=None, fraction=0.1)
     """
 
-    benefit: float = 1.0
-    cost: float = 0.0
+    benefit: float | ArrayLike = 1.0
+    cost: float | ArrayLike = 0.0
     capacity: int | None = None
     fraction: float | None = None
 
     def __post_init__(self) -> None:
-        check_number("benefit", self.benefit, 0, exclusive=True)
-        check_number("cost", self.cost, 0)
+        for name in ("benefit", "cost"):
+            if name not in self._columns:
+                check_number(name, getattr(self, name), 0, exclusive=name == "benefit")
+            elif (amounts := on_host(name, self._columns[name])).ndim != 1 or not amounts.size:
+                raise ValueError(f"{name} must be a number or a column, found {amounts.shape}.")
+            else:
+                for extreme in (amounts.min(), amounts.max()):
+                    check_number(f"Each {name}", float(extreme), 0)
         if self.capacity is not None:
             check_integer("capacity", self.capacity, 0)
         if self.fraction is not None:
             check_number("fraction", self.fraction, 0, 1)
         if self.capacity is not None and self.fraction is not None:
             raise ValueError("Pass capacity or fraction, found both.")
-        for name, value in asdict(self).items():
+        for name, value in vars(self).items():
             if isinstance(value, np.generic):  # so that a float32 0.7 is a plain 0.7
                 object.__setattr__(self, name, type(value.item())(str(value)))
+
+    @property
+    def _columns(self) -> dict[str, Any]:
+        """The amounts that are given for each row, by name."""
+        amounts = {"benefit": self.benefit, "cost": self.cost}
+        return {name: value for name, value in amounts.items() if n_axes(value)}
 
     @property
     def _has_budget(self) -> bool:
@@ -133,6 +146,11 @@ def _descending_codes(be: Backend, scores: Array) -> Codes:
     return Codes(be.xp.astype(be.take(rank, index), be.xp.int64), distinct.shape[0])
 
 
+def _weights(rows: Rows) -> Array:
+    w = rows.given_weights()
+    return rows.backend.full(len(rows), 1.0) if w is None else w
+
+
 def _budget(task: DecisionTask, rows: Rows, total: Floats) -> Floats:
     """Return the weight to act on, out of a total weight."""
     if task.fraction is None:
@@ -141,7 +159,7 @@ def _budget(task: DecisionTask, rows: Rows, total: Floats) -> Floats:
     return np.floor(task.fraction * total * _ROUNDING) if are_counts else task.fraction * total
 
 
-def ranking_tiers(task: DecisionTask, rows: Rows, w: Array, columns: Sequence[Array]) -> Codes:
+def ranking_tiers(task: DecisionTask, rows: Rows, columns: Sequence[Array]) -> Codes:
     """Return the tiers of a ranking by one column, with ties ordered by any second one."""
     be = rows.backend
     xp = be.xp
@@ -154,7 +172,7 @@ def ranking_tiers(task: DecisionTask, rows: Rows, w: Array, columns: Sequence[Ar
     rank, *tie_breakers = (_descending_codes(be, column) for column in columns)
     for second in tie_breakers:
         rank = _descending_codes(be, -(rank.values * second.size + second.values))
-    running = xp.cumulative_sum(be.bin_sum(rank.values, w, rank.size))
+    running = xp.cumulative_sum(be.bin_sum(rank.values, _weights(rows), rank.size))
     unit_weight = float(running[-1]) / Units.of(rows, rows.groups).effective()
     reach = _DEVIATIONS * (math.sqrt(unit_weight * budget) + 3 * unit_weight)
     edges = be.from_host(budget + reach * np.linspace(-1, 1, _N_EDGES))
@@ -164,12 +182,16 @@ def ranking_tiers(task: DecisionTask, rows: Rows, w: Array, columns: Sequence[Ar
     return Codes(xp.astype(tier, xp.int64), starts.size + 1)
 
 
-def _merged(rows: Rows, w: Array, policies: Sequence[Codes]) -> tuple[Forecasts, list[Integers]]:
-    """Merge interchangeable rows into rows on the host; return those, and each policy's tiers."""
-    be = rows.backend
+def _merged(
+    rows: Rows, gains: Array | None, policies: Sequence[Codes]
+) -> tuple[Forecasts, list[Integers]]:
+    """Return merged rows on the host, with any mean gains as scores, and each policy's tiers."""
+    be, w = rows.backend, _weights(rows)
     columns = [Codes(be.xp.astype(rows.y, be.xp.int64), 2), *policies]
     if rows.groups is not None:
         columns.append(Codes(be.from_host(rows.groups), int(rows.groups.max()) + 1))
+    elif gains is not None:
+        columns.append(Codes(be.xp.arange(len(rows), device=be.device), len(rows)))
     elif rows.count_unit is None:
         columns.append(_descending_codes(be, w))
     key = columns[0]
@@ -180,12 +202,13 @@ def _merged(rows: Rows, w: Array, policies: Sequence[Codes]) -> tuple[Forecasts,
     terms = [be.full(len(rows), 1.0), w, *(column.values for column in columns)]
     sums = np.stack([be.to_host(be.bin_sum(key.values, be.widen(t), key.size)) for t in terms])
     counts, weight, *code_sums = sums[:, sums[0] > 0]
+    gain = 0 * sums[0] if gains is None else be.to_host(be.bin_sum(key.values, w * gains, key.size))
     y, *codes = np.rint(np.array(code_sums) / counts).astype(np.int64)
     merged = Forecasts(
         ON_HOST,
-        np.zeros(y.size),
+        gain[sums[0] > 0] / weight,
         y.astype(np.uint8),
-        x_range=(0.0, 1.0),
+        x_range=(-math.inf, math.inf),
         y_range=(0.0, 1.0),
         w=weight,
         weight_range=(float(np.min(weight / counts)), float(np.max(weight / counts))),
@@ -201,24 +224,26 @@ def _merged(rows: Rows, w: Array, policies: Sequence[Codes]) -> tuple[Forecasts,
 
 
 class Payoffs:
-    """The payoffs of policies on the same rows, whose weights ``w`` are in the caller's units."""
+    """The payoffs of policies on the same rows. Any ``gains`` are those of acting on each row."""
 
     def __init__(
-        self, task: DecisionTask, rows: Rows, w: Array, policies: Sequence[Codes], seed: int
+        self, task: DecisionTask, rows: Rows, gains: Array | None, policies: list[Codes], seed: int
     ) -> None:
         from scipy.sparse import csr_array
 
         self._task = task
         self._rows = rows
-        merged, self._tiers = _merged(rows, w, policies)
+        merged, self._tiers = _merged(rows, gains, policies)
         self._resampler = resampler = Resampler(merged, seed)
-        unit = np.arange(len(merged)) if merged.groups is None else resampler.units.index
+        unit: Any = np.arange(len(merged)) if merged.groups is None else resampler.units.index
         weight = resampler.weighted(np.ones(len(merged)))
+        gain: Any = merged.x if task._columns else task.benefit * (1.0 * merged.y) - task.cost
         self._tables = []
-        """What one draw of each unit adds to each tier's non-events, and then to its events."""
+        """What one draw of each unit adds to each tier's weight, and then to its gain."""
         for tier, (_, n_tiers) in zip(self._tiers, policies, strict=True):
-            index = tier + n_tiers * np.asarray(merged.y, np.int64), unit
-            self._tables.append(csr_array((weight, index), (2 * n_tiers, resampler.size)))
+            index = np.append(tier, tier + n_tiers), np.tile(unit, 2)
+            values = np.append(weight, weight * gain)
+            self._tables.append(csr_array((values, index), (2 * n_tiers, resampler.size)))
         counts = resampler.observed_counts if merged.groups is None else np.ones(resampler.size)
         self.values, self.action_rates = self._evaluate(counts[None])[..., 0]
 
@@ -235,11 +260,9 @@ class Payoffs:
         by_unit = np.ascontiguousarray(counts.T)
         results = []
         for table in self._tables:
-            others, events = np.split(table @ by_unit, 2)
-            weight = others + events
-            acted_on = self._share_acted_on(weight) * np.stack([weight, events])
-            rate, hit_rate = acted_on.sum(axis=1) / weight.sum(axis=0)
-            results.append([self._task.benefit * hit_rate - self._task.cost * rate, rate])
+            weight, gain = np.split(table @ by_unit, 2)
+            acted_on = self._share_acted_on(weight) * np.stack([gain, weight])
+            results.append(acted_on.sum(axis=1) / weight.sum(axis=0))
         return np.stack(results, axis=1)
 
     def warn_if_few_differ(self, names: Sequence[str], reference: int) -> None:

@@ -20,7 +20,7 @@ from .._sources.memory import opened
 from .._statistics.results import FrameParts, Line, Result
 from .._types import Array, ArrayLike, Labels, Seed
 from .._utils.tables import change_with_interval, label_text, significant
-from ..backends._api import significand_bits
+from ..backends._api import EPS, Floats, on_host, significand_bits
 from ..validation._decision import rounded_thresholds
 from ._payoffs import Codes, DecisionPolicy, DecisionTask, Payoffs, ranking_tiers
 
@@ -126,8 +126,15 @@ def _payoffs(
     be = given.backend
     rows = given.weighted_only()
     weighted = be.xp.nonzero(given.w)[0] if given.has_weightless else None
-    w = rows.given_weights()
-    w = be.full(len(rows), 1.0) if w is None else w
+    kept = slice(None) if weighted is None else be.to_host(weighted)
+
+    def amounts(name: str) -> Floats:
+        values = on_host(name, getattr(task, name)).astype(np.float64)
+        if values.ndim:
+            check_length(name, values.size, "y_true", len(given))
+        return values[kept] if values.ndim else values[None]
+
+    benefit, cost = amounts("benefit"), amounts("cost")
 
     def column(name: str, is_probability: bool = False) -> Array:
         title = f"predictions[{name!r}]"
@@ -140,18 +147,21 @@ def _payoffs(
     def tiers(policy: Any) -> Codes:
         if policy.rule == "rank":
             names = filter(None, (policy.prediction, policy.tie_breaker))
-            return ranking_tiers(task, rows, w, [column(name) for name in names])
+            return ranking_tiers(task, rows, [column(name) for name in names])
         if policy.rule == "threshold":
-            # Divide as decimals, so that 0.07 / 0.7 is exactly 0.1. The cap of 2 stops an overflow.
-            break_even = min(Fraction(str(task.cost)) / Fraction(str(task.benefit)), Fraction(2))
+            with np.errstate(all="ignore"):  # less a rounding, so that 0.1 reaches 0.07 / 0.7
+                break_even = np.minimum(np.nan_to_num(cost / benefit) * (1 - 2 * EPS), 2)
+            if not task._columns:  # single numbers are divided exactly, as decimals
+                break_even[0] = min(Fraction(str(task.cost)) / Fraction(str(task.benefit)), 2)
             bits = significand_bits(columns[policy.prediction])
-            threshold = float(rounded_thresholds(np.array(float(break_even)), bits))
+            threshold = be.from_host(rounded_thresholds(break_even, bits))
             is_passed_over = column(policy.prediction, is_probability=True) < threshold
         else:
             is_passed_over = be.full(len(rows), float(policy.rule == "none"))
         return Codes(be.xp.astype(is_passed_over, be.xp.int64), 2)
 
-    return Payoffs(task, rows, w, [tiers(policy) for policy in policies.values()], seed)
+    gains = be.from_host(benefit) * be.widen(rows.y) - be.from_host(cost) if task._columns else None
+    return Payoffs(task, rows, gains, [tiers(policy) for policy in policies.values()], seed)
 
 
 def decision_report(
@@ -226,6 +236,7 @@ def decision_report(
     seed = fixed_seed(random_state)
     used = [policy.prediction for policy in policies.values() if policy.prediction]
     others = {"y_true": y_true, "sample_weight": undeclared(sample_weight), "groups": groups}
+    others |= task._columns
     check_indexes(others | {f"predictions[{name!r}]": value for name, value in columns.items()})
     scores = columns[used[0]] if used else y_true
     with opened(scores) as source:
@@ -353,7 +364,8 @@ def select_decision_policy(
         sample_weight=sample_weight,
         groups=groups,
     )
-    best = max(report.values.values()) - 1e-14 * (task.benefit + task.cost)  # minus rounding
+    scale = on_host("benefit", task.benefit).max() + on_host("cost", task.cost).max()
+    best = max(report.values.values()) - 1e-14 * float(scale)  # minus rounding
     selected = next(name for name, value in report.values.items() if value >= best)
     return DecisionSelection(selected, report, _check_ids(case_ids, y_true))
 
@@ -364,6 +376,7 @@ def evaluate_decision_policy(
     predictions: Mapping[str, ArrayLike],
     *,
     case_ids: Labels,
+    task: DecisionTask | None = None,
     n_resamples: int = 2000,
     interval_level: float = 0.95,
     random_state: Seed = 0,
@@ -383,6 +396,8 @@ def evaluate_decision_policy(
         As in :func:`decision_report`, from the same fitted models.
     case_ids : array-like of shape (n,)
         A different label for each case.
+    task : DecisionTask, optional
+        Needed if the selection's had amounts for each row, to give those of these cases.
     n_resamples, interval_level, random_state, sample_weight, groups : object
         As in :func:`decision_report`.
 
@@ -414,10 +429,12 @@ def evaluate_decision_policy(
             f"case_ids must not overlap those of the selection, found {len(shared):,} in both, "
             f"such as {next(iter(shared))!r}."
         )
+    if task is None and selection.validation.task._columns:
+        raise ValueError("The selection's amounts are for its own rows. Pass these rows' task.")
     return decision_report(
         y_true,
         predictions,
-        task=selection.validation.task,
+        task=task or selection.validation.task,
         policies=selection.validation.policies,
         reference=selection.validation.reference,
         n_resamples=n_resamples,

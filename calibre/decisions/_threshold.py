@@ -1,4 +1,4 @@
-"""Find a threshold whose precision or recall meets a target, with a stated confidence.
+"""Find a threshold that meets a target rate, with a stated confidence.
 
 This is Learn then Test (Angelopoulos, Bates, Candes, Jordan and Lei 2021) with fixed-sequence
 testing. A threshold passes if its Clopper-Pearson lower bound reaches the target. Thresholds are
@@ -8,20 +8,24 @@ Recall falls as the threshold rises, so one sequence from the lowest threshold s
 tested from the highest, where few rows may fail by chance. So several sequences share alpha, and
 start at counts of rows that do not depend on the labels. One that reaches the start of the next
 passes its share on, as in the fallback procedure of Wiens (2003).
+
+Low scores are accepted by negating the scores and swapping the labels. On those mirrored rows, the
+recall is one minus the false positive rate of the rows that they leave.
 """
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from .._inputs.checks import Data
 from .._inputs.columns import check_indexes
 from .._inputs.labels import check_groups
-from .._inputs.options import check_level
+from .._inputs.options import check_level, check_option
 from .._inputs.rows import Rows
 from .._inputs.weights import check_weights_are_clear
 from .._solvers.ranks import trend
@@ -37,6 +41,7 @@ from .._utils.messages import once_each
 from .._utils.tables import significant
 from ..backends._api import Floats, Integers
 
+_FPR = "false_positive_rate"
 _FALLING_LEVEL = 0.005
 """The level of the one-sided test of whether the outcome falls as the score rises."""
 _PRECISION_STEP, _RECALL_STEP = 1.0, 0.25
@@ -90,6 +95,11 @@ class Cases:
         cases.size = cases.weight if cases.are_counts else cells.entries.size
         cases.groups_are_hashed = summary._group_hashes is None
         return cases
+
+    def mirrored(self) -> "Cases":
+        other = copy.copy(self)
+        other.low, other.high, other.is_event = -self.high, -self.low, ~self.is_event
+        return other
 
 
 class Rates:
@@ -260,8 +270,6 @@ def _search_precision(cases: Cases, target: float, alpha: float) -> Search:
 
 
 def _search_recall(cases: Cases, target: float, alpha: float) -> Search:
-    if not cases.is_event.any():
-        raise ValueError("y_true must have an event for recall to have a meaning, found none.")
     rising, _ = _candidates(cases.low[cases.is_event], cases.size[cases.is_event], _RECALL_STEP)
     rates = Rates(cases, rising[::-1], "recall", target)
     bounds = rates.lower_bounds(alpha, slice(None))
@@ -287,6 +295,26 @@ def _rows_needed(rates: Rates, n_observations: int, target: float, alpha: float)
     return int(float(f"{needed:.2g}")) if needed < math.inf else None
 
 
+def _chosen_on_curve(
+    cases: Cases, measure: str, target: float, alpha: float
+) -> tuple[Rates, dict[str, Floats], int | None]:
+    """Return the rates that were tested, the figures by falling threshold, and the chosen one."""
+    tested = cases.mirrored() if measure == _FPR else cases
+    if measure != "precision" and not tested.is_event.any():
+        raise ValueError(f"y_true must have an event and a non-event for {measure}; one is absent.")
+    search = _search_precision if measure == "precision" else _search_recall
+    rates, bounds, chosen = search(tested, target, alpha)
+    thresholds = rates.thresholds
+    figures = np.stack([rates.coverage, rates.estimate, bounds])
+    if measure == _FPR:  # accept from the next score up, which is exact in the scores' own type
+        scores = np.append(np.sort(cases.low), math.inf)
+        thresholds = scores[np.searchsorted(scores[:-1], -thresholds[::-1], side="right")]
+        figures = 1 - figures[:, ::-1]
+        chosen = None if chosen is None else bounds.size - 1 - chosen
+    names = "threshold", "coverage", "achieved", "bound"
+    return rates, dict(zip(names, [thresholds, *figures], strict=True)), chosen
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ThresholdChoice(Result, Plottable):
     """The result of :func:`choose_threshold`. Accept the rows with ``score >= threshold``.
@@ -303,8 +331,8 @@ class ThresholdChoice(Result, Plottable):
     coverage : float
         The share of these rows, by weight, that it accepts.
     achieved, bound : float
-        The precision or recall on these rows, and its lower bound. NaN without a threshold.
-    measure : {"precision", "recall"}
+        The rate on these rows, and its confidence bound. NaN without a threshold.
+    measure : {"precision", "recall", "false_positive_rate"}
         The rate that has the target.
     target, confidence : float
         As they were given.
@@ -317,7 +345,9 @@ class ThresholdChoice(Result, Plottable):
         Without a threshold, about how many observations would give one, if the rates seen hold.
         ``None`` too where the target looks out of reach.
     score_falls : bool
-        Whether the outcome falls as the score rises, so that the low scores are those to accept.
+        Whether the outcome falls as the score rises, so that ``accept`` is the wrong way round.
+    accept : {"above", "below"}
+        With ``"below"``, accept the rows with ``score <= threshold`` instead.
 
     Examples
     --------
@@ -341,6 +371,7 @@ class ThresholdChoice(Result, Plottable):
     _is_of_top_label: bool
     _has_groups: bool
     score_falls: bool = False
+    accept: str = "above"
 
     _has_note_column = True
     _plot_function = "plot_risk_coverage"
@@ -349,22 +380,27 @@ class ThresholdChoice(Result, Plottable):
         columns = dict(self._curve)
         return ["threshold"], columns.pop("threshold"), columns
 
+    @property
+    def _rate(self) -> str:
+        return self.measure.replace("_", " ") + " (label 0 wanted)" * (self.accept == "below")
+
     def _title(self) -> str:
         return (
-            f"Threshold for {100 * self.target:g}% {self.measure}"
+            f"Threshold for {100 * self.target:g}% {self._rate}"
             f"{' of the top label' * self._is_of_top_label} at {100 * self.confidence:g}% "
             f"confidence, from {self.n_observations:,} observations"
         )
 
     def _lines(self) -> list[Line]:
         scores = "top probabilities, in float64," if self._is_of_top_label else "scores"
+        bound = "upper bound" if self.measure == _FPR else "lower bound"
         return [
             ("", "value", "note"),
             # In full, since rounding it could take in or leave out a run of tied scores.
-            ("threshold", repr(self.threshold), f"accept {scores} at or above it"),
+            ("threshold", repr(self.threshold), f"accept {scores} at or {self.accept} it"),
             ("coverage", significant(self.coverage), "the share accepted"),
-            (self.measure, significant(self.achieved), "on these rows"),
-            ("lower bound", significant(self.bound), "exact" if self.is_exact else "asymptotic"),
+            (self._rate, significant(self.achieved), "on these rows"),
+            (bound, significant(self.bound), "exact" if self.is_exact else "asymptotic"),
         ]
 
     def _closing_paragraphs(self) -> list[str]:
@@ -373,21 +409,22 @@ class ThresholdChoice(Result, Plottable):
                 "The outcome falls as the score rises, so a threshold accepts the wrong rows "
                 "first. Pass minus the scores, with input='logit', or check which label is 1."
             ]
-        if self.threshold < math.inf:
+        side, least = ("most", 1 - self.target) if self.measure == _FPR else ("least", self.target)
+        if not math.isnan(self.bound):
             return [
-                f"With {100 * self.confidence:g}% confidence, the {self.measure} on new rows like "
-                f"these is at least {100 * self.target:g}%."
+                f"With {100 * self.confidence:g}% confidence, the {self._rate} on new rows like "
+                f"these is at {side} {100 * self.target:g}%."
             ]
         if self.rows_needed is not None:
             return [
-                f"Nothing can be promised. If the {self.measure} seen here holds, about "
+                f"Nothing can be promised. If the {self._rate} seen here holds, about "
                 f"{self.rows_needed:,} rows like these would be needed"
                 f"{', in groups no larger than these' * self._has_groups}."
             ]
         return [
             "Nothing can be promised, and these rows give no sign that more would help. It takes "
-            f"at least {_fewest_hits(self.target, 1 - self.confidence):,} accepted rows without an "
-            "error."
+            f"at least {_fewest_hits(least, 1 - self.confidence):,} "
+            f"{'refused' if self.measure == _FPR else 'accepted'} rows without an error."
         ]
 
 
@@ -413,12 +450,14 @@ def choose_threshold(
     *,
     precision: float | None = None,
     recall: float | None = None,
+    false_positive_rate: float | None = None,
+    accept: Literal["above", "below"] = "above",
     confidence: float = 0.9,
     sample_weight: ArrayLike | None = None,
     groups: Labels | None = None,
     input: ScoreKind = "probability",
 ) -> ThresholdChoice:
-    """Choose a threshold that meets a precision or a recall on new rows, with stated confidence.
+    """Choose a threshold that meets a target rate on new rows, with stated confidence.
 
     A threshold that is read off a curve misses its target about half the time. The scores need not
     be calibrated, but these rows must be held out from their fit, and new rows must be like them.
@@ -433,6 +472,11 @@ def choose_threshold(
         threshold accepts as many rows as it can.
     recall : float, optional
         Or the least share of those rows that is accepted. The threshold accepts as few as it can.
+    false_positive_rate : float, optional
+        Or the greatest share of the other rows that is accepted. It accepts as many as it can.
+    accept : {"above", "below"}, default="above"
+        ``"below"`` accepts the low scores of one column, and then label 0 is the one that is
+        wanted: ``precision=0.98`` approves loans of which at most 2% default.
     confidence : float, default=0.9
         The chance, over samples, that no threshold is returned which misses the target.
     sample_weight : array-like of shape (n,), optional
@@ -469,29 +513,30 @@ def choose_threshold(
     >>> choice.threshold, choice.coverage, choice.achieved
     (0.9, 0.5, 0.995)
     """
-    if (precision is None) == (recall is None):
-        given = "neither" if recall is None else "both"
-        raise ValueError(f"Pass one target, precision or recall; found {given}.")
-    measure = "precision" if recall is None else "recall"
-    target = check_level(precision if recall is None else recall, measure)
+    targets = {"precision": precision, "recall": recall, _FPR: false_positive_rate}
+    given = [name for name, value in targets.items() if value is not None]
+    if len(given) != 1:
+        raise ValueError(f"Pass one target, of {', '.join(targets)}; found {given or 'none'}.")
+    (measure,) = given
+    target = check_level(targets[measure], measure)
+    sign = 1 if check_option("accept", accept, ("above", "below")) == "above" else -1
     confidence = check_level(confidence, "confidence")
     with once_each():
         data = Data(y_pred, y_true, sample_weight, groups)
         cases, n_observations, is_of_top_label = _checked_cases(data, input)
-    search = _search_precision if recall is None else _search_recall
-    rates, bounds, chosen = search(cases, target, 1 - confidence)
-    curve = {
-        "threshold": rates.thresholds + 0.0,  # never -0.0
-        "coverage": rates.coverage,
-        "achieved": rates.estimate,
-        "bound": bounds,
-    }
-    if chosen is None:
-        figures = {"threshold": math.inf, "coverage": 0.0, "achieved": math.nan, "bound": math.nan}
-        needed = _rows_needed(rates, n_observations, target, 1 - confidence)
+    if is_of_top_label and accept == "below":
+        raise ValueError("accept='below' needs one column of scores, found a matrix's top label.")
+    least = 1 - target if measure == _FPR else target
+    oriented = cases if accept == "above" else cases.mirrored()
+    rates, curve, chosen = _chosen_on_curve(oriented, measure, least, 1 - confidence)
+    curve["threshold"] = sign * curve["threshold"] + 0.0  # never -0.0
+    needed = _rows_needed(rates, n_observations, least, 1 - confidence) if chosen is None else None
+    if chosen is None or (measure == _FPR and math.isinf(curve["threshold"][chosen])):
+        # A log-probability may be -inf, and then only NaN refuses every row.
+        none = math.nan if oriented.high.max() == math.inf else sign * math.inf
+        figures = {"threshold": none, "coverage": 0.0, "achieved": math.nan, "bound": math.nan}
     else:
         figures = {name: float(column[chosen]) for name, column in curve.items()}
-        needed = None
     return ThresholdChoice(
         **figures,
         measure=measure,
@@ -504,4 +549,5 @@ def choose_threshold(
         _is_of_top_label=is_of_top_label,
         _has_groups=cases.group is not None,
         score_falls=cases.score_falls,
+        accept=accept,
     )

@@ -2,10 +2,14 @@
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from .. import _operations as op
 from .._crossfit.contract import is_built_in
+from .._inputs.columns import Range
 from .._inputs.options import check_flag, check_option
 from .._utils.messages import warn
+from ..calibrators._applying import UNBOUNDED, unclamped
 from ._curves import are_steps
 from ._float32 import in_float32
 
@@ -21,6 +25,7 @@ class Description(NamedTuple):
     segment_names: list[str | None]
     bin_edges: list[tuple[float, ...] | None]  # None for a column that was not cut into bins
     gives_class_logits: bool  # whether adding a constant to a row of the result changes nothing
+    bounds: Range  # which each export applies to the formula's result, in its own output type
     precision: Precision = "float64"  # the widest type that the formula may be computed in
 
     def at(self, precision: Precision) -> "Description":
@@ -63,7 +68,12 @@ def described(calibrator: Any, output: str, percent: bool = False) -> Descriptio
         if hasattr(calibrator, "steps"):
             hint = " To put a PriorShift behind one, pass that as its calibrator."
         raise ValueError(f"Only the built-in calibrators can be exported, found {name}.{hint}")
-    formula = calibrator._fitted_model()._describe(op.SCORES)
+    model, bounds = unclamped(calibrator._fitted_model())
+    formula = model._describe(op.SCORES)
+    if output == "logit" and bounds != UNBOUNDED:
+        from scipy.special import logit
+
+        bounds = tuple(logit(np.clip(bounds, 0, 1)).tolist())
     n_classes = calibrator.n_features_in_ if calibrator.n_features_in_ > 1 else 0
     gives_class_logits = output == "logit" and n_classes > 0 and formula.name != "sigmoid"
     if output == "logit" and formula.name in ("sigmoid", "softmax"):
@@ -75,4 +85,4 @@ def described(calibrator: Any, output: str, percent: bool = False) -> Descriptio
     labels, names, edges = (
         getattr(calibrator, field, []) for field in ("segments_", "segment_names_", "bin_edges_")
     )
-    return Description(name, formula, n_classes, labels, names, edges, gives_class_logits)
+    return Description(name, formula, n_classes, labels, names, edges, gives_class_logits, bounds)

@@ -8,8 +8,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from .. import __version__
-from .._operations import Node, in_order
+from .._operations import Node, clip, in_order
 from ..backends._api import Floats
+from ..calibrators._applying import UNBOUNDED, rounded_inwards
 from ._curves import most_knots, piece_tables
 from ._description import Description
 
@@ -155,11 +156,14 @@ def onnx_model(description: Description, dtype: str, opset: int) -> onnx.ModelPr
         raise ValueError("With precision='float32', the dtype must be float32 too; found float64.")
     graph = _Graph(description, opset, "float64" if description.needs_float64 else dtype)
     scores = "scores" if graph.dtype == dtype else graph.cast("scores", graph.dtype)
+    formula = description.formula
+    if description.bounds != UNBOUNDED:
+        formula = clip(formula, *rounded_inwards(description.bounds, dtype))
     names: dict[Node, str] = {}
-    for node in in_order(description.formula):
+    for node in in_order(formula):
         operands = (names[operand] for operand in node.inputs)
         names[node] = scores if node.name == "scores" else graph.translate(node, *operands)
-    graph.cast(names[description.formula], dtype)
+    graph.cast(names[formula], dtype)
     graph.nodes[-1].output[0] = "calibrated"
 
     def declared(name: str, dtype: str, n_columns: int) -> Any:

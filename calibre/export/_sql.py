@@ -15,6 +15,7 @@ from .. import _operations as op
 from .._operations import Node
 from .._utils.messages import warn
 from ..backends._api import Floats, sigmoid
+from ..calibrators._applying import UNBOUNDED
 from ._curves import conversion_of, interpolate, threshold_of
 from ._description import Description
 from ._dialects import DIALECTS, Dialect, number
@@ -322,6 +323,9 @@ def expression(
     writer = _Writer(sql, description, names, absolute, share)
     formula = op.rewritten(description.formula, _without_repeats)
     value = writer.text(formula, bounds_of(formula, -math.inf, math.inf))
+    if description.bounds != UNBOUNDED:  # last, so that no rounding or tolerance can pass them
+        low, high = map(sql.exact, np.clip(description.bounds, -1e300, 1e300).tolist())
+        value = sql.clip.format(value, low=low, high=high)
 
     guard = f"WHEN {sql.guard} AND"
     if dialect == "ansi":

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import Linear, Module, Parameter
 
 from .._operations import Node, in_order
+from ..calibrators._applying import UNBOUNDED, rounded_inwards
 from ..persistence._upgrade import upgraded_state
 from ._curves import most_knots, piece_tables
 from ._description import Description
@@ -74,6 +75,8 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "if_less": lambda a, b, then, otherwise: torch.where(a < b, then, otherwise),
     "join_columns": lambda *columns: torch.cat(columns, -1),
 }
+_BOUNDS_ROW = {torch.float64: 0, torch.float32: 1, torch.float16: 2, torch.bfloat16: 3}
+"""The buffer ``bounds`` has a floor and a cap for each type of result."""
 
 
 class Calibration(torch.nn.Module):
@@ -117,6 +120,10 @@ class Calibration(torch.nn.Module):
                     buffer = torch.from_numpy(values.astype(description.precision))
                 self.register_buffer(f"{node.name}_{at}", buffer)
             self.steps.append((node.name, tuple(numbers[n] for n in node.inputs), column))
+        if description.bounds != UNBOUNDED:
+            widest = rounded_inwards(description.bounds, description.precision)
+            table = np.array([rounded_inwards(widest, dtype) for dtype in _BOUNDS_ROW])
+            self.register_buffer("bounds", torch.from_numpy(table.astype(description.precision)))
         # Each value is freed after its last use, or a large batch would hold them all.
         last_use = {operand: node for node in numbers for operand in node.inputs}
         self.spent = [
@@ -171,6 +178,8 @@ class Calibration(torch.nn.Module):
                 del values[step]
         result = values[len(self.steps) - 1]
         result = result.movedim(-1, self.class_axis) if moves else result
+        if (bounds := self._buffers.get("bounds")) is not None:
+            result = _OPERATIONS["clip"](result, *bounds[_BOUNDS_ROW.get(scores.dtype, 0)].unbind())
         if not scores.is_floating_point():
             return result
         if self.gives_class_logits and scores.element_size() < 4:
@@ -199,6 +208,8 @@ class Calibration(torch.nn.Module):
 
     def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
         dtype = torch.float32 if self.in_float32 else torch.float64
+        if "bounds" in self._buffers:  # a checkpoint that has none leaves them as they are
+            state.setdefault(f"{prefix}bounds", self.bounds)
         for key in (key for key in state if key.startswith(prefix)):
             name, saved = key.removeprefix(prefix), state[key]
             if (buffer := self._buffers.get(name)) is not None:
@@ -256,6 +267,8 @@ def _check_foldable(linear: Linear, description: Description) -> None:
             "model's last layer, with any adapter, pruning or parametrization merged, and before "
             "it is quantised."
         )
+    if description.bounds != UNBOUNDED:
+        raise ValueError("No linear layer can hold y_min or y_max. Use to_torch.")
     if not all(map(_is_linear, in_order(description.formula))):
         raise ValueError(
             f"This {description.name} is not linear in the logits, so no layer can hold it. Fit "

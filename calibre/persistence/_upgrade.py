@@ -41,9 +41,16 @@ _ADDED_IN_3: dict[str, dict[str, Any]] = {
     "VectorScaler": {"linear": False},
     "VennAbersCalibrator": {"input": None, **_RISING},
 }
+_UNBOUNDED = {"y_min": None, "y_max": None}
+_BOUNDED_IN_4 = """CenteredIsotonicCalibrator EnsembleCalibrator NearlyIsotonicCalibrator
+    PlattCalibrator RelaxedPAVACalibrator SplineCalibrator Uncalibrated VennAbersCalibrator"""
 _ADDED_IN_4: dict[str, dict[str, Any]] = {
-    "BetaCalibrator": {"temperature_": 1.0},
+    **dict.fromkeys(_BOUNDED_IN_4.split(), _UNBOUNDED),
+    "BetaCalibrator": {"temperature_": 1.0, **_UNBOUNDED},
     "CalibratedClassifier": {"segment_columns": None},
+    # With None, a wrapper would take on the bounds of an isotonic fit inside it.
+    "PriorShift": {"target_mean": None, "y_min": 0.0, "y_max": 1.0},
+    "SegmentedCalibrator": {"y_min": 0.0, "y_max": 1.0},
 }
 
 
@@ -56,6 +63,8 @@ def _implied(name: str, stored: dict[str, Any], array: Callable[[Any], Any]) -> 
         # Format 3 added these, with an entry for each column of segments.
         fields["bin_edges_"] = [None for _ in stored["segments_"]]
         fields["levels_"] = [array([0.0, 0.0]) for _ in stored["segments_"]]
+    if name == "CalibrationTable":  # which did not record whether its weights were counts
+        fields["jeffreys_p_value"] = array([float("nan") for _ in stored["segments"]])
     return fields
 
 

@@ -223,7 +223,7 @@ def segment_figures(rows: Forecasts, codes: Array, n_segments: int, level: float
     The p-values are two-sided and not adjusted. Where the data give no confidence limit, it is the
     widest possible. The extra column ``in_one_group`` marks the segments that cannot be tested.
     """
-    from scipy.special import ndtri, stdtrit
+    from scipy.special import betainc, ndtri, stdtrit
 
     sums = _label_sums(rows, codes, n_segments)
     weight = sums.w.sum(axis=0)
@@ -234,6 +234,8 @@ def segment_figures(rows: Forecasts, codes: Array, n_segments: int, level: float
         for_test, for_interval, n_groups = _design_effects(rows, codes, sums)
         z = np.where(n_groups - 1 > 1e-6, stdtrit(n_groups - 1, (1 + level) / 2), np.nan)
     extra, error = _extra_observation(sums)
+    mean = sums.expected / weight
+    jeffreys = betainc(sums.w[EVENTS] + 0.5, sums.w[OTHERS] + 0.5, np.minimum(mean, 1.0))
     # The lower limit adds a non-event, and the upper limit an event.
     lower = 1 / _inverse_limit(sums, extra * [[1], [0]], error, for_interval, z)
     upper = 1 / np.maximum(_inverse_limit(sums, extra * [[0], [1]], error, for_interval, -z), 0.0)
@@ -241,13 +243,14 @@ def segment_figures(rows: Forecasts, codes: Array, n_segments: int, level: float
         "count": sums.n_observations.sum(axis=0).round().astype(np.int64),
         "events": sums.n_observations[EVENTS].round().astype(np.int64),
         "base_rate": sums.w[EVENTS] / weight,
-        "mean_prediction": sums.expected / weight,
+        "mean_prediction": mean,
         "bias": (sums.wq[OTHERS] - sums.wq[EVENTS]) / weight,
         "observed_expected": ratio,
         "lower": np.minimum(np.nan_to_num(lower, nan=0.0, posinf=np.inf), ratio),
         "upper": np.maximum(np.fmin(upper, weight / sums.expected), ratio),
         "log_loss": sums.log_loss.sum(axis=0) / weight,
         "p_value": np.where(np.isnan(z), 1.0, _p_values(sums, extra, error, for_test)),
+        "jeffreys_p_value": np.where(rows.count_unit is None, np.nan, jeffreys),
         "in_one_group": np.isnan(z),
     }
 

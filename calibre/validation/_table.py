@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._inputs.forecasts import Forecasts
+from .._inputs import segments as binning
+from .._inputs.forecasts import Forecasts, as_forecasts
 from .._inputs.labels import objects
 from .._inputs.options import check_flag_or_auto, check_level
-from .._inputs.segments import Segments, binning_notes, combined
+from .._inputs.segments import Segments, bin_labels, binning_notes, combined, thresholds_of
 from .._inputs.weights import check_weights_are_clear
 from .._sources.routing import ARRAYS_OR_SUMMARY, open_forecasts
 from .._sources.summary.summary import Summary
@@ -23,7 +24,8 @@ from ..backends._api import Floats, Integers
 from ._ratio import holm, segment_figures
 
 _COLUMNS = """count events base_rate mean_prediction bias observed_expected lower upper log_loss
-    p_value flagged"""
+    p_value flagged jeffreys_p_value"""
+_JEFFREYS = "Jeffreys' p is for too low a forecast, in one grade, and assumes independent rows."
 _MOST_PRINTED = 40
 _MOST_NAMED = 5
 _ALWAYS_COMBINED = 3
@@ -58,6 +60,10 @@ class CalibrationTable(Result, Plottable):
         For a ratio of 1, adjusted for the number of segments by Holm's method.
     flagged : ndarray of bool
         Whether ``p_value`` is at most ``1 - level``, and the interval leaves out 1.
+    jeffreys_p_value : ndarray
+        One-sided, for forecasts that are too low, and not adjusted: the distribution function of
+        ``Beta(events + 1/2, count - events + 1/2)`` at ``mean_prediction``. It assumes independent
+        rows, and so ignores ``groups``. It is NaN under weights that are not counts.
     level : float
         The confidence level of the intervals and the flags.
     ordered : bool
@@ -90,6 +96,7 @@ class CalibrationTable(Result, Plottable):
     log_loss: Floats
     p_value: Floats
     flagged: NDArray[np.bool_]
+    jeffreys_p_value: Floats = field(kw_only=True)
     level: float
     ordered: bool
     names: tuple[Hashable, ...]
@@ -121,6 +128,10 @@ class CalibrationTable(Result, Plottable):
     def _heading(self) -> str:
         return ", ".join(label_text(name) for name in self.names if name is not None) or "segment"
 
+    @property
+    def _shows_jeffreys(self) -> bool:
+        return "grade" in self.names and not np.isnan(self.jeffreys_p_value).all()
+
     def _title(self) -> str:
         return f"Calibration by {self._heading()}"
 
@@ -136,16 +147,17 @@ class CalibrationTable(Result, Plottable):
                 f"{self.observed_expected[at]:.3f}".replace("nan", "-"),
                 f"[{self.lower[at]:.3f}, {self.upper[at]:.3f}]".replace("nan", "-"),
                 significant(self.log_loss[at]),
+                *[f"{self.jeffreys_p_value[at]:.2g}"] * self._shows_jeffreys,
                 direction if self.flagged[at] else "",
             ]
 
         ratio = FIGURES["observed_expected"].title, f"{100 * self.level:g}% interval"
         figures = "count", "events", "forecast", "bias", *ratio, LOG_LOSS.title
-        head = [self._heading(), *figures, "flag"]
+        head = [self._heading(), *figures, *["Jeffreys p"] * self._shows_jeffreys, "flag"]
         return [head, *map(line, self._most_notable(_MOST_PRINTED).tolist())]
 
     def _closing_paragraphs(self) -> list[str]:
-        paragraphs = [self._verdict(), *self._notes]
+        paragraphs = [self._verdict(), *self._notes, *[_JEFFREYS] * self._shows_jeffreys]
         if len(self) > _MOST_PRINTED:
             shown = f"These are the {_MOST_PRINTED} most clearly off of {len(self):,} segments"
             paragraphs.insert(0, f"{shown}; to_frame() has all.")
@@ -218,6 +230,21 @@ def _combinations(rows: Forecasts, combine: bool | Auto) -> Segments | None:
     return None if are_sparse and len(columns) > _ALWAYS_COMBINED else segments
 
 
+def with_grades(rows: Forecasts, grades: Any, others: Sequence[Segments] = ()) -> Forecasts:
+    """Return the rows with their grades as segments, after any ``others``."""
+    edges = binning.check_edges("grades", grades)
+    if not edges or edges[0] < 0 or edges[-1] > 1:
+        raise ValueError(f"grades must hold probabilities from 0 to 1, found {grades!r}.")
+    edges = tuple(edge for edge in edges if 0 < edge < 1)
+    be, ranked = rows.backend, rows
+    if summary := rows.summary:  # a cell goes whole to one grade, or its labels would decide
+        ranked = as_forecasts(summary._as_rows(by_segment=True), summary.input, rows.bits)
+    codes = be.digitize(thresholds_of(edges), be.widen(ranked.as_probabilities().x))
+    labels = tuple(text.replace("(-inf", "[0").replace("inf)", "1]") for text in bin_labels(edges))
+    column = Segments(labels, True, be.xp.astype(codes, be.xp.int32), ("grade",), edges)
+    return replace(rows, segments=(*others, column))
+
+
 def compute_table(rows: Forecasts, level: float, combine: bool | Auto = "auto") -> CalibrationTable:
     """Compute the table of checked forecasts that have segments."""
     check_weights_are_clear(rows)
@@ -243,6 +270,7 @@ def calibration_table(
     sample_weight: ArrayLike | None = None,
     input: ScoreKind = "probability",
     combine: bool | Auto = "auto",
+    grades: ArrayLike | None = None,
 ) -> CalibrationTable:
     """Compare the forecasts with the outcomes in each segment or period.
 
@@ -255,7 +283,7 @@ def calibration_table(
         0/1 labels and probabilities, or a :class:`Summary` alone.
     segments : array-like of shape (n,) or (n, k), frame, or dict of columns
         Any hashable labels, or amounts, which are cut into bins; see :func:`numeric_segments`.
-        Required, unless they are in a summary.
+        Required, unless they are in a summary or there are ``grades``.
     level : float, default=0.95
         The confidence level of the intervals and the flags.
     groups : array-like of shape (n,), optional
@@ -270,6 +298,9 @@ def calibration_table(
         Whether several columns make a segment of each combination that occurs, or are each taken
         on their own, with those most off first. ``"auto"`` combines them, unless one was cut into
         bins unasked, or there are four or more and their combinations average under 30 rows.
+    grades : array-like, optional
+        Rising probabilities that cut the forecasts into grades; one on an edge is in the upper.
+        They follow any ``segments``, and replace a summary's, whose cells each go to one grade.
 
     Returns
     -------
@@ -310,9 +341,12 @@ def calibration_table(
     options: dict[str, Any] = {"input": input, "routes": ARRAYS_OR_SUMMARY, "keep_logits": True}
     data = y_true, y_pred, sample_weight, groups, segments
     with open_forecasts(*data, by_segment=True, **options) as rows:
+        if grades is not None:
+            others = () if segments is None else rows.segments or ()
+            return compute_table(with_grades(rows, grades, others), level, combine)
         if rows.segments is None:
             raise ValueError(
-                "calibration_table needs segments, found none. Pass segments= here, or to "
-                "summarize for a summary."
+                "calibration_table needs segments, found none. Pass segments= here or to "
+                "summarize, or pass grades=."
             )
         return compute_table(rows, level, combine)

@@ -122,9 +122,96 @@ def test_it_is_saved_and_exported_behind_a_fitted_calibrator():
         (PriorShift(OLD), [[0.5, 0.5]], "X has 2 column"),
         (PriorShift(0.5), [-3, 2], "input='logit'"),
         (PriorShift(0.5, calibrator=calibre.PlattCalibrator()), [0.5], "not fitted"),
-        (PriorShift(0.5, calibrator=calibre.SegmentedCalibrator()), [0.5], "not for segments"),
+        (PriorShift(0.5, calibrator=calibre.MultiLabelCalibrator()), [0.5], "several labels"),
+        (PriorShift(), [0.5], "found neither"),
+        (PriorShift(0.5, target_mean=0.1), [0.5], "found both"),
+        (PriorShift(target_mean=5), [0.5], "target_mean must"),
+        (PriorShift(target_mean=0.1), None, "found no X"),
+        (PriorShift(target_mean=0.1), [[0.5, 0.5]], "needs one column"),
+        (PriorShift(target_mean=0.1, y_min=0.2), [0.5], "nearest mean is 0.2"),
+        (PriorShift(target_mean=0.6), [0, 0.5], "nearest mean is 0.5"),
+        (PriorShift(target_mean=0.1), [0, 1 - 1e-16], "nearest mean is 0.5"),
+        (PriorShift(target_mean=0.1), [0, 0], "nearest mean is 0"),
     ],
 )
 def test_bad_input_is_refused(model, x, words):
     with pytest.raises(ValueError, match=words):
         model.fit(x)
+
+
+P = np.random.default_rng(0).beta(0.5, 10, 3000)
+AGE = np.random.default_rng(1).uniform(18, 90, P.size)
+SEGMENTS = {"region": np.arange(P.size) % 3, "age": calibre.numeric_segments(AGE, 3)}
+Y = np.random.default_rng(2).random(P.size) < P * (1 + SEGMENTS["region"])
+
+
+def segmented():
+    return calibre.SegmentedCalibrator(calibre.PlattCalibrator()).fit(P, Y, segments=SEGMENTS)
+
+
+@pytest.mark.parametrize("bounds", [{}, {"y_min": 9e-4, "y_max": 0.95}], ids=str)
+@pytest.mark.parametrize("target", [1e-3, 0.05, 0.9])
+def test_a_target_mean_is_exact(on, target, bounds):
+    w = np.arange(P.size) % 4 * 0.3
+    model = PriorShift(target_mean=target, **bounds).fit(on(P), sample_weight=on(w))
+    found = on.host(model.transform(on(P)))
+    assert np.average(found, weights=w) == pytest.approx(target, rel=1e-12)
+    close(found, expit(logit(P) + model.shift_).clip(*bounds.values() or (0, 1)))
+
+
+def test_a_target_mean_is_found_from_any_source():
+    da = pytest.importorskip("dask.array")
+    expected = PriorShift(target_mean=0.1).fit(P).shift_
+    close(PriorShift(target_mean=0.1, input="logit").fit(logit(P)).shift_, expected)
+    close(PriorShift(target_mean=0.1).fit(da.from_array(P, 1000)).shift_, expected)
+    close(PriorShift(target_mean=0.1).fit(calibre.summarize(Y, P)).shift_, expected)
+    assert PriorShift(target_mean=0.25).fit([0.25]).shift_ == pytest.approx(0, abs=1e-14)
+
+
+def test_a_segmented_calibrator_is_shifted(on):
+    inner = segmented()
+    later = {"age": AGE[:900] / 2, "region": SEGMENTS["region"][:900]}  # with other quantiles
+    model = PriorShift(calibrator=inner, target_mean=0.05, y_min=0.01)
+    found = on.host(model.fit_transform(on(P[:900]), segments=later))
+    assert found.mean() == pytest.approx(0.05, rel=1e-12)
+    close(found, expit(logit(inner.transform(P[:900], segments=later)) + model.shift_).clip(0.01))
+    calibre.save(model, file := io.StringIO())
+    close(calibre.load(io.StringIO(file.getvalue())).predict(P[:900], segments=later), found)
+    close(model.score(P[:900], Y[:900], segments=later), -calibre.brier_score(Y[:900], found))
+    cut_offs = model.inverse_transform(np.full(900, 0.03), segments=later)
+    np.testing.assert_array_equal(P[:900] >= cut_offs, found >= 0.03)
+
+
+def test_a_segmented_calibrator_is_fitted_with_its_shift_also_out_of_fold():
+    model = PriorShift(0.1, 0.02, calibrator=calibre.SegmentedCalibrator(calibre.PlattCalibrator()))
+    shift = PriorShift(0.1, 0.02).fit().transform
+    expected = shift(segmented().transform(P, segments=SEGMENTS))
+    close(model.fit_transform(P, Y, segments=SEGMENTS), expected)
+    held_out = calibre.cross_val_calibrate(model.calibrator, P, Y, segments=SEGMENTS)
+    close(calibre.cross_val_calibrate(model, P, Y, segments=SEGMENTS), shift(held_out))
+
+
+def test_a_prior_is_estimated_through_segments():
+    inner = segmented()
+    kept = Y | (np.arange(P.size) % 4 == 0)
+    later = {"region": SEGMENTS["region"][kept], "age": AGE[kept]}
+    old, new = inner.transform(P, segments=SEGMENTS), inner.transform(P[kept], segments=later)
+    expected = PriorShift(Y.mean()).fit(new, old_scores=old).new_prior_
+    model = PriorShift(Y.mean(), calibrator=inner)
+    model.fit(P[kept], segments=later, old_scores=P, old_segments=SEGMENTS)
+    assert model.new_prior_ == pytest.approx(expected)
+    assert expected > 2 * Y.mean()
+    model.fit(P[kept], segments=later, old_scores=calibre.summarize(Y, P, segments=SEGMENTS))
+    assert model.new_prior_ == pytest.approx(expected, rel=1e-4)
+
+
+def test_segments_must_suit_the_calibrator():
+    model = PriorShift(calibrator=segmented(), target_mean=0.05)
+    other_bins = SEGMENTS | {"age": calibre.numeric_segments(AGE, [50])}
+    for scores in (P, calibre.summarize(Y, P, segments=other_bins)):
+        with pytest.raises(ValueError, match="columns of the fit"):
+            model.fit(scores)
+    with pytest.raises(ValueError, match="needs segments"):
+        model.fit(P, segments=SEGMENTS).transform(P)
+    with pytest.raises(ValueError, match="need a SegmentedCalibrator"):
+        model.set_params(calibrator=calibre.PlattCalibrator()).fit(P, Y, segments=SEGMENTS)

@@ -153,3 +153,66 @@ def test_a_selection_is_judged_on_other_cases_only():
 def test_bad_input_is_refused(call, words):
     with pytest.raises(ValueError, match=words):
         call()
+
+
+BENEFIT = RNG.lognormal(1, 0.5, N)
+COST = RNG.uniform(0, 3, N)
+PLAIN = {name: BY_THRESHOLD[name] for name in ("p", "all", "none")}
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(N) % 200])
+def test_amounts_for_each_row_give_the_plain_mean(on, groups):
+    w = np.arange(N) % 3 * 0.7
+    columns = {name: on(values) for name, values in COLUMNS.items()}
+    options = {"reference": "p", "n_resamples": 50, "sample_weight": on(w), "groups": groups}
+    task = DecisionTask(benefit=on(BENEFIT), cost=COST.tolist())
+    found = decision_report(on(Y), columns, task=task, policies=PLAIN, **options)
+    for name, acts in {"p": P * BENEFIT >= COST, "all": 1, "none": 0}.items():
+        assert found.values[name] == pytest.approx(
+            np.average(acts * (BENEFIT * Y - COST), weights=w)
+        )
+    assert found.intervals["all"][0] < found.differences["all"] < found.intervals["all"][1] < 0
+
+
+def test_a_budget_takes_the_amounts_of_the_rows_that_fill_it():
+    task = DecisionTask(benefit=BENEFIT, cost=1, capacity=100)
+    found = decision_report(Y, COLUMNS, task=task, policies=BY_RANK, reference="p", n_resamples=0)
+    assert found.values["p"] == pytest.approx((BENEFIT * Y - 1)[np.argsort(-P)[:100]].sum() / N)
+
+
+def test_equal_amounts_for_each_row_are_one_amount():
+    one, each = (
+        decision_report(Y, {"p": P.round(1)}, task=task, policies=PLAIN, reference="none")
+        for task in (DecisionTask(benefit=0.7, cost=c) for c in (0.07, np.full(N, 0.07)))
+    )
+    assert each.action_rates == pytest.approx(one.action_rates)
+    assert each.values == pytest.approx(one.values)
+    assert each.action_rates["p"] == pytest.approx(np.mean(P.round(1) >= 0.1))
+    assert each.intervals["p"] == pytest.approx(one.intervals["p"], abs=2e-3)
+
+
+def test_test_cases_need_their_own_amounts():
+    options = {"policies": BY_THRESHOLD, "reference": "all", "case_ids": range(N)}
+    picked = select_decision_policy(Y, COLUMNS, task=DecisionTask(cost=COST / 3), **options)
+    test = picked, Y, COLUMNS
+    with pytest.raises(ValueError, match="its own rows"):
+        evaluate_decision_policy(*test, case_ids=range(N, 2 * N))
+    task = DecisionTask(cost=COST)
+    found = evaluate_decision_policy(*test, case_ids=range(N, 2 * N), task=task, n_resamples=0)
+    assert found.values["all"] == pytest.approx(np.mean(Y - COST))
+
+
+@pytest.mark.parametrize(
+    ("cost", "words"),
+    [
+        (COST[1:], "cost"),
+        (-COST, "at least 0"),
+        (np.append(COST[1:], np.nan), "finite"),
+        (np.ones((N, 2)), "a number or a column"),
+        (pd.Series(COST)[::-1], "index"),
+    ],
+)
+def test_bad_amounts_are_refused(cost, words):
+    options = {"policies": BY_THRESHOLD, "reference": "all"}
+    with pytest.raises(ValueError, match=words):
+        decision_report(pd.Series(Y), COLUMNS, task=DecisionTask(cost=cost), **options)

@@ -115,8 +115,11 @@ def test_a_target_out_of_reach_is_not_blamed_on_the_rows():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "found neither"),
-        ({"precision": 0.9, "recall": 0.9}, "found both"),
+        ({}, "found none"),
+        ({"precision": 0.9, "recall": 0.9}, "one target"),
+        ({"recall": 0.9, "false_positive_rate": 0.1}, "one target"),
+        ({"false_positive_rate": 0}, "false_positive_rate must"),
+        ({"recall": 0.9, "accept": "low"}, "accept must"),
         ({"precision": 95}, "precision must"),
         ({"recall": 0.9, "confidence": 1}, "confidence must"),
     ],
@@ -139,3 +142,52 @@ def test_the_plot_marks_any_threshold(precision):
     ax = calibre.plot_risk_coverage(found, ax=figure.subplots())
     marks = [line.get_xydata().tolist() for line in ax.lines if line.get_marker() == "o"]
     assert marks == ([[[found.coverage, 1 - found.achieved]]] if found.coverage else [])
+
+
+@pytest.mark.parametrize("measure", ["precision", "recall", "false_positive_rate"])
+def test_accepting_below_mirrors_accepting_above(on, measure):
+    target = {measure: 0.1 if measure == "false_positive_rate" else 0.8}
+    found = choose_threshold(on(Y), on(P), accept="below", **target)
+    mirror = choose_threshold(1 - Y, -P, input="logit", **target)
+    assert (found.threshold, found.bound) == pytest.approx((-mirror.threshold, mirror.bound))
+    assert found.coverage == pytest.approx(np.mean(found.threshold >= P))
+    assert not found.score_falls
+    assert "at or below" in str(found)
+
+
+@pytest.mark.parametrize("scores", [P, P.round(2), P.astype(np.float32)], ids=["all", "tied", "32"])
+def test_a_false_positive_rate_has_the_binomial_bound(on, scores):
+    found = choose_threshold(on(Y), on(scores), false_positive_rate=0.05)
+    accepted = scores >= found.threshold
+    wrong, n = accepted[Y == 0].sum(), (Y == 0).sum()
+    assert (found.achieved, found.coverage) == pytest.approx((wrong / n, accepted.mean()))
+    assert found.bound == pytest.approx(beta.ppf(0.9, wrong + 1, n - wrong))
+    assert 0.04 < found.bound <= 0.05
+    assert "false positive rate on new rows like these is at most 5%" in str(found)
+
+
+@pytest.mark.parametrize("accept", ["above", "below"])
+def test_without_a_promise_no_row_is_accepted(accept):
+    few = choose_threshold(Y[:30], P[:30], false_positive_rate=0.01, accept=accept)
+    tied = choose_threshold(Y, np.full(Y.size, 0.5), false_positive_rate=0.01, accept=accept)
+    for found in (few, tied):
+        assert (found.threshold, found.coverage) == (
+            math.inf if accept == "above" else -math.inf,
+            0,
+        )
+        assert "Nothing can be promised" in str(found)
+    assert few.rows_needed > 230
+    assert tied.rows_needed is None
+
+
+def test_minus_infinity_is_not_accepted_without_a_promise():
+    logs = np.array([-math.inf, -1, -0.5])
+    found = choose_threshold(
+        [1, 0, 1], logs, precision=0.9, accept="below", input="log_probability"
+    )
+    assert not (logs <= found.threshold).any()
+
+
+def test_a_matrix_is_not_accepted_from_below():
+    with pytest.raises(ValueError, match="needs one column"):
+        choose_threshold(Y, np.column_stack([1 - P, P]), precision=0.8, accept="below")

@@ -163,3 +163,52 @@ def test_bad_input_is_refused():
         calibration_table(y, p, segments=by, level=95)
     with pytest.raises(ValueError, match="same pandas index"):
         calibration_table(pd.Series(y), p, segments=pd.Series(by)[::-1])
+
+
+EDGES = [0.1, 0.3, 0.7]
+
+
+def test_jeffreys_test_of_each_grade(on):
+    y, p, _ = rows()
+    p = p.round(2).astype(np.float32)  # so that some lie on an edge, or a rounding below it
+    table = calibration_table(on(y), on(p), grades=[0, *EDGES, 1])
+    grade = np.digitize(p, np.float32(EDGES))
+    n, events, total = (np.bincount(grade, values) for values in (None, y, p))
+    assert table.segments == ("[0, 0.1)", "[0.1, 0.3)", "[0.3, 0.7)", "[0.7, 1]")
+    assert table.count.tolist() == n.tolist()
+    expected = stats.beta.cdf(total / n, events + 0.5, n - events + 0.5)
+    np.testing.assert_allclose(table.jeffreys_p_value, expected, rtol=1e-9)
+    assert "assumes independent rows" in str(table)
+
+
+def test_grades_are_the_same_by_every_road():
+    y, p, by = rows()
+    table = calibration_table(y, p, grades=EDGES)
+    assert_same(table, calibration_table(y, logit(p), grades=EDGES, input="logit"))
+    for summary in (calibre.summarize(y, p), calibre.summarize(y, p, segments=by)):
+        assert_same(table, calibration_table(summary, grades=EDGES))
+    both = calibration_table(y, p, segments=by == 3, grades=EDGES)
+    assert both.count.reshape(2, 4).sum(axis=0).tolist() == table.count.tolist()
+
+
+def test_a_large_summary_keeps_its_grades_to_within_a_cell():
+    y, p, _ = rows(200_000)
+    table = calibration_table(y, p, grades=EDGES)
+    pooled = calibration_table(calibre.summarize(y, logit(p), input="logit"), grades=EDGES)
+    np.testing.assert_allclose(pooled.count, table.count, atol=150)
+    np.testing.assert_allclose(pooled.bias, table.bias, atol=5e-4)
+
+
+def test_jeffreys_test_takes_counts_and_no_other_weights():
+    y, p, _ = rows()
+    w = np.arange(y.size) % 3
+    counted = calibration_table(y, p, grades=EDGES, sample_weight=frequency_weights(w))
+    assert_same(counted, calibration_table(y.repeat(w), p.repeat(w), grades=EDGES))
+    sampled = calibration_table(y, p, grades=EDGES, sample_weight=sampling_weights(w))
+    assert np.isnan(sampled.jeffreys_p_value).all()
+
+
+@pytest.mark.parametrize("grades", [[], 5, [1, 5, 20], [0.2, 0.1], [np.nan]], ids=str)
+def test_bad_grades_are_refused(grades):
+    with pytest.raises(ValueError, match="grades must hold"):
+        calibration_table(*rows()[:2], grades=grades)
