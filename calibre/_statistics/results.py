@@ -9,8 +9,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
-import numpy as np
-
 from .._utils.tables import html_table, pandas, significant, text_table
 from ..persistence._upgrade import upgraded_state
 from .scores import BRIER, LOG_LOSS
@@ -67,13 +65,13 @@ FrameParts: TypeAlias = tuple[Sequence[Hashable], Any, Any]
 
 
 def _to_builtin(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
+    if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):
         return {key: _to_builtin(item) for key, item in value.items()}
     if isinstance(value, tuple | list):  # a tuple within it is a label, and stays a tuple
         return [item if isinstance(item, tuple) else _to_builtin(item) for item in value]
-    return asdict(value) if is_dataclass(type(value)) else value
+    return _to_builtin(asdict(value)) if is_dataclass(type(value)) else value
 
 
 class Plottable:

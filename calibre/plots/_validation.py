@@ -17,7 +17,11 @@ from ._style import BLUE, GREY, LITERAL, VERMILION
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_RISKS = {"precision": "share of the accepted that are wrong", "recall": "share of events missed"}
+_RISKS = {
+    "precision": "share of the accepted that are wrong",
+    "recall": "share of the wanted rows missed",
+    "false_positive_rate": "share of the unwanted rows accepted",
+}
 _MAX_NAME_LENGTH = 36
 _MAX_TICKS = 12
 
@@ -210,7 +214,7 @@ def plot_decision_curve(
 def plot_risk_coverage(choice: ThresholdChoice, *, ax: "Axes | None" = None) -> "Axes":
     """Draw the risk against the share accepted, with its bound, the target and the threshold.
 
-    The risk is ``1 - precision`` or ``1 - recall``, whichever the threshold was chosen for.
+    The risk is ``1 - precision``, ``1 - recall`` or the false positive rate, as the target was.
 
     Parameters
     ----------
@@ -240,16 +244,18 @@ def plot_risk_coverage(choice: ThresholdChoice, *, ax: "Axes | None" = None) -> 
         raise ValueError(f"choice must come from choose_threshold, found {type(choice).__name__}.")
     ax = _style.axes_for(ax)
     curve = choice._curve
-    risk = 1 - curve["achieved"]
+    rates = curve["achieved"], curve["bound"], choice.target, choice.achieved
+    is_a_risk = choice.measure == "false_positive_rate"
+    risk, bound, target, chosen = (np.asarray(rate if is_a_risk else 1 - rate) for rate in rates)
     ax.plot(curve["coverage"], risk, color=BLUE, label="on these rows")
-    ax.plot(curve["coverage"], 1 - curve["bound"], color=BLUE, linestyle=":", label="upper bound")
-    ax.axhline(1 - choice.target, color=GREY, linewidth=1, zorder=1, label="target")
-    if choice.threshold < math.inf:
+    ax.plot(curve["coverage"], bound, color=BLUE, linestyle=":", label="upper bound")
+    ax.axhline(float(target), color=GREY, linewidth=1, zorder=1, label="target")
+    if not math.isnan(choice.bound):
         label = f"threshold {choice.threshold:.4g}"
-        ax.plot(choice.coverage, 1 - choice.achieved, "o", color=VERMILION, label=label)
+        ax.plot(choice.coverage, chosen, "o", color=VERMILION, label=label)
     is_narrow = 0 < choice.coverage < 0.05  # as with rare events
     ax.set(xscale="log" if is_narrow else "linear", xlabel="coverage: the share accepted")
-    top = min(1.0, max(4 * (1 - choice.target), 1.5 * risk.min()))
+    top = min(1.0, max(4 * float(target), 1.5 * risk.min()))
     ax.set(ylim=(0, top), ylabel=f"risk: the {_RISKS[choice.measure]}")
     _style.draw_legend(ax)
     return ax

@@ -135,7 +135,7 @@ class ValidationStatistics(Result):
             "too low on average": ratio[0] > 1,
             "in reverse order": slope[1] < 0,
             "too extreme": 0 <= slope[1] < 1,
-            "too timid": slope[0] > 1,
+            "too cautious": slope[0] > 1,
         }
         if any(faults.values()):
             return f"The forecasts are {' and '.join(filter(faults.get, faults))}."

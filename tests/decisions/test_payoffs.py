@@ -216,3 +216,10 @@ def test_bad_amounts_are_refused(cost, words):
     options = {"policies": BY_THRESHOLD, "reference": "all"}
     with pytest.raises(ValueError, match=words):
         decision_report(pd.Series(Y), COLUMNS, task=DecisionTask(cost=cost), **options)
+
+
+def test_a_report_gives_the_amounts_as_plain_values():
+    task = DecisionTask(benefit=pd.Series(BENEFIT), cost=COST)
+    found = decision_report(Y, COLUMNS, task=task, policies=PLAIN, reference="p", n_resamples=0)
+    assert found.to_dict()["task"]["cost"] == COST.tolist()
+    assert found.to_dict()["task"]["benefit"] == BENEFIT.tolist()

@@ -191,3 +191,11 @@ def test_minus_infinity_is_not_accepted_without_a_promise():
 def test_a_matrix_is_not_accepted_from_below():
     with pytest.raises(ValueError, match="needs one column"):
         choose_threshold(Y, np.column_stack([1 - P, P]), precision=0.8, accept="below")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("accept", ["above", "below"])
+def test_the_plot_of_a_false_positive_rate_has_that_as_its_risk(accept):
+    pytest.importorskip("matplotlib")
+    found = choose_threshold(Y, P, false_positive_rate=0.05, accept=accept)
+    assert found.plot().lines[-1].get_xydata().tolist() == [[found.coverage, found.achieved]]

@@ -125,7 +125,7 @@ def test_only_ratios_of_sampling_weights_matter():
     [
         (1, 0, "Allowing for three tests, the mean, the slope and the curve are within noise."),
         (1, -0.5, "The forecasts are too high on average."),
-        (1.6, 1, "The forecasts are too low on average and too timid."),
+        (1.6, 1, "The forecasts are too low on average and too cautious."),
         (0.5, -1, "The forecasts are too high on average and too extreme."),
         (-1, -1, "The forecasts are in reverse order."),
     ],
