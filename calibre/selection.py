@@ -39,7 +39,7 @@ def _rows_for(calibrators: list[Any], data: Data, routes: Routes) -> AbstractCon
     """Open the data, checked by rules that suit any of the calibrators."""
     contract.check_segments_are_used(data.segments, calibrators)
     rules = set(map(contract.multilabel_rule, calibrators))
-    marks = (mark for mark in map(contract.gap_mark, calibrators) if mark is not None)
+    marks = (mark for mark in map(contract.ignore_index_of, calibrators) if mark is not None)
     return open_rows(
         data,
         routes,

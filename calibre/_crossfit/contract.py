@@ -78,7 +78,7 @@ def multilabel_rule(calibrator: Any) -> bool | None:
     return False if is_built_in(calibrator) else None
 
 
-def gap_mark(calibrator: Any) -> Any:
+def ignore_index_of(calibrator: Any) -> Any:
     """Return the value that marks an unknown label, for a multi-label calibrator."""
     return getattr(calibrator, "ignore_index", None) if multilabel_rule(calibrator) else None
 
@@ -142,7 +142,7 @@ class Foreign(NamedTuple):
     """Whether it was given its one column as (n, 1)."""
 
     def apply(self, backend: Backend, x: Array) -> Array:
-        result = self.fitted.transform(backend.lend(x[:, None] if self.as_column else x))
+        result = self.fitted.transform(backend.export_exact(x[:, None] if self.as_column else x))
         values = backend.widen(ingest(backend, "The calibrator's output", result))
         if tuple(values.shape) not in (tuple(x.shape), (*x.shape, 1)):
             raise ValueError(
@@ -187,13 +187,15 @@ def _fit_foreign(calibrator: Any, rows: Rows) -> Any:
         keyword = None if get_config()["enable_metadata_routing"] else weight_keyword(fitted)
         parameters = inspect.signature(fitted.fit).parameters.values()
         if keyword or any(p.kind is p.VAR_KEYWORD or p.name == "sample_weight" for p in parameters):
-            extra[keyword or "sample_weight"] = be.lend(weights)
+            extra[keyword or "sample_weight"] = be.export_exact(weights)
         elif rows.weight_range[0] != rows.weight_range[1]:
             raise ValueError(f"sample_weight was given, but {fitted!r} takes no weights.")
     if rows.groups is not None and has_fit_parameter(fitted, "groups"):
         extra["groups"] = rows.groups
     y = rows.y if rows.n_classes and not rows.is_multilabel else be.widen(rows.y)
-    fitted.fit(be.lend(rows.x[:, None] if rows.was_column else rows.x), be.lend(y), **extra)
+    fitted.fit(
+        be.export_exact(rows.x[:, None] if rows.was_column else rows.x), be.export_exact(y), **extra
+    )
     return fitted
 
 

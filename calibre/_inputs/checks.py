@@ -62,7 +62,7 @@ class Data(NamedTuple):
         return named | {"sample_weight": undeclared(self.weights), "groups": self.groups}
 
 
-def check_gap_mark(ignore_index: Any) -> float:
+def check_ignore_index(ignore_index: Any) -> float:
     """Return the value that marks an unknown label. A saved file has NaN as text."""
     is_nan = isinstance(ignore_index, numbers.Real) and math.isnan(ignore_index)
     if is_nan or ignore_index == "nan":
@@ -78,7 +78,7 @@ def _without_gaps(
     source: RowSource, name: str, labels: Array | None, ignore_index: Any, multilabel: bool | None
 ) -> tuple[Array, Array]:
     """Return multi-label targets with 0 for the unknown ones, and a mask of the known."""
-    mark = check_gap_mark(ignore_index)
+    mark = check_ignore_index(ignore_index)
     if labels is None or labels.ndim != 2:
         raise ValueError(
             f"ignore_index needs several labels a row, found one in {name}. Drop such rows with "

@@ -28,7 +28,7 @@ from ..backends._api import (
     sigmoid,
 )
 from .leverage import centre_and_reach, with_far_rows_damped
-from .newton import Local, minimise
+from .newton import Quadratic, minimise
 from .smoothing import GRID, choose_smoothing
 from .training_sets import TrainingSets, empty_training_set, is_small, pilot
 
@@ -137,7 +137,7 @@ def _newton_fit(
     free = slice(1, 2) if start.size == 1 else slice(start.size)
     losses = []
 
-    def objective(theta: Floats) -> Local:
+    def objective(theta: Floats) -> Quadratic:
         padded = np.zeros(3)
         padded[free] = theta
         c, a, b = padded.tolist()
@@ -148,7 +148,7 @@ def _newton_fit(
         sums = rows.source.reduce(add_all, part, rows.x, rows.y, rows.w, whole=True)
         sums = sums / rows.total_weight
         losses.append(float(sums[0]))
-        return Local(sums[0], sums[1:][free], sums[HESSIAN[free, free]])
+        return Quadratic(sums[0], sums[1:][free], sums[HESSIAN[free, free]])
 
     return minimise(objective, start, lower), min(losses)
 
@@ -234,12 +234,12 @@ def fit_batch(
     theta[:, :1] = np.log(mean / (1 - mean)) * (form.lower.size > 1)
     columns = np.concatenate([np.ones_like(columns[:, :1]), columns], axis=1)[:, free]
 
-    def objective(theta: Floats) -> Local:
+    def objective(theta: Floats) -> Quadratic:
         loss, slope, curve = bernoulli(np, (theta[:, None] @ columns)[:, 0], targets)
         losses[:] = (loss * weight).sum(axis=1)
         gradient = columns @ (slope * weight)[..., None]
         hessian = columns * (curve * weight)[:, None] @ columns.swapaxes(1, 2)
-        return Local(losses.sum(), gradient[..., 0], hessian)
+        return Quadratic(losses.sum(), gradient[..., 0], hessian)
 
     theta[:, free] = minimise(objective, theta[:, free], form.lower)
     return (theta * [1, form.sign, form.sign] + 0.0)[:, : free.stop], losses

@@ -10,7 +10,7 @@ over weights that sum to 1. The second term is ``prior`` pseudo-rows that only m
 import numpy as np
 
 from ..backends._api import Floats
-from .newton import Local, minimise
+from .newton import Quadratic, minimise
 
 
 def mixture_weights(chances: Floats, counts: Floats, prior: Floats) -> Floats:
@@ -20,12 +20,12 @@ def mixture_weights(chances: Floats, counts: Floats, prior: Floats) -> Floats:
     chances = chances / chances.max(axis=1, keepdims=True)
 
     # Adding sum(weights) to the loss makes its free minimum sum to 1, so only bounds are needed.
-    def objective(weights: Floats) -> Local:
+    def objective(weights: Floats) -> Quadratic:
         mixed = chances @ weights
         ratios = chances / mixed[:, None]
         loss = weights.sum() - shares @ np.log(mixed) - prior @ np.log(weights)
         hessian = (ratios.T * shares) @ ratios + np.diag(prior / weights**2)
-        return Local(loss, 1 - shares @ ratios - prior / weights, hessian)
+        return Quadratic(loss, 1 - shares @ ratios - prior / weights, hessian)
 
     # At the minimum no weight is under its prior's share.
     weights = minimise(objective, np.full(prior.size, 1 / prior.size), prior)

@@ -24,7 +24,7 @@ _FLOAT32_ROUNDING = 1e-6
 _DAMPING = 1e-13
 
 
-class Local(NamedTuple):
+class Quadratic(NamedTuple):
     """A mean loss, of order 1 or less, and its derivatives at one point.
 
     Separate problems can share their steps. The loss is then their sum, and the point, the gradient
@@ -47,7 +47,7 @@ def _has_fallen(before: float, after: float, gain: float, slope: float, share: f
     return abs(after - before) <= _FLOAT32_ROUNDING * before and slope <= gain / 2
 
 
-def _bounded_step(here: Local, low: Floats, high: Floats) -> Floats:
+def _bounded_step(here: Quadratic, low: Floats, high: Floats) -> Floats:
     """Minimise the quadratic model within bounds on the step, by an active-set method."""
     # Where every row is saturated the curvature vanishes; the floor keeps the step finite.
     curvature = np.maximum(here.hessian.diagonal(0, -2, -1), 1e-12 * np.abs(here.gradient))
@@ -85,7 +85,7 @@ def _bounded_step(here: Local, low: Floats, high: Floats) -> Floats:
 
 
 def minimise(
-    objective: Callable[[Floats], Local],
+    objective: Callable[[Floats], Quadratic],
     start: Floats,
     lower: Floats | float = -np.inf,
     upper: Floats | float = np.inf,

@@ -16,7 +16,7 @@ from .._curve import Curve
 from .._inputs.rows import Rows
 from .._types import Array
 from ..backends._api import HOST, Backend, Floats, add_all, bernoulli, each_piece, inner_sigmoid
-from .newton import Local, minimise
+from .newton import Quadratic, minimise
 from .steps import curve_through
 
 _TABLE_ERROR = 1e-7
@@ -172,14 +172,14 @@ class Spline:
         low_enough = self._separated * (0.05 if rough else 1e-6)
         pairs = 2 + self.degree + powers[:, None] + powers
 
-        def objective(theta: Floats) -> Local:
+        def objective(theta: Floats) -> Quadratic:
             sums, bend = self._sums_at(theta), theta @ bends.T
             losses = sums[..., 0].sum(axis=1) + alpha * (bend * bend).sum(axis=1)
             slopes = sums[..., 1 : 2 + self.degree].reshape(n_sets, -1)
             gradient = slopes @ flat + 2 * alpha * bend @ bends
             curves = (sums[..., pairs] @ self._basis).reshape(n_sets, -1, size)
             is_moving = losses >= low_enough
-            return Local(losses.sum(), gradient * is_moving[:, None], flat.T @ curves + penalty)
+            return Quadratic(losses.sum(), gradient * is_moving[:, None], flat.T @ curves + penalty)
 
         lower = np.append(-np.inf, np.zeros(size - 1))
         return minimise(objective, self._theta, lower, rough=rough)

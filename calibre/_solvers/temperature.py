@@ -16,7 +16,7 @@ import numpy as np
 from .._inputs.rows import Rows
 from .._types import Array, Auto
 from ..backends._api import EPS, NEVER, Backend, Floats, SoftmaxSums, add_all, shifted_logits
-from .newton import Local, minimise, separable_loss
+from .newton import Quadratic, minimise, separable_loss
 from .smoothing import GRID, choose_smoothing
 from .training_sets import pilot
 
@@ -97,7 +97,7 @@ def fit_temperature(
     passes: list[tuple[float, SoftmaxSums]] = []
     seen: list[SoftmaxSums] = []
 
-    def objective(rows: Rows, point: Floats) -> Local:
+    def objective(rows: Rows, point: Floats) -> Quadratic:
         beta = float(point[0])
 
         def part(be: Backend, x: Array, y: Array, w: Array | None) -> Floats:
@@ -112,7 +112,7 @@ def fit_temperature(
         seen.append(sums)
         weight = sums.weight or 1.0
         slope, curvature = sums.slope / weight / beta, _curvature(sums) / weight / beta**2
-        return Local(sums.loss / weight, np.array([slope]), np.array([[curvature]]))
+        return Quadratic(sums.loss / weight, np.array([slope]), np.array([[curvature]]))
 
     known = known or {}
     nearest = min(sorted(known), key=lambda value: abs(value - smoothing), default=None)

@@ -151,7 +151,7 @@ class CustomLoss(Score):
             p, y, w = (be.take(column, index) for column in (p, y, w))
         if not p.shape[0]:
             return 0.0
-        copies = (be.lend(be.xp.asarray(be.widen(column), copy=True)) for column in (y, p))
+        copies = (be.export_exact(be.xp.asarray(be.widen(column), copy=True)) for column in (y, p))
         losses = check_column(
             RowSource(be), "score(y, p)", self._function(*copies), "y", p.shape[0]
         )

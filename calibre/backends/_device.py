@@ -75,7 +75,7 @@ class Device:
         """Convert a result to the array library that the caller used."""
         return array if self._export is None else self._export(array)
 
-    def lend(self, array: Array) -> Any:
+    def export_exact(self, array: Array) -> Any:
         """Convert rows for a user's calibrator or metric: like :meth:`export`, without rounding."""
         return self.export(array)
 

@@ -41,12 +41,12 @@ class AppleGpu(Cpu):
         super().__init__()
         self._home = device
 
-    def lend(self, array: Array) -> Any:
+    def export_exact(self, array: Array) -> Any:
         return sys.modules["torch"].from_numpy(array)
 
     def export(self, array: Array) -> Any:
         narrowed = array.astype(self.result_type) if array.dtype == np.float64 else array
-        return self.lend(narrowed).to(self._home)
+        return self.export_exact(narrowed).to(self._home)
 
 
 class Torch(Backend):

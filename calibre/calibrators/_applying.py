@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .. import _operations as op
-from .._crossfit.contract import Model, gap_mark, takes_logs
+from .._crossfit.contract import Model, ignore_index_of, takes_logs
 from .._inputs.batch import check_class_axis
 from .._inputs.checks import check_rows
 from .._inputs.columns import Range, check_column_order, check_query
@@ -110,7 +110,7 @@ def negative_brier(fitted: "BaseCalibrator", predicted: Any, X: Any, y: Any, wei
             matrix=fitted.calibrator_tags().matrix,
             multilabel=fitted._is_multilabel,
             are_logs=takes_logs(fitted),
-            ignore_index=gap_mark(fitted),
+            ignore_index=ignore_index_of(fitted),
         )
         values = be.compact(be.widen(source.column("X", predicted)))
         if rows.has_other_class:

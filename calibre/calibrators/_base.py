@@ -17,7 +17,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from .._crossfit.contract import CalibratorTags, Model, declared_kind, gap_mark, inferred_tags
+from .._crossfit.contract import (
+    CalibratorTags,
+    Model,
+    declared_kind,
+    ignore_index_of,
+    inferred_tags,
+)
 from .._crossfit.splitting import splits_at_random
 from .._inputs.batch import flattened, n_axes
 from .._inputs.checks import Data, check_unit_targets
@@ -582,7 +588,7 @@ class BaseCalibrator(BaseEstimator):
             matrix=tags.matrix,
             multilabel=self._is_multilabel,
             keep_halves=self._keeps_halves,
-            ignore_index=gap_mark(self),
+            ignore_index=ignore_index_of(self),
             reads_groups=self._may_make_folds(),
         ) as rows:
             return self._fit_rows(rows, fit_one)

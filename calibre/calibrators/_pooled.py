@@ -12,7 +12,7 @@ from .. import _operations as op
 from .._crossfit import contract
 from .._crossfit.contract import CalibratorTags, Model
 from .._crossfit.search import subsample
-from .._inputs.checks import check_gap_mark
+from .._inputs.checks import check_ignore_index
 from .._inputs.columns import Range
 from .._inputs.rows import Rows
 from .._inputs.saved import Coefficients
@@ -186,7 +186,7 @@ class MultiLabelCalibrator(PartiallyPooled):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         if self.ignore_index is not None:
-            check_gap_mark(self.ignore_index)
+            check_ignore_index(self.ignore_index)
 
     def _check_learned(self) -> None:
         super()._check_learned()

@@ -65,8 +65,8 @@ class _MetricBootstrap(Resampler):
             index = xp.nonzero(row_counts)[0]
             w = self.weighted(row_counts)
         y = be.take(rows.y if rows.n_classes else be.widen(rows.y), index)
-        options = {} if w is None else {"sample_weight": be.lend(be.take(w, index))}
-        value = self._metric(be.lend(y), be.lend(be.take(rows.x, index)), **options)
+        options = {} if w is None else {"sample_weight": be.export_exact(be.take(w, index))}
+        value = self._metric(be.export_exact(y), be.export_exact(be.take(rows.x, index)), **options)
         if getattr(value, "shape", ()) != () or not hasattr(value, "__float__"):
             raise ValueError(f"metric must return one number, found {type(value).__name__}.")
         return float(value)

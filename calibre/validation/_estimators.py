@@ -19,7 +19,7 @@ import numpy as np
 
 from .._inputs.rows import Rows
 from .._solvers.logistic import fit_logistic
-from .._solvers.newton import Local, minimise
+from .._solvers.newton import Quadratic, minimise
 from .._solvers.points import Points
 from .._statistics.variance import Units
 from .._types import Array
@@ -97,11 +97,11 @@ def slope_and_intercept(sample: Sample, are_logits: bool, level: float) -> list[
         margin = spread.margin(level) / information
         return Interval(estimate, estimate - margin, estimate + margin)
 
-    def loss_at_intercept(point: Floats) -> Local:
+    def loss_at_intercept(point: Floats) -> Quadratic:
         theta = float(point[0]), 1.0, 0.0
         sums = be.logistic_sums(Features(AS_GIVEN), theta, (0.0, 1.0), z, labels, w)
         sums = sums / (n_events + n_non_events)
-        return Local(sums[0], sums[1:2], sums[4:5, None])
+        return Quadratic(sums[0], sums[1:2], sums[4:5, None])
 
     (a,) = minimise(loss_at_intercept, np.zeros(1)).tolist()
     intercept = interval(a, a + z, is_slope=False)

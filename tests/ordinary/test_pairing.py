@@ -38,25 +38,27 @@ def flattened(y, scores, input="probability", **options):
     return log_loss(*calibre.as_rows(scores, y, **options)[::-1], input=input)
 
 
-DOORS = pytest.mark.parametrize("door", [metered, streamed, flattened])
+ENTRY_POINTS = pytest.mark.parametrize("entry_point", [metered, streamed, flattened])
 
 
-@DOORS
+@ENTRY_POINTS
 @each_library
-def test_one_hot_labels_are_classes_or_are_asked_about(on, door):
-    close(door(on(ONE_HOT), on(LOGITS), input="logit", class_axis=1), 1.2395448, 1e-7)
+def test_one_hot_labels_are_classes_or_are_asked_about(on, entry_point):
+    close(entry_point(on(ONE_HOT), on(LOGITS), input="logit", class_axis=1), 1.2395448, 1e-7)
     for labels in (ONE_HOT, 0.9 * ONE_HOT + 0.1 / 3):
         with pytest.raises(ValueError, match=r"one-hot.*class_axis=1"):
-            door(on(labels), on(LOGITS), input="logit")
+            entry_point(on(labels), on(LOGITS), input="logit")
     with pytest.raises(ValueError, match="soft labels"):
-        door(on(0.9 * ONE_HOT + 0.1 / 3), on(LOGITS), input="logit", class_axis=1)
+        entry_point(on(0.9 * ONE_HOT + 0.1 / 3), on(LOGITS), input="logit", class_axis=1)
 
 
-@DOORS
-def test_one_hot_images_and_their_ignored_pixels(door):
+@ENTRY_POINTS
+def test_one_hot_images_and_their_ignored_pixels(entry_point):
     masks = np.stack([*ONE_HOT, [255] * 3]).T.reshape(1, 3, 3, 1)
     logits = np.stack([*LOGITS, [9, 9, 9]]).T.reshape(1, 3, 3, 1)
-    close(door(masks, logits, input="logit", class_axis=1, ignore_index=255), 1.2395448, 1e-7)
+    close(
+        entry_point(masks, logits, input="logit", class_axis=1, ignore_index=255), 1.2395448, 1e-7
+    )
 
 
 def test_one_batch_of_several_labels_may_happen_to_be_one_hot():
@@ -73,8 +75,8 @@ def test_label_columns_pair_by_name(frame):
         labels = frame(dict(zip(names, [[0, 1], [1, 0]], strict=True)))
         close(log_loss(labels, scores), -np.log(0.8))
         close(log_loss(labels, scores, average="micro"), -np.log(0.8))
-        for door in (metered, streamed, flattened):
-            close(door(labels, scores, class_axis=1), -np.log(0.8))
+        for entry_point in (metered, streamed, flattened):
+            close(entry_point(labels, scores, class_axis=1), -np.log(0.8))
 
 
 def test_names_that_cannot_pair_are_refused():
@@ -201,11 +203,11 @@ def test_scores_that_differ_by_rounding_alone_keep_their_own_values():
     close(found, np.array([11, 31, 71]) / 102)
 
 
-@DOORS
-def test_padded_one_hot_labels_are_asked_about(door):
+@ENTRY_POINTS
+def test_padded_one_hot_labels_are_asked_about(entry_point):
     padded = np.vstack([ONE_HOT, [-100] * 3])
     with pytest.raises(ValueError, match="one-hot"):
-        door(padded, LOGITS[[0, 1, 1]], input="logit", ignore_index=-100)
+        entry_point(padded, LOGITS[[0, 1, 1]], input="logit", ignore_index=-100)
     with pytest.raises(ValueError, match="one-hot"):
         log_loss(padded, LOGITS[[0, 1, 1]], input="logit", ignore_index=-100)
 

@@ -6,7 +6,7 @@ from scipy.special import expit, logit, softmax
 
 import calibre
 from calibre._solvers.mixture import mixture_weights
-from calibre._solvers.newton import Local, minimise
+from calibre._solvers.newton import Quadratic, minimise
 
 from .. import oracles
 from ..marks import either_way
@@ -135,7 +135,7 @@ def test_newton_reaches_a_quadratics_minimum_within_bounds(numbers):
 
     def objective(at):
         # The solver expects a positive loss.
-        return Local(3 + at @ hessian @ at / 2 + linear @ at, hessian @ at + linear, hessian)
+        return Quadratic(3 + at @ hessian @ at / 2 + linear @ at, hessian @ at + linear, hessian)
 
     best = minimise(objective, np.full(3, 0.5), 0.0, 1.0)
     # At the minimum, a step down the gradient is undone by the bounds.
