@@ -3,7 +3,7 @@
 import pytest
 
 each_kernel = pytest.mark.backends("numpy", "numba", "portable", "strict", "plain-torch", "cupy")
-"""For a test of the computation. After the input checks, a torch tensor on the CPU is a NumPy array."""
+"""For a test of the computation. Once checked, a torch tensor on the CPU is a NumPy array."""
 
 either_way = pytest.mark.filterwarnings("ignore:The outcome falls:calibre.CalibrationWarning")
 """For a test of a solver, some of whose rows fall with the score."""

@@ -4,7 +4,7 @@ payoff = sum(benefit * event - cost, over the cases acted on) / all cases
 
 A policy puts each row in a tier, and acts on the tiers in order until its budget is spent; without
 a budget, on the first tier alone. Within a tier it picks at random, and the payoff is the expected
-one. Under one benefit and cost, rows with the same label, weight and tiers are interchangeable, so
+one. Rows with the same label, weight and tiers, and nearly the same gain, are interchangeable, so
 they are merged before resampling.
 """
 
@@ -25,6 +25,8 @@ from .._statistics.variance import Units
 from .._types import Array, ArrayLike
 from ..backends._api import Backend, Floats, Integers, on_host
 
+_STEPS = 8
+"""Gains are merged within so many steps to a doubling, which hides under 0.1% of their squares."""
 _ROUNDING = 1 + 1e-14
 """Allows for rounding in a budget: in floats, 0.7 * 90 is just under 63."""
 _DEVIATIONS = 6.0
@@ -188,10 +190,11 @@ def _merged(
     """Return merged rows on the host, with any mean gains as scores, and each policy's tiers."""
     be, w = rows.backend, _weights(rows)
     columns = [Codes(be.xp.astype(rows.y, be.xp.int64), 2), *policies]
+    if rows.groups is None and gains is not None:
+        step = be.xp.floor(_STEPS * be.xp.log2(be.clamp(be.xp.abs(gains), 1e-300, math.inf)))
+        columns.append(_descending_codes(be, step + be.xp.sign(gains) / 4))
     if rows.groups is not None:
         columns.append(Codes(be.from_host(rows.groups), int(rows.groups.max()) + 1))
-    elif gains is not None:
-        columns.append(Codes(be.xp.arange(len(rows), device=be.device), len(rows)))
     elif rows.count_unit is None:
         columns.append(_descending_codes(be, w))
     key = columns[0]

@@ -223,3 +223,13 @@ def test_a_report_gives_the_amounts_as_plain_values():
     found = decision_report(Y, COLUMNS, task=task, policies=PLAIN, reference="p", n_resamples=0)
     assert found.to_dict()["task"]["cost"] == COST.tolist()
     assert found.to_dict()["task"]["benefit"] == BENEFIT.tolist()
+
+
+def test_merging_nearly_equal_gains_keeps_the_plain_standard_error():
+    rng = np.random.default_rng(3)
+    y, amount = rng.integers(0, 2, 50_000), rng.lognormal(0, 1, 50_000)
+    task = DecisionTask(benefit=amount, cost=0.4 * amount)
+    policies = {name: BY_THRESHOLD[name] for name in ("all", "none")}
+    found = decision_report(y, {}, task=task, policies=policies, reference="none")
+    margin = 1.96 * np.std(amount * (y - 0.4)) / np.sqrt(y.size)
+    assert np.ptp(found.intervals["all"]) / 2 == pytest.approx(margin, rel=0.05)
