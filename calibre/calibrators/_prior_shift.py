@@ -1,7 +1,6 @@
 """Move calibrated probabilities to a new base rate."""
 
 import copy
-import math
 import reprlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -353,10 +352,10 @@ class PriorShift(BySegment):
         return self
 
     @property
-    def shift_(self) -> float:
-        """For one column, what is added to the log-odds."""
-        old, new = self.old_prior_, self.new_prior_
-        return math.log(new / (1 - new)) - math.log(old / (1 - old))
+    def shift_(self) -> float | Floats:
+        """What is added to the log-odds; for a matrix, to each class's logit."""
+        logs = np.log(self._build_model().ratio)
+        return logs if self.n_features_in_ > 1 else float(logs[1] - logs[0])
 
     @property
     def _takes_segments(self) -> bool:  # type: ignore[override]

@@ -37,6 +37,12 @@ def test_a_clone_has_the_parameters_and_nothing_learned(case):
         case.rows().transform(copy)
 
 
+def test_a_notebook_can_show_it(case):
+    for model in (case.default(), fitted(case)):
+        assert "fit" in dir(model)  # which reads every property
+        assert case.kind.__name__ in model._repr_html_()
+
+
 def test_a_fit_changes_neither_the_rows_nor_the_parameters(case):
     rows = case.rows()
     weights = COUNTS + 0.5
