@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .backends import *  # noqa: F403
     from .batches import *  # noqa: F403
     from .calibrators import *  # noqa: F403
+    from .censoring import *  # noqa: F403
     from .classifier import *  # noqa: F403
     from .comparison import *  # noqa: F403
     from .decisions import *  # noqa: F403
@@ -40,6 +41,7 @@ _EXPORTS = {
         EnsembleCalibrator IsotonicCalibrator MatrixScaler MultiLabelCalibrator OneVsRestCalibrator
         NearlyIsotonicCalibrator PlattCalibrator PriorShift RelaxedPAVACalibrator SplineCalibrator
         SegmentedCalibrator TemperatureScaler VectorScaler VennAbersCalibrator""",
+    "censoring": "HorizonOutcome outcome_at_horizon",
     "classifier": "CalibratedClassifier",
     "comparison": "CalibratorComparison compare_calibrators",
     "decisions": """DecisionPolicy DecisionReport DecisionSelection DecisionTask ModelComparison

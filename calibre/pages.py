@@ -214,7 +214,7 @@ def html_report(
     class_names : list of str, optional
         One for each column of a matrix.
     title : str
-        The page's heading.
+        The page's heading. Weights from :func:`outcome_at_horizon` add their horizon to it.
     random_state : int, Generator, RandomState or None
         Seeds the resampling of the bands.
 
@@ -250,6 +250,8 @@ def html_report(
             raise ValueError(f"calibrated must have the shape of y_pred, found {sorted(shapes)}.")
         n_classes = sum(before.shape[1:])
         names = None if class_names is None else check_class_names(class_names, n_classes)
+        if outcome := getattr(sample_weight, "outcome", ""):
+            title = f"{title}: {outcome}"
         page = _page(title, forecasts, names, random_state)
     with replacing(path) as file:
         file.write(page.encode("utf-8", "backslashreplace"))

@@ -18,9 +18,11 @@ from sklearn.base import BaseEstimator
 import calibre
 
 from . import decisions, fits, verdicts
+from .censoring import BY_MODEL, BY_SEGMENT, CENSORED, is_refused
 from .designs import ALL, DESIGNS, SUMMARISED, expected_score, shifted
 from .validation import finds_fault, flags, ratio_is_covered, statistics_are_covered
 
+DESIGNS |= CENSORED | BY_MODEL | BY_SEGMENT
 PLACES = np.array([0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
 PLACES = np.concatenate([PLACES, [0.5], 1 - PLACES[::-1]])
 """Where bands are checked, as shares of the way through the distinct forecasts."""
@@ -246,6 +248,22 @@ PROCEDURES = {
     "small segments stay": Procedure(
         verdicts.keeps_small_segments, 100, least=0.9, designs=("about 30%, 20,000",)
     ),
+    **{
+        f"horizon, {name}": Procedure(trial, 400, least, most, tuple(designs))
+        for name, trial, least, most, designs in [
+            ("refused", is_refused, 0, 0.25, CENSORED | BY_MODEL | BY_SEGMENT),
+            ("5% test, size", rejects, 0, 0.07, CENSORED | BY_SEGMENT),
+            ("Brier interval", interval_covers, 0.92, 1, CENSORED),
+            ("statistics", statistics_are_covered, 0.92, 1, CENSORED),
+            ("statistics, off", partial(statistics_are_covered, off=True), 0.92, 1, CENSORED),
+            *(
+                (f"{m} missed", partial(decisions.misses_target, measure=m), 0, 0.13, CENSORED)
+                for m in ("precision", "recall")
+            ),
+            ("models", decisions.differences_are_covered, 0.92, 1, BY_MODEL),
+            ("table, false flags", flags, 0, 0.07, BY_SEGMENT),
+        ]
+    },
 }
 
 

@@ -1,5 +1,6 @@
 """What is compared with what. Each suite yields one record a case."""
 
+from .censoring import censoring
 from .cluster import dask
 from .command_line import cli
 from .decisions import decisions
@@ -124,6 +125,7 @@ SUITES = {
         scaling,
         validation,
         decisions,
+        censoring,
         networks,
         segments,
         exports,

@@ -136,6 +136,11 @@ def _add_labels(command: argparse.ArgumentParser) -> None:
     words = "weights count identical rows, or are survey or down-sampling weights"
     add("--weight-kind", choices=("frequency", "sampling"), help=words)
     add("--group", metavar="COL", help="rows with the same value are related")
+    add = command.add_argument_group("in place of --label, for censored outcomes").add_argument
+    add("--duration", metavar="COL", help="the time to the event, or to the end of follow-up")
+    add("--event", metavar="COL", help="0 or no for a censored row, or else the event's number")
+    add("--horizon", type=_number, metavar="T", help="the time that the scores forecast for")
+    add("--cause", type=_whole_number(1), metavar="K", help="the event that they forecast (1)")
 
 
 def _add_segments(command: argparse.ArgumentParser, purpose: str) -> None:
@@ -198,6 +203,7 @@ def _parser() -> _Parser:
     parser = _Parser(prog="calibre-xp", description="Calibrate a file of predictions.")
     parser.add_argument("--version", action="version", version=f"calibre-xp {__version__}")
     optional = "file model label predicted weight group time by numeric categorical out_of_fold"
+    optional += " duration event"
     parser.set_defaults(**dict.fromkeys(optional.split()), multi_label=False)
     commands = parser.add_subparsers(dest="command", required=True)
     report, compare, fit, summarize, apply, export, threshold, models, bench, *_ = (
@@ -279,13 +285,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     given = arguments.file or []
     arguments.files = given if isinstance(given, list) else [given]
     arguments.file = next(iter(arguments.files), None)
+    arguments.is_censored = any(map(vars(arguments).get, ("duration", "event", "horizon", "cause")))
     return arguments
 
 
 def named_columns(arguments: argparse.Namespace) -> list[tuple[str, str]]:
     """Return each column that a flag other than ``--score`` names, after that flag's role."""
     pairs = []
-    for role in ("label", "predicted", "weight", "group", "time", "by"):
+    for role in ("label", "predicted", "weight", "group", "time", "by", "duration", "event"):
         given = getattr(arguments, role) or []
         pairs += [(role, name) for name in (given if isinstance(given, list) else [given])]
     return pairs

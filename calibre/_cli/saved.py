@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import calibre
 
+from .messages import note
 from .output import regular_file, writing
 
 
@@ -24,6 +25,8 @@ class Inputs(NamedTuple):
     scale: str | None = None
     """``"percent"`` if the file's scores were divided by 100, and otherwise ``"unit"``."""
     kind: str | None = None
+    horizon: str | None = None
+    """For censored outcomes, what was forecast, such as ``"event 1 by time 5"``."""
 
 
 def as_json(document: dict[str, Any]) -> bytes:
@@ -50,21 +53,23 @@ def load(path: Path, title: str) -> tuple[Any, Inputs, dict[str, Any]]:
     given = document.get("inputs", {})
     if not isinstance(given, dict):
         raise ValueError(f"Cannot load {title}: its inputs must be an object.")
-    classes, scale, kind = map(given.get, Inputs._fields)
+    classes, scale, kind, horizon = map(given.get, Inputs._fields)
     count = max(2, getattr(result, "n_features_in_", 1))
     are_names = isinstance(classes, list) and list(map(type, classes)) == [str] * count
     if classes is not None and not are_names:
         raise ValueError(f"Cannot load {title}: its inputs must list {count} classes.")
-    are_texts = all(isinstance(text, str | None) for text in (kind, given.get("column")))
+    are_texts = all(isinstance(text, str | None) for text in (kind, horizon, given.get("column")))
     if scale not in (None, "unit", "percent") or not are_texts:
         raise ValueError(f"Cannot load {title}: its inputs have an unknown scale, kind or column.")
-    return result, Inputs(classes, scale, kind), document
+    return result, Inputs(classes, scale, kind, horizon), document
 
 
 def load_model(path: Path) -> tuple[Any, Inputs]:
     model, inputs, document = load(regular_file(path), str(path))
     if "summary" in document:
         raise ValueError(f"{path} is a summary, not a model. Run fit {path} -o MODEL first.")
+    if inputs.horizon:
+        note(f"{path} gives the chance of {inputs.horizon!r}.")
     return model, inputs
 
 

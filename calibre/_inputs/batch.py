@@ -23,6 +23,7 @@ from ..backends._api import (
     on_host,
     without_label,
 )
+from .checks import refuse_follow_up
 from .columns import Declared, check_indexes, paired_by_name
 from .options import check_flag, check_integer
 
@@ -245,6 +246,7 @@ class BatchLayout:
         self, scores: Any, labels: Any, names: tuple[str, str] = ("scores", "labels")
     ) -> tuple[Array, Array, int | None]:
         """Return the scores, a label for each of their elements, and the axis of any classes."""
+        refuse_follow_up(names[1], labels, may_be_matrix=True)
         labels = as_library_array(names[1], paired_by_name(names[0], scores, names[1], labels))
         scores = as_library_array(names[0], scores)
         if self.class_axis is not None and tuple(labels.shape) == tuple(scores.shape):

@@ -104,6 +104,17 @@ def _without_gaps(
     return values, known
 
 
+def refuse_follow_up(name: str, labels: Any, may_be_matrix: bool) -> None:
+    """Refuse labels that are scikit-survival's records, or a frame of times and events."""
+    fields = getattr(getattr(labels, "dtype", None), "names", None)
+    names = fields or frames.column_texts(labels) or ()
+    if len(names) == 2 and (fields or {"time", "duration"} & {*names} or not may_be_matrix):
+        raise ValueError(
+            f"{name} must hold labels, found the columns {names}. For times and events, use "
+            "labels, weights = calibre.outcome_at_horizon(time, event, horizon, scores)."
+        )
+
+
 def check_unit_targets(rows: Rows, user: str) -> None:
     if not rows.unit_targets:
         raise ValueError(
@@ -250,6 +261,8 @@ def check_rows(
     n_classes = x.shape[1] if x.ndim == 2 else 0
     if not has_labels:
         y = source.map(_zeros, x, dtype=source.backend.xp.uint8, ndim=1, sampled=True)
+    if not multilabel:
+        refuse_follow_up(y_name, named[y_name], n_classes > 0)
     y = source.column(y_name, y) if n_classes else y
     known = None
     if ignore_index is not None:

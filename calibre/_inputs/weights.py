@@ -120,6 +120,8 @@ class DeclaredWeights(Declared):
     """Weights with their kind."""
 
     kind: WeightKind
+    outcome: str = ""
+    """For censoring weights, the event and the horizon in words."""
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(on_host("sample_weight", self.values), dtype, copy=copy)

@@ -87,6 +87,7 @@ def test_class_columns_are_matched_by_name():
     put(frame.assign(label=np.array(["cat", "dog", "eel"])[y]).to_csv(index=False))
     run("fit in.csv --score p_cat p_dog p_eel --label label --method platt -o model.json")
     inputs = json.loads(Path("model.json").read_text())["inputs"]
+    assert inputs.pop("horizon") is None
     assert inputs == {"classes": ["cat", "dog", "eel"], "scale": "unit", "kind": "probability"}
     expected = calibre.load("model.json").transform(frame)
     for names in (list(frame), ["Cat", "Dog", "Eel"], ["cat_prob", "dog_prob", "eel_prob"]):

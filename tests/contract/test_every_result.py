@@ -42,6 +42,7 @@ def results():
         ),
         calibre.compare_calibrators(X, Y, calibrators={USERS_TEXT: calibre.PlattCalibrator()}),
         calibre.decision_curve(Y, X),
+        calibre.outcome_at_horizon(np.arange(120), Y, 60, X),
         calibre.choose_threshold(Y, X, recall=0.5),
         calibre.compare_models(
             Y, {USERS_TEXT: X, "b": X**2}, calibrator=calibre.IsotonicCalibrator()

@@ -22,7 +22,7 @@ LAYERS = [
     "_crossfit",
     "calibrators",
     "selection persistence",
-    "metrics validation comparison classifier export summaries",
+    "censoring metrics validation comparison classifier export summaries",
     "evaluation decisions",
     "multiclass batches",
     "plots",

@@ -6,6 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 import calibre
 
 
@@ -128,6 +130,11 @@ def _page(rows: Sample, **options: object) -> object:
         return calibre.html_report(rows.labels, rows.scores, Path(folder, "page.html"), **options)
 
 
+def _outcome(rows: Sample, **options: Any) -> object:
+    time = np.arange(len(rows.segments)) * 0.618 % 1
+    return calibre.outcome_at_horizon(time, rows.labels, 0.5, rows.scores, **options)
+
+
 def _bands(rows: Sample, **options: object) -> object:
     return calibre.consistency_bands(rows.scores, n_resamples=20, **options)
 
@@ -211,6 +218,7 @@ CALLS: dict[str, Call] = {
     "consistency_bands": _bands,
     "cross_val_calibrate": _cross_validate,
     "html_report": _page,
+    "outcome_at_horizon": _outcome,
     "plot_calibrator_comparison": _plot_calibrators,
     "plot_ece_bin_sensitivity": _measure(calibre.plot_ece_bin_sensitivity, n_bins=[2, 3]),
     "plot_resolution_loss": _plot_resolution,
@@ -233,6 +241,7 @@ NO_ROWS = {
     "DecisionReport",
     "DecisionSelection",
     "DecisionTask",
+    "HorizonOutcome",
     "ModelComparison",
     "MultiLabelReport",
     "MulticlassReport",

@@ -47,7 +47,7 @@ def _onnx(arguments: Namespace, model: Any, inputs: Inputs) -> bytes:
     graph = calibre.to_onnx(model, percent=inputs.scale == "percent", **options)
     about = {name: getattr(model, f"{name}_", []) for name in _ABOUT_SEGMENTS}
     about["columns"] = list(getattr(model, "feature_names_in_", ()))
-    about |= {"classes": inputs.classes, "scale": inputs.scale}
+    about |= {"classes": inputs.classes, "scale": inputs.scale, "horizon": inputs.horizon}
     for key, value in about.items():
         if value and any(value):
             graph.metadata_props.add(key=key, value=json.dumps(value))

@@ -114,6 +114,7 @@ def _page(data: Dataset) -> bytes:
         segments=data.segments,
         groups=data.groups,
         class_names=data.inputs.classes if data.n_classes else None,
+        title=": ".join(filter(None, ["Calibration report", data.inputs.horizon])),
         random_state=data.arguments.seed,
         **_options(data),
     )

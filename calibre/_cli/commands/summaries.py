@@ -22,7 +22,7 @@ from ..saved import Inputs, as_json, load, save
 
 _FLAGS_OF_SUMMARIZE = """score label input percent decimal encoding sheet drop_missing predicted
     positive negative one_vs_rest ties weight weight_kind group by numeric categorical"""
-_FLAGS_OF_ROWS = "classes multi_label time date_order out_of_fold"
+_FLAGS_OF_ROWS = "classes multi_label time date_order out_of_fold duration event horizon cause"
 
 
 def _same_classes(first: list[str], second: list[str]) -> bool:
@@ -41,7 +41,7 @@ def _same_name(first: str, second: str) -> bool:
 def _agreed(documents: dict[str, Any], key: str, what: str, are_same: Callable[..., Any]) -> Any:
     """Return one of the summaries' ``inputs``, which those of ``calibre.save`` lack."""
     given = {title: document.get("inputs", {}).get(key) for title, document in documents.items()}
-    known = [(title, value) for title, value in given.items() if value is not None]
+    known = [(title, v) for title, v in given.items() if v is not None or key == "horizon"]
     for title, value in known[1:]:
         if not are_same(known[0][1], value):
             raise ValueError(
@@ -73,6 +73,7 @@ def _from_summaries(arguments: Namespace, files: list[File]) -> Dataset:
     for title, document in documents.items():
         if "summary" not in document:
             raise ValueError(f"{title} is a model, and not a summary or a file of rows.")
+    horizon = _agreed(documents, "horizon", "the horizon and the cause", eq)
     _agreed(documents, "kind", "the kind of scores (--input)", eq)
     scale = _agreed(documents, "scale", "the scale (--percent)", eq)
     classes = _agreed(documents, "classes", "the classes", _same_classes)
@@ -90,13 +91,13 @@ def _from_summaries(arguments: Namespace, files: list[File]) -> Dataset:
     by = [segments["name"] or "segment" for segments in first["segments"]]
     words = f"Summaries: {len(files):,}, of {n_rows:,} rows of {KIND_IN_WORDS[total.input]}"
     words += f", from {column!r}" if column else ""
-    words += f", for the chance of {classes[1]!r}" if classes else ""
+    words += f", for the chance of {horizon or classes[1]!r}" if classes else ""
     note(f"{words}, by {listed(by)}." if by else f"{words}.")
     arguments.input = None if total.input == "probability" else total.input
     return Dataset(
         arguments,
         n_rows,
-        Inputs(classes, scale, total.input),
+        Inputs(classes, scale, total.input, horizon),
         [column] if column else None,
         first["has_groups"],
         bool(by),
@@ -109,7 +110,7 @@ def read_data(arguments: Namespace) -> Dataset:
     """Read what a command names: one file of rows, or any number of summaries."""
     if arguments.device not in ("auto", "cpu"):
         calibre.to_device([0.0], arguments.device)  # refuses a bad one, even if it is not needed
-    if len(arguments.files) == 1 and arguments.label:
+    if len(arguments.files) == 1 and (arguments.label or arguments.is_censored):
         return read_dataset(arguments)
     paths = [part for path in arguments.files for part in find_parts(path) or [path]]
     if len(set(map(Path.resolve, paths))) < len(paths):

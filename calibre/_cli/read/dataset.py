@@ -15,7 +15,7 @@ from scipy.special import expit, xlogy
 
 import calibre
 
-from ..arguments import named_columns
+from ..arguments import named_columns, refuse_flags
 from ..messages import note, warn
 from ..saved import Inputs
 from .labels import TIE, UNREADABLE, read_outcomes
@@ -30,6 +30,7 @@ PART_ROWS = 1 << 20
 _SAMPLED_ROWS = 1 << 16
 _FARTHEST_STRAY = 0.25
 """Up to a third of the probabilities may lie so far outside [0, 1]. More of them are logits."""
+_FLAGS_OF_LABELS = "label predicted positive negative one_vs_rest classes ties multi_label"
 
 
 @dataclass
@@ -183,6 +184,24 @@ class _KeptRows:
         self.segments = {c: segment_values(reader, c, self.declarations[c.name]) for c in columns}
         self.counts: Counter[str] = Counter()
         """The rows of the last pass: ``all``, ``kept``, ``tied`` and ``unreadable``."""
+        self.horizon: str | None = None
+
+    def _at_horizon(self, chunk: Chunk) -> Chunk:
+        """Turn the events into labels and weights. The chunk must hold all the rows."""
+        arguments = self._arguments
+        by = self.declared_segments([v[chunk[c.key]] for c, (v, _) in self.segments.items()])
+        columns = chunk["duration"], chunk["label"], arguments.horizon, chunk["score"]
+        given = declared(chunk.get("weight"), arguments.weight_kind)
+        found = calibre.outcome_at_horizon(
+            *columns, cause=arguments.cause or 1, segments=by, sample_weight=given
+        )
+        note(str(found))
+        self.horizon = found.weights.outcome
+        return chunk | {"label": np.asarray(found.labels, np.int8), "weight": found.weights.values}
+
+    def declared_segments(self, columns: list[Any]) -> dict[str, Any] | None:
+        pairs = zip(self.declarations.items(), columns, strict=True)
+        return {name: declare(v) if declare else v for (name, declare), v in pairs} or None
 
     def __iter__(self) -> Iterator[Chunk]:
         self.counts.clear()
@@ -204,6 +223,7 @@ class _KeptRows:
             if not kept.all():
                 chunk = {k: v.filter(kept) if k == "group" else v[kept] for k, v in chunk.items()}
             if kept.any():
+                chunk = self._at_horizon(chunk) if self._arguments.duration else chunk
                 yield chunk | {"kept": kept}
 
     def columns(self, chunk: Chunk, ranks_groups: bool) -> list[Any]:
@@ -228,7 +248,7 @@ def _survey(rows: _KeptRows, arguments: Namespace) -> tuple[float, float, str]:
         raise ValueError(f"Every row of {arguments.file} is a tie or has an empty or bad cell.")
     if not total:
         raise ValueError("--weight must be above 0 in some row, found none.")
-    if fraction and arguments.weight_kind == "frequency":
+    if fraction and arguments.weight_kind == "frequency" and not rows.horizon:
         raise ValueError(f"Frequencies are whole, found {fraction:g}. Pass --weight-kind sampling.")
     taken = {
         "sampling": "sampling weights: each row is one observation.",
@@ -237,14 +257,18 @@ def _survey(rows: _KeptRows, arguments: Namespace) -> tuple[float, float, str]:
         if fraction
         else "counts, unless the rows show them to be a sample. --weight-kind says which.",
     }
-    return float(low), float(high), taken[arguments.weight_kind]
+    return float(low), float(high), taken["sampling" if rows.horizon else arguments.weight_kind]
 
 
 def _open(arguments: Namespace) -> tuple[Reader, Scan]:
     """Check that the flags suit the command, and scan the file."""
     if arguments.weight_kind and not arguments.weight:
         raise ValueError("--weight-kind needs --weight COL.")
-    if not arguments.label:
+    if arguments.duration and arguments.event and arguments.horizon is not None:
+        refuse_flags(arguments, _FLAGS_OF_LABELS, "--duration, --event and --horizon")
+    elif arguments.is_censored:
+        raise ValueError("Censored outcomes need all of --duration COL --event COL --horizon T.")
+    elif not arguments.label:
         raise ValueError(f"Pass --label COL, for what happened in {arguments.file}.")
     command = arguments.command
     if arguments.ties == "half" and command not in ("report", "compare", "fit"):
@@ -259,7 +283,10 @@ def _open(arguments: Namespace) -> tuple[Reader, Scan]:
         )
     if command == "compare-models" and (reader.is_matrix or len(names) < 2):
         raise ValueError(f"Pass --score with two columns or more, found {reader.described}.")
+    if arguments.duration and len(names) > 1 and command != "compare-models":
+        raise ValueError(f"--duration needs one score column, that of --cause; found {len(names)}.")
     needs_rows = arguments.time or arguments.out_of_fold or arguments.ties == "half"
+    needs_rows = needs_rows or arguments.duration  # censoring is estimated on all the rows at once
     return reader, Scan(reader, named, needs_rows or len(names) > 1 or command == "bench")
 
 
@@ -294,14 +321,15 @@ def read_dataset(arguments: Namespace) -> Dataset:
         share = f"{counts['unreadable']:,} of {counts['all']:,}"
         note(f"Dropped {share} rows for an empty or unreadable cell.")
 
+    scale = "percent" if arguments.percent else "unit"
     data = Dataset(
         arguments,
         counts["kept"],
-        Inputs(rows.outcomes.classes, "percent" if arguments.percent else "unit", kind),
+        Inputs(rows.outcomes.classes, scale, kind, rows.horizon),
         None if reader.is_matrix else names,
         bool(arguments.group),
         bool(arguments.by),
-        arguments.weight_kind,
+        "sampling" if rows.horizon else arguments.weight_kind,
         n_classes,
         reader=reader,
     )
@@ -312,10 +340,11 @@ def read_dataset(arguments: Namespace) -> Dataset:
 def _fill(data: Dataset, rows: _KeptRows, scan: Scan) -> None:
     """Give the dataset its columns: arrays, or a stream if the file is large."""
     arguments = data.arguments
+    has_weights = bool(arguments.weight or arguments.duration)
     columns: Any
     if scan.is_large or arguments.command == "summarize":
         warnings.filterwarnings("ignore", "This fit makes many passes")  # which here cost little
-        count = 2 + bool(arguments.weight) + data.has_groups + len(rows.segments)
+        count = 2 + has_weights + data.has_groups + len(rows.segments)
         columns = calibre.stream(
             lambda: (rows.columns(chunk, ranks_groups=False) for chunk in rows),
             columns=range(count),
@@ -335,7 +364,6 @@ def _fill(data: Dataset, rows: _KeptRows, scan: Scan) -> None:
             data.ignore_index = UNREADABLE
         columns = rows.columns(chunk, ranks_groups=True)
     data.scores, data.labels, *others = columns
-    data.weights = declared(others.pop(0), arguments.weight_kind) if arguments.weight else None
+    data.weights = declared(others.pop(0), data.weight_kind) if has_weights else None
     data.groups = others.pop(0) if arguments.group else None
-    pairs = zip(rows.declarations.items(), others, strict=True)
-    data.segments = {name: declare(v) if declare else v for (name, declare), v in pairs} or None
+    data.segments = rows.declared_segments(others)

@@ -81,7 +81,7 @@ class _Tally:
 
     def coded(self, codes: dict[str, int], expected: str | None) -> Callable[[Chunk], np.ndarray]:
         """Return what gives a chunk's codes. Refuse a label with none, if one is ``expected``."""
-        dtype = np.min_scalar_type(TIE - len(codes))
+        dtype = np.min_scalar_type(TIE - max(codes.values(), default=0))
         by_text = np.array([codes.get(key, UNREADABLE) for key in self._keys.values()], dtype)
         if expected and not self._may_drop:
             self.column.check(by_text == UNREADABLE, expected)
@@ -304,6 +304,17 @@ def _outcome_columns(scan: Scan, names: Sequence[str], arguments: Namespace) -> 
     return Outcomes(lambda _: codes, titles, f"Labels: one column a class, pairing {pairing}.")
 
 
+def _events(column: Spellings, may_drop: bool) -> Outcomes:
+    """Return 0 for a censored row, and otherwise the number of its event."""
+    tally = _Tally(column, binary_key, may_drop)
+    codes = {key: int(key) for key in tally.labels() if key.isdecimal() and len(key) < 10}
+    if strays := [key for key in tally.labels() if key not in codes]:
+        may_be_typos = tally.total(strays) <= max(1, _RARE * tally.total(codes))
+        tally.check_strays(strays, may_be_typos, "Write 0 for censored, and number the events.")
+    words = f"Events: {column.name!r} holds {tally.counted(codes)}."
+    return Outcomes(tally.coded(codes, "an event"), ["no event", "event"], words)
+
+
 def _check_flags(arguments: Namespace, n_scores: int, n_labels: int) -> None:
     if arguments.multi_label and not n_scores == n_labels > 1:
         raise ValueError(
@@ -327,6 +338,8 @@ def _check_flags(arguments: Namespace, n_scores: int, n_labels: int) -> None:
 def read_outcomes(scan: Scan, names: Sequence[str], reader: Reader) -> Outcomes:
     """Read the labels of the score columns with these ``names``, in the layout of the flags."""
     arguments = reader.arguments
+    if arguments.event:
+        return _events(scan.spellings("event")[0], arguments.drop_missing)
     labels = scan.spellings("label")
     _check_flags(arguments, len(names), len(labels))
     if len(labels) > 1:

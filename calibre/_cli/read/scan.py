@@ -187,9 +187,14 @@ class Scan:
         self.names[role] = column.name
         if role == "time":
             chunk[role] = column.plain()
-        elif role == "weight":
-            chunk[role] = weights = self._reader.numbers.read(column).astype(np.float64, copy=False)
-            self.drop(chunk, column, ~np.isfinite(weights) | (weights < 0), "a weight of 0 or more")
+        elif role in ("weight", "duration"):
+            if role == "duration" and pa.types.is_duration(column.cells.type):
+                note(f"The durations in {column.name!r}, and so --horizon, are read in days.")
+                values = as_numpy(column.cells) / np.timedelta64(1, "D")
+            else:
+                values = self._reader.numbers.read(column).astype(np.float64, copy=False)
+            chunk[role] = values
+            self.drop(chunk, column, ~np.isfinite(values) | (values < 0), f"a {role} of 0 or more")
         elif role == "group":
             is_integer = pa.types.is_integer(column.cells.type)
             chunk[role] = column.cells if is_integer else column.text()
