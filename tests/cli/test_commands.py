@@ -73,7 +73,7 @@ def test_mistakes():
     refused("apply model.json in.csv --score score -o out.csv", "already has", "--column")
     put(spelt(score=100 * P))
     refused(f"report in.csv {COLUMNS}", "--percent")
-    assert "--percent" in run("apply model.json in.csv --score score -o out.csv").err
+    refused("apply model.json in.csv --score score -o out.csv", "--percent")
     refused("apply model.json in.csv --score score -o out.xlsx", "Cannot write .xlsx")
     found = json.loads(run(f"report in.csv {COLUMNS} --percent --json").out)
     close(found["brier_score"], calibre.brier_score(Y, P))
