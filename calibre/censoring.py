@@ -31,6 +31,8 @@ _FEWEST_FOLLOWED, _MOST_CUTS = 2, 256
 """The fewest rows of a stratum that reach the horizon, and the most cuts of a model's scores."""
 _LARGEST_WEIGHT = 1.5
 """The limit on ``1 / G - 1``, in square roots of the number of rows."""
+_ROUNDING = 2.0**-22
+"""A time within this share of the horizon is at it: 2.3 in float32, say, or ``24 * 0.1``."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,10 +112,29 @@ def _strata(
     return stratum, edges.size + 1
 
 
+def _check_tied_scores(be: Backend, scores: Array, lost: Array, followed: Array) -> None:
+    """Refuse a score that over ``sqrt(n)`` of the ``lost`` rows share, and no ``followed`` one.
+
+    Such a grade joins the stratum of its neighbour, whose outcomes would then stand for its own.
+    """
+    most = math.isqrt(scores.shape[0])
+    ranked = be.xp.sort(be.take(scores, lost), stable=False)
+    if ranked.shape[0] <= most:
+        return
+    if (common := be.to_host(ranked[most:][ranked[most:] == ranked[:-most]])).size:
+        seen = be.to_host(be.xp.unique_values(be.take(scores, followed)))
+        if (unseen := np.setdiff1d(common, seen)).size:
+            raise TooFewRowsError(f"no row with the score {unseen[0]:g} was followed that long")
+
+
 def _weights(rows: Rows, scores: list[Array], given: Segments | None, horizon: float) -> Array:
-    """Return ``1 / G`` for each row, or 0 if it was censored early. ``rows.x`` is the time."""
+    """Return ``1 / G`` for each row, or 0 if it was censored early.
+
+    ``rows.x`` is the time, and ``rows.y`` the event. A row is *followed* if it reached the horizon,
+    and otherwise *early*. An early row is *lost* if it was censored.
+    """
     be, xp, w = rows.backend, rows.backend.xp, rows.w
-    is_early = rows.x < horizon
+    is_early = rows.x < horizon * (1 - _ROUNDING)
     followed = xp.nonzero(~is_early if w is None else ~is_early & (w > 0))[0]
     if not followed.shape[0]:
         raise TooFewRowsError("no row was followed that long")
@@ -122,12 +143,16 @@ def _weights(rows: Rows, scores: list[Array], given: Segments | None, horizon: f
     at_horizon = be.bin_sum(be.take(stratum, followed), weight, n_strata)
     is_empty = be.widen(at_horizon == 0)
 
+    early = xp.nonzero(is_early)[0]
+    is_censored = be.take(rows.y, early) == 0
+    for column in scores:
+        _check_tied_scores(be, column, be.take(early, xp.nonzero(is_censored)[0]), followed)
+
     # One sort orders the early rows, by an integer with the bits of (stratum, time, is_lost, row).
     # Times get what the others leave: 33 bits to the horizon, for a million rows.
-    early = xp.nonzero(is_early)[0]
     row_bits, stratum_shift = len(rows).bit_length(), 63 - n_strata.bit_length()
     ticks = be.take(rows.x, early) / horizon * (2.0 ** min(stratum_shift - row_bits - 1, 50) - 1)
-    keys = xp.astype(ticks, xp.int64) * 2 + xp.astype(be.take(rows.y, early) == 0, xp.int64)
+    keys = xp.astype(ticks, xp.int64) * 2 + xp.astype(is_censored, xp.int64)
     keys = (be.take(stratum, early) << stratum_shift) | (keys << row_bits) | early
     keys = xp.sort(keys, stable=False)
     own, early = keys >> stratum_shift, keys & (2**row_bits - 1)
@@ -142,12 +167,12 @@ def _weights(rows: Rows, scores: list[Array], given: Segments | None, horizon: f
     at_risk = be.take(be.take(passed, bounds[1:]) + at_horizon + is_empty, own) - passed[1:]
     logs = xp.cumulative_sum(xp.log1p(lost / at_risk), include_initial=True)
     starts = be.take(logs, bounds)
-    last = xp.exp(starts[1:] - starts[:-1])
+    last = xp.exp(starts[1:] - starts[:-1])  # the weight of each stratum's followed rows
 
     largest, is_unseen = be.to_host(xp.stack([last, is_empty]))
     if given and (unseen := np.flatnonzero(is_unseen * largest > 1 + 1e-9)).size:
         label = given.labels[int(given.codes[stratum == int(unseen[0])][0])]
-        raise TooFewRowsError(f"no row of {label!r} was followed that long")
+        raise TooFewRowsError(f"no row of {label!r} was followed that long; merge it or drop it")
     if not largest.max() <= (limit := 1 + _LARGEST_WEIGHT * math.sqrt(len(rows))):
         raise TooFewRowsError(
             f"so few rows were followed that long that one would stand for {largest.max():.1f}, "
@@ -189,7 +214,7 @@ def outcome_at_horizon(
     Parameters
     ----------
     time : array-like of shape (n,)
-        From the forecast to the event, or to the end of follow-up. Numbers or durations.
+        From the forecast to the event, or to the end of follow-up. Finite numbers or durations.
     event : array-like of shape (n,)
         0 or false for a censored row, and otherwise the event's number.
     horizon : number or duration
@@ -252,7 +277,7 @@ def outcome_at_horizon(
                 f"The horizon {horizon:g}{unit} is too late: {error}. "
                 + (f"The latest that works is {latest:g}{unit}." if latest else "None works.")
             ) from None
-        labels = (rows.y == cause) & (rows.x <= horizon)
+        labels = (rows.y == cause) & (rows.x <= horizon * (1 + _ROUNDING))
         counts = be.count_nonzero(labels), be.count_nonzero(weights == 0)
         if (w := rows.given_weights()) is not None:
             weights = weights * w

@@ -25,7 +25,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_para
 
 from ._crossfit import contract
 from ._crossfit.splitting import build_folds
-from ._inputs.checks import check_rows
+from ._inputs.checks import check_rows, refuse_follow_up
 from ._inputs.columns import check_indexes, check_query
 from ._inputs.kind import score_kind
 from ._inputs.rows import Rows
@@ -237,6 +237,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def _labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        refuse_follow_up("y", y, may_be_matrix=False)
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
         frozen = isinstance(self.estimator, FrozenEstimator)

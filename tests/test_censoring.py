@@ -126,6 +126,24 @@ def test_a_model_whose_top_rows_all_have_the_event_is_accepted():
     close(weights_of(time, event, 10, None, strata=RISK > 0.5)[RISK > 0.5], 1)
 
 
+@pytest.mark.parametrize("new", [0, 1, 2])
+def test_a_grade_that_never_reached_the_horizon_is_refused(on, new):
+    grade = np.arange(400) % 3
+    leaves = np.where(grade == new, 6, np.inf)
+    time, event = np.minimum(TIME, leaves), EVENT * (leaves >= TIME)
+    with pytest.raises(ValueError, match=rf"no row with the score {new} was .* works is 6\."):
+        outcome_at_horizon(time, event, 10, on(1.0 * grade))
+    close(np.bincount(grade, weights_of(time, event, 6, grade)), np.bincount(grade))
+
+
+@pytest.mark.parametrize("tenths", [TIME * 0.1, (TIME / 10).astype("f4")])
+@pytest.mark.parametrize("horizon", [3, 6, 7, 9])
+def test_a_time_that_differs_from_the_horizon_by_rounding_is_at_it(tenths, horizon):
+    labels, weights = outcome_at_horizon(tenths, EVENT, horizon / 10, None, strata=None)
+    close(labels, (EVENT == 1) & (horizon >= TIME))
+    close(weights.values, kaplan_meier_weights(TIME, EVENT, horizon, np.ones(400)))
+
+
 @pytest.mark.parametrize("weight", [None, 3])
 def test_whole_weights_stay_sampling_weights(weight):
     given = weight and calibre.sampling_weights(np.full(400, weight))
@@ -164,6 +182,11 @@ def test_durations(horizon):
         ({"time": np.where(TIME == 3, np.nan, TIME)}, "time must not contain NaN"),
         ({"time": TIME.astype("m8[D]")}, "both be numbers, or both be durations"),
         ({"horizon": datetime.timedelta(10)}, "both be numbers, or both be durations"),
+        ({"time": np.where(EVENT, TIME, np.inf)}, "no event, give its time of follow-up"),
+        ({"time": TIME.astype("M8[D]")}, "found dates. Subtract"),
+        ({"time": pl.Series(TIME.astype("m8[D]").tolist()).to_arrow()}, "both be durations"),
+        ({"time": []}, "time must have at least one row"),
+        ({"event": np.where(EVENT, "yes", "no")}, r"text such as '\w+'. Write 0 for censored"),
         ({"horizon": 0}, "horizon must be a finite number above 0"),
         ({"event": EVENT - 1}, "event must be 0 for a censored row"),
         ({"event": EVENT / 2}, "event must be 0 for a censored row"),
@@ -232,6 +255,8 @@ def test_the_page_states_the_horizon(tmp_path):
         lambda y: calibre.compare_models(y, {"a": RISK, "b": RISK}),
         lambda y: calibre.summarize(y, RISK),
         lambda y: calibre.as_rows(RISK, y),
+        lambda y: calibre.CalibrationMeter().update(y, RISK),
+        lambda y: calibre.CalibratedClassifier(LogisticRegression()).fit(RISK[:, None], y),
     ],
 )
 def test_times_and_events_as_labels_name_the_function(call):

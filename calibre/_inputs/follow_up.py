@@ -10,7 +10,7 @@ import numpy as np
 from .._sources.memory import RowSource
 from .._utils.messages import warn
 from .checks import check_rows
-from .columns import refuse_values
+from .columns import finite_range, refuse_values
 from .options import check_integer, check_number
 from .rows import Rows, is_whole
 
@@ -22,7 +22,10 @@ def _in_days(durations: Any) -> Any:
 
 def as_numbers(time: Any, horizon: Any) -> tuple[Any, float, str]:
     """Return the times and the horizon as numbers, and the text of their unit, if that is known."""
-    are_durations = re.search("(?i)timedelta|duration", str(getattr(time, "dtype", "")))
+    dtype = str(getattr(time, "dtype", getattr(time, "type", "")))  # Arrow says "type"
+    if re.match("(?i)date|timestamp", dtype):
+        raise ValueError("time must hold durations, found dates. Subtract each row's start.")
+    are_durations = re.match("(?i)timedelta|duration", dtype)
     if not (are_durations or isinstance(horizon, datetime.timedelta | np.timedelta64)):
         return time, check_number("horizon", horizon, 0, exclusive=True), ""
     try:
@@ -35,6 +38,13 @@ def as_numbers(time: Any, horizon: Any) -> tuple[Any, float, str]:
 
 def check_follow_up(source: RowSource, time: Any, event: Any, cause: Any, weights: Any) -> Rows:
     """Return rows whose ``x`` is the time, in float64, and whose ``y`` is the event."""
+    if 0 not in (time := source.column("time", time)).shape:
+        finite_range(source, "time", time, " For a row with no event, give its time of follow-up.")
+    try:
+        event = source.column("event", event)
+    except ValueError as error:  # its advice for labels would turn competing events into censoring
+        found = str(error).partition(" Convert it")[0]
+        raise ValueError(f"{found} Write 0 for censored, and number the events.") from None
     rows = check_rows(source, time, event, weights, names=("time", "event"))
     low, high = rows.y_range
     if rows.x_range[0] < 0:

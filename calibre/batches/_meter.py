@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from .._inputs.batch import BatchLayout, like_labels, n_axes
+from .._inputs.checks import refuse_follow_up
 from .._inputs.columns import check_indexes
 from .._inputs.kind import check_input
 from .._inputs.options import check_flag, check_integer
@@ -230,6 +231,7 @@ class CalibrationMeter:
         except ValueError as error:
             if not 0 < n_axes(y_pred) < n_axes(y_true):
                 raise
+            refuse_follow_up("y_true", y_true, may_be_matrix=False)
             raise ValueError(  # torchmetrics has the other order
                 f"y_true must not have more axes than y_pred, found {n_axes(y_true)} and "
                 f"{n_axes(y_pred)}. Pass the labels first: update(y_true, y_pred)."
