@@ -64,12 +64,12 @@ _EXPORTS = {
     "plots": """plot_calibrator_comparison plot_classwise_reliability plot_ece_bin_sensitivity
         plot_mcb_dsc_plane plot_miscalibration_profile plot_reliability_diagram
         plot_resolution_frontier plot_resolution_loss plot_score_decomposition
-        plot_calibration_table plot_decision_curve plot_risk_coverage""",
+        plot_calibration_table plot_decision_curve plot_risk_coverage plot_score_stability""",
     "segments": "categorical_segments numeric_segments",
     "selection": "assign_folds cross_val_calibrate make_folds resolve_auto select_by_cv",
     "summaries": "Summary summarize",
     "validation": """CalibrationTable DecisionCurve ValidationStatistics calibration_table
-        decision_curve validation_statistics""",
+        decision_curve validation_statistics ScoreStability score_stability""",
     "weights": "frequency_weights sampling_weights",
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names.split()}

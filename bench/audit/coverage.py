@@ -20,9 +20,10 @@ import calibre
 from . import decisions, fits, verdicts
 from .censoring import BY_MODEL, BY_SEGMENT, CENSORED, is_refused
 from .designs import ALL, DESIGNS, SUMMARISED, expected_score, shifted
+from .stability import SIDES, SPLIT, finds_change, psi_gate_fails
 from .validation import finds_fault, flags, ratio_is_covered, statistics_are_covered
 
-DESIGNS |= CENSORED | BY_MODEL | BY_SEGMENT
+DESIGNS |= CENSORED | BY_MODEL | BY_SEGMENT | SIDES
 PLACES = np.array([0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
 PLACES = np.concatenate([PLACES, [0.5], 1 - PLACES[::-1]])
 """Where bands are checked, as shares of the way through the distinct forecasts."""
@@ -262,6 +263,17 @@ PROCEDURES = {
             ),
             ("models", decisions.differences_are_covered, 0.92, 1, BY_MODEL),
             ("table, false flags", flags, 0, 0.07, BY_SEGMENT),
+        ]
+    },
+    **{
+        f"stability, {name}": Procedure(trial, runs, 0, most, tuple(designs))
+        for name, trial, runs, most, designs in [
+            ("5% test, size", finds_change, 400, 0.06, SIDES),
+            ("with 8 segments", partial(finds_change, n_segments=8), 100, 0.07, SPLIT),
+            ("power", partial(finds_change, shift=0.2), 50, 1, SIDES),
+            ("gate at the true PSI", psi_gate_fails, 300, 0.02, SIDES),
+            ("gate, 8 segments", partial(psi_gate_fails, n_segments=8), 100, 0.02, SPLIT),
+            ("gate at 0.1, power", partial(psi_gate_fails, limit=0.1), 50, 1, SIDES),
         ]
     },
 }

@@ -9,6 +9,7 @@ from .harness import Case, call, first_calls, measured, run_case, verdict
 from .networks import networks
 from .scaling import scaling
 from .segments import segments
+from .stability import stability
 from .summaries import summaries
 from .validation import validation
 
@@ -126,6 +127,7 @@ SUITES = {
         validation,
         decisions,
         censoring,
+        stability,
         networks,
         segments,
         exports,

@@ -23,6 +23,10 @@ COMMANDS = {
     "threshold": ("report", "choose a threshold that meets a precision or a recall"),
     "compare-models": ("report", "say which of several score columns is better, and why"),
     "bench": ("machine", "time the main calls on each device, on made-up rows or a file's"),
+    "stability": (
+        "stability",
+        "say whether new scores are distributed as old ones, with no labels",
+    ),
     "demo": ("machine", "calibrate a real, overconfident model"),
     "info": ("machine", "print versions and devices"),
 }
@@ -107,6 +111,8 @@ def _add_scores(command: argparse.ArgumentParser, n_files: Any, column_is: str) 
     )
     if n_files == "+":
         words += "; or any number of summaries, with no --score or --label"
+    if n_files == 2:
+        words = f"the old scores and the new, each a summary or {words}"
     add("file", type=Path, nargs=n_files, help=words)
     words = f"the scores; several columns, or a matrix, have one for each {column_is}"
     add("--score", nargs="+", action="extend", metavar="COL", help=words)
@@ -118,6 +124,14 @@ def _add_scores(command: argparse.ArgumentParser, n_files: Any, column_is: str) 
     words = "leave out rows with an empty or bad cell; with --multi-label, just such labels"
     add("--drop-missing", action="store_true", help=words)
     add("--device", default="auto", metavar="auto|cpu|cuda", help="where to compute (auto)")
+
+
+def _add_weights(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--weight", metavar="COL", help="row weights")
+    words = "weights count identical rows, or are survey or down-sampling weights"
+    add("--weight-kind", choices=("frequency", "sampling"), help=words)
+    add("--group", metavar="COL", help="rows with the same value are related")
 
 
 def _add_labels(command: argparse.ArgumentParser) -> None:
@@ -132,10 +146,7 @@ def _add_labels(command: argparse.ArgumentParser) -> None:
     either("--one-vs-rest", action="store_true", help="every label but --positive is negative")
     add("--classes", nargs="+", metavar="LABEL", help="the label of each score column, in order")
     add("--ties", choices=("half", "drop"), help="for outcomes coded 0.5: half a win, or left out")
-    add("--weight", metavar="COL", help="row weights")
-    words = "weights count identical rows, or are survey or down-sampling weights"
-    add("--weight-kind", choices=("frequency", "sampling"), help=words)
-    add("--group", metavar="COL", help="rows with the same value are related")
+    _add_weights(command)
     add = command.add_argument_group("in place of --label, for censored outcomes").add_argument
     add("--duration", metavar="COL", help="the time to the event, or to the end of follow-up")
     add("--event", metavar="COL", help="0 or no for a censored row, or else the event's number")
@@ -206,7 +217,7 @@ def _parser() -> _Parser:
     optional += " duration event"
     parser.set_defaults(**dict.fromkeys(optional.split()), multi_label=False)
     commands = parser.add_subparsers(dest="command", required=True)
-    report, compare, fit, summarize, apply, export, threshold, models, bench, *_ = (
+    report, compare, fit, summarize, apply, export, threshold, models, bench, stability, *_ = (
         commands.add_parser(name, help=words, description=f"{words.capitalize()}.")
         for name, (_, words) in COMMANDS.items()
     )
@@ -231,9 +242,9 @@ def _parser() -> _Parser:
     for command in (report, fit, apply):
         words = "each score column is for a label of its own, and a row may have any number"
         command.add_argument("--multi-label", action="store_true", help=words)
-    for command in (report, compare, threshold, models, bench):
+    for command in (report, compare, threshold, models, bench, stability):
         command.add_argument("--json", action="store_true", help="print JSON")
-    for command in (report, fit, summarize, apply, export, bench):
+    for command in (report, fit, summarize, apply, export, bench, stability):
         command.add_argument("--force", action="store_true", help="replace a file that exists")
 
     add = report.add_argument
@@ -269,6 +280,15 @@ def _parser() -> _Parser:
     add = bench.add_argument
     add("--rows", nargs="+", type=_sizes, metavar="N", help="such as 5000 1e6")
     add("--plot", type=Path, metavar="IMAGE", help="draw time against rows")
+
+    _add_scores(stability, 2, "class, of which this command takes one")
+    _add_weights(stability)
+    _add_segments(stability, "also compare each segment")
+    add = stability.add_argument
+    words = "exit with 1 if the population stability index is above P, with 99%% confidence"
+    add("--max-psi", type=_number, metavar="P", help=words)
+    add("--plot", type=Path, metavar="IMAGE", help="draw the shares of the bins")
+    stability.set_defaults(ties=None)
     return parser
 
 

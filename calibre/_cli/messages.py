@@ -16,7 +16,7 @@ NAME_THE_ENCODING = "Name the file's encoding, as in --encoding cp1251."
 _FLAG_FOR_PARAMETER = {
     r"^(X|y_pred) ": "--score ",
     r"^(y|y_true) ": "--label ",
-    r"^sample_weight ": "--weight ",
+    r"^(sample|old|new)_weight ": "--weight ",
     r"^groups ": "--group ",
     r"use a calibrator with input=": "fit with input=",
     r"divide them by 100": "pass --percent",

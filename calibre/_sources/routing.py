@@ -49,7 +49,7 @@ def choose_route(scores: Any, routes: Routes) -> Route:
     return "arrays"
 
 
-def _given_summary(data: Data, kind: str | None, user: object) -> Summary | None:
+def given_summary(data: Data, kind: str | None, user: object) -> Summary | None:
     """Return a summary that is the call's first argument, after checking that it is alone."""
     first = data.names[1] if data.names == NAMES and data.has_labels else data.names[0]
     others = data.by_name | {"segments": data.segments}
@@ -78,7 +78,7 @@ def summary_for(data: Data, input: Any, routes: Routes = ARRAYS_OR_SUMMARY) -> S
     """Return the summary that a metric was given or must make, or ``None`` if it takes rows."""
     kind = check_input(input)
     declared = None if kind == "probability" else kind  # the default declares nothing
-    if "summary" in routes and (summary := _given_summary(data, declared, "This call")):
+    if "summary" in routes and (summary := given_summary(data, declared, "This call")):
         return summary
     needs_one = choose_route(data.scores, routes) in ("summary", "top_label")
     return summarised(data, kind) if needs_one else None
@@ -101,7 +101,7 @@ def open_rows(
     are_logs = kind == "log_probability"
     route = choose_route(data.scores, routes)
     with once_each():
-        summary = _given_summary(data, kind, user) if "summary" in routes else None
+        summary = given_summary(data, kind, user) if "summary" in routes else None
         if route == "summary":
             # Any real scores pass for logits here. The fit checks their range.
             summary = summarised(data, "log_probability" if are_logs else "logit")

@@ -18,6 +18,8 @@ _MAX_DENSE_BINS = 1 << 14
 _MAX_UNEVEN_EDGES = 256
 """The compiled kernel guesses a bin as if the edges were even, and searches linearly from there."""
 _SAMPLED_ROWS = 1 << 14
+TAIL_LEVELS = np.sin(np.linspace(0, np.pi / 2, 13)[1:-1]) ** 2
+"""The quantiles at which two samples are compared: closer in the tails, where change shows most."""
 
 
 class Bins(NamedTuple):
@@ -119,13 +121,18 @@ def equal_width(rows: Forecasts, n_bins: int) -> Bins:
     return _as_bins(rows, table[1:]).occupied()
 
 
-def in_old_quantile_bins(old: Rows, new: Rows, levels: Floats) -> tuple[Bins, Bins]:
-    """Total old and new scores between the quantiles of the old. Tied scores share a bin."""
+def quantile_edges(scores: Floats, weights: Floats, levels: Floats) -> Floats:
+    """Return an edge in the gap nearest to each quantile. Tied scores share a bin."""
+    scores, index = np.unique(scores, return_inverse=True)
+    cumulative = np.cumsum(np.bincount(index, weights))
+    below = np.searchsorted(cumulative[:-2] + cumulative[1:-1], 2 * levels * cumulative[-1])
+    # An edge halfway between two scores also separates their float32 copies.
+    return np.unique(scores[below] + scores.take(below + 1, mode="clip")) / 2
+
+
+def in_old_quantile_bins(old: Rows, new: Rows) -> tuple[Bins, Bins]:
+    """Total old and new scores between the quantiles of a sample of the old."""
     sample = old.host_sample(_SAMPLED_ROWS)
     assert sample is not None
-    scores, index = np.unique(sample[0], return_inverse=True)
-    cumulative = np.cumsum(np.bincount(index, sample[2]))
-    below = np.searchsorted(cumulative[:-2], levels * cumulative[-1])
-    # An edge halfway between two scores also separates their float32 copies.
-    edges = np.unique(scores[below] + scores.take(below + 1, mode="clip")) / 2
+    edges = quantile_edges(sample[0], sample[2], TAIL_LEVELS)
     return between_edges(old, edges), between_edges(new, edges)

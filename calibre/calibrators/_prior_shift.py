@@ -37,8 +37,6 @@ from ._segmented import BySegment
 _SUM_SLACK = 0.011
 """Shares that were written with two decimals, such as three of 0.33, still pass."""
 _LEAST_SHARE = 1e-100
-_LEVELS = np.sin(np.linspace(0, np.pi / 2, 13)[1:-1]) ** 2
-"""The quantiles between bins. They are closer in the tails, which move the estimate most."""
 _DEVIATIONS = 4.0
 _MOST_MISFIT = 0.02
 _MOST_UNEXPLAINED = 0.1
@@ -131,9 +129,7 @@ def _check_misfit(old: Rows, new: Rows, ratio: Floats, n_old: float, n_new: floa
     change = 0.0
     # A matrix is binned along the shift, and then by its top probability.
     for score in (weight, lambda be, p: be.xp.max(p, axis=1)) if old.n_classes else (None,):
-        before, after = in_old_quantile_bins(
-            _as_column(old, score), _as_column(new, score), _LEVELS
-        )
+        before, after = in_old_quantile_bins(_as_column(old, score), _as_column(new, score))
         original, expected, observed = (
             v / v.sum() for v in (before.weight, before.events, after.weight)
         )

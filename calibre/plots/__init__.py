@@ -14,7 +14,12 @@ from ._reliability import (
     plot_miscalibration_profile,
     plot_reliability_diagram,
 )
-from ._validation import plot_calibration_table, plot_decision_curve, plot_risk_coverage
+from ._validation import (
+    plot_calibration_table,
+    plot_decision_curve,
+    plot_risk_coverage,
+    plot_score_stability,
+)
 
 __all__ = [
     "plot_calibration_table",
@@ -29,5 +34,6 @@ __all__ = [
     "plot_resolution_loss",
     "plot_risk_coverage",
     "plot_score_decomposition",
+    "plot_score_stability",
 ]
 publish(__name__)

@@ -1,4 +1,4 @@
-"""Plots of calibration by segment, of net benefit, and of risk against coverage."""
+"""Plots of calibration by segment, net benefit, risk against coverage, and stability of scores."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from .._inputs.options import check_flag, check_integer
 from .._utils.tables import label_text
 from ..backends._api import Integers
 from ..decisions import ThresholdChoice
-from ..validation import CalibrationTable, DecisionCurve
+from ..validation import CalibrationTable, DecisionCurve, ScoreStability
 from . import _style
 from ._style import BLUE, GREY, LITERAL, VERMILION
 
@@ -258,4 +258,45 @@ def plot_risk_coverage(choice: ThresholdChoice, *, ax: "Axes | None" = None) -> 
     top = min(1.0, max(4 * float(target), 1.5 * risk.min()))
     ax.set(ylim=(0, top), ylabel=f"risk: the {_RISKS[choice.measure]}")
     _style.draw_legend(ax)
+    return ax
+
+
+def plot_score_stability(stability: ScoreStability, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw the shares of the old and the new scores in each bin.
+
+    Parameters
+    ----------
+    stability : ScoreStability
+        From :func:`~calibre.score_stability`, or one of its ``segments``.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default, on a new figure, which needs Matplotlib to be installed.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Raises
+    ------
+    ValueError
+        If ``stability`` is of another kind.
+
+    Examples
+    --------
+    >>> from calibre import score_stability
+    >>> plot_score_stability(score_stability([0.1, 0.2], [0.2, 0.2])).get_ylabel()
+    'share of the rows'
+    """
+    if not isinstance(stability, ScoreStability):
+        found = type(stability).__name__
+        raise ValueError(f"stability must come from score_stability, found {found}.")
+    ax = _style.axes_for(ax, (7.0, 4.2))
+    place = np.arange(stability.old_share.size)
+    ax.bar(place - 0.2, stability.old_share, 0.4, color=GREY, label="old")
+    ax.bar(place + 0.2, stability.new_share, 0.4, color=BLUE, label="new")
+    step = math.ceil(place.size / _MAX_TICKS)
+    ax.set_xticks(place[1::step] - 0.5, stability._edge_texts()[::step])
+    ax.set(xlabel="score, at the edges between bins", ylabel="share of the rows")
+    ax.set_title(f"PSI {stability.psi:.3g}, p-value {stability.p_value:.2g}", loc="left")
+    _style.draw_legend(ax, ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
     return ax

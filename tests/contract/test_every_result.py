@@ -55,6 +55,7 @@ def results():
             reference=USERS_TEXT,
         ),
         calibre.validation_statistics(Y[3:], X[3:]),
+        calibre.score_stability(X, X**2, old_segments=columns * 40, new_segments=columns * 40),
     ]
     return {type(result).__name__: result for result in made} | {"BinnedReport": made[0]}
 

@@ -58,6 +58,11 @@ def _segmented(rows: Sample, **options: object) -> object:
     return model.fit_transform(rows.scores, rows.labels, segments=rows.segments, **options)
 
 
+def _stability(rows: Sample, sample_weight: Any = None, groups: Any = None) -> object:
+    options = {"new_weight": sample_weight, "new_groups": groups}
+    return calibre.score_stability(rows.scores, rows.scores, **options)
+
+
 def _cross_validate(rows: Sample, **options: object) -> object:
     return calibre.cross_val_calibrate(_suitable(rows), rows.scores, rows.labels, cv=2, **options)
 
@@ -207,6 +212,7 @@ CALLS: dict[str, Call] = {
     "CalibrationMeter": _meter,
     "PriorShift": _prior_shift,
     "SegmentedCalibrator": _segmented,
+    "score_stability": _stability,
     "bootstrap_ci": _measure(calibre.bootstrap_ci, calibre.brier_score, n_resamples=20),
     "calibration_table": _table,
     "choose_threshold": _measure(calibre.choose_threshold, precision=0.6),
@@ -247,6 +253,7 @@ NO_ROWS = {
     "MulticlassReport",
     "NotDistributedError",
     "ReliabilityDiagram",
+    "ScoreStability",
     "Summary",
     "ThresholdChoice",
     "ValidationStatistics",
@@ -260,6 +267,7 @@ NO_ROWS = {
     "plot_resolution_frontier",
     "plot_risk_coverage",
     "plot_score_decomposition",
+    "plot_score_stability",
     "save",
     "fold_into",
     "to_onnx",

@@ -20,7 +20,7 @@ from ..read.segments import segment_labels
 from ..read.table import simplified
 from ..saved import Inputs, as_json, load, save
 
-_FLAGS_OF_SUMMARIZE = """score label input percent decimal encoding sheet drop_missing predicted
+FLAGS_OF_SUMMARIZE = """score label input percent decimal encoding sheet drop_missing predicted
     positive negative one_vs_rest ties weight weight_kind group by numeric categorical"""
 _FLAGS_OF_ROWS = "classes multi_label time date_order out_of_fold duration event horizon cause"
 
@@ -67,7 +67,7 @@ def _respell_segments(documents: dict[str, Any]) -> None:
 
 
 def _from_summaries(arguments: Namespace, files: list[File]) -> Dataset:
-    refuse_flags(arguments, _FLAGS_OF_SUMMARIZE, "a summary. Pass it to summarize")
+    refuse_flags(arguments, FLAGS_OF_SUMMARIZE, "a summary. Pass it to summarize")
     refuse_flags(arguments, _FLAGS_OF_ROWS, "a summary. Name the file of rows instead")
     documents = {file.title: load(file.path, file.title)[2] for file in files}
     for title, document in documents.items():

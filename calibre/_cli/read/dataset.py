@@ -268,7 +268,7 @@ def _open(arguments: Namespace) -> tuple[Reader, Scan]:
         refuse_flags(arguments, _FLAGS_OF_LABELS, "--duration, --event and --horizon")
     elif arguments.is_censored:
         raise ValueError("Censored outcomes need all of --duration COL --event COL --horizon T.")
-    elif not arguments.label:
+    elif not arguments.label and arguments.command != "stability":
         raise ValueError(f"Pass --label COL, for what happened in {arguments.file}.")
     command = arguments.command
     if arguments.ties == "half" and command not in ("report", "compare", "fit"):
@@ -281,6 +281,8 @@ def _open(arguments: Namespace) -> tuple[Reader, Scan]:
             f"A summary is of one score column, found {len(names)}. Pass one class's score with "
             "--positive LABEL --one-vs-rest, or a confidence with --predicted COL."
         )
+    if command == "stability" and len(names) > 1:
+        raise ValueError(f"stability takes one score column, found {reader.described}.")
     if command == "compare-models" and (reader.is_matrix or len(names) < 2):
         raise ValueError(f"Pass --score with two columns or more, found {reader.described}.")
     if arguments.duration and len(names) > 1 and command != "compare-models":
@@ -301,11 +303,11 @@ def read_dataset(arguments: Namespace) -> Dataset:
     counts = rows.counts.copy()
     n_classes = len(names) if len(names) > 1 and not are_models else 0
 
-    kind = arguments.input or "probability"
+    kind: Any = arguments.input or (None if command == "stability" else "probability")
     if kind == "probability" and not are_probabilities(low, high):
         kind = _guessed_kind(iter(rows), 1 + counts["kept"] // _SAMPLED_ROWS)
     may_guess = command in ("compare", "fit") or (command == "threshold" and not n_classes)
-    _check_kind(arguments, kind, low, high, may_guess)
+    _check_kind(arguments, kind, low, high, may_guess or kind is None)
 
     reader.describe(kind, f", from {low:.4g} to {high:.4g}")
     note(rows.outcomes.note)

@@ -341,6 +341,9 @@ def read_outcomes(scan: Scan, names: Sequence[str], reader: Reader) -> Outcomes:
     if arguments.event:
         return _events(scan.spellings("event")[0], arguments.drop_missing)
     labels = scan.spellings("label")
+    if not labels:  # for a command that needs none
+        words = f"Those are of {reader.table.title}, which needs no labels."
+        return Outcomes(lambda chunk: np.zeros(len(chunk["score"]), np.int8), [], words)
     _check_flags(arguments, len(names), len(labels))
     if len(labels) > 1:
         return _outcome_columns(scan, names, arguments)

@@ -34,7 +34,7 @@ def one_column(source: RowSource, data: Data, kind: ScoreKind) -> tuple[Rows, Sc
         )
         return binary_rows(matrix), "probability"
     are_logs = kind == "log_probability"
-    rows = check_rows(source, scores, labels, weights, names=names, are_logs=are_logs)
+    rows = check_rows(source, *data[:3], names=names, are_logs=are_logs, has_labels=data.has_labels)
     check_outcomes(rows, soft=False, name=names[1])
     check_score_kind(source, names[0], rows.x, rows.x_range, kind)
     return rows, kind

@@ -328,7 +328,7 @@ def _shared_by(parts: Sequence[Summary]) -> dict[str, Any]:
 
 def sum_of(parts: Sequence[Summary]) -> Summary:
     shared = _shared_by(parts)
-    segments, numbers = _unite_segments([part._segments for part in parts])
+    segments, numbers = unite_segments([part._segments for part in parts])
     _check_strata(shared["_n_shards"], count_of(segments))
     renumbered = []
     for part, codes in zip(parts, numbers, strict=True):
@@ -388,20 +388,19 @@ def _in_one_order(parts: Sequence[Combinations]) -> list[Combinations]:
             part = tuple(part[part_names.index(name)] for name in names)
         elif part_names != names and not is_one_unnamed:
             raise ValueError(
-                f"The parts must have the same columns of segments to be added, found {names} and "
-                f"{part_names}."
+                f"The parts must have the same columns of segments, found {names} and {part_names}."
             )
         for first, column in zip(parts[0], part, strict=True):
             if column.edges != first.edges:
                 raise ValueError(
-                    "The parts must have their segments cut at the same edges to be added, found "
+                    "The parts must have their segments cut at the same edges, found "
                     f"{first.edges} and {column.edges}. Give each the same, with numeric_segments."
                 )
         in_order.append(part)
     return in_order
 
 
-def _unite_segments(parts: Sequence[Combinations]) -> tuple[Combinations, list[Integers]]:
+def unite_segments(parts: Sequence[Combinations]) -> tuple[Combinations, list[Integers]]:
     """Return the combinations of all the parts, and each part's new codes."""
     if not parts[0]:
         return (), [np.zeros(1, np.int32)] * len(parts)
