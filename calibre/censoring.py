@@ -121,9 +121,10 @@ def _check_tied_scores(be: Backend, scores: Array, lost: Array, followed: Array)
     ranked = be.xp.sort(be.take(scores, lost), stable=False)
     if ranked.shape[0] <= most:
         return
-    if (common := be.to_host(ranked[most:][ranked[most:] == ranked[:-most]])).size:
+    common = be.xp.unique_values(ranked[most:][ranked[most:] == ranked[:-most]])
+    if common.shape[0]:
         seen = be.to_host(be.xp.unique_values(be.take(scores, followed)))
-        if (unseen := np.setdiff1d(common, seen)).size:
+        if (unseen := np.setdiff1d(be.to_host(common), seen)).size:
             raise TooFewRowsError(f"no row with the score {unseen[0]:g} was followed that long")
 
 
@@ -135,7 +136,8 @@ def _weights(rows: Rows, scores: list[Array], given: Segments | None, horizon: f
     """
     be, xp, w = rows.backend, rows.backend.xp, rows.w
     is_early = rows.x < horizon * (1 - _ROUNDING)
-    followed = xp.nonzero(~is_early if w is None else ~is_early & (w > 0))[0]
+    late = xp.nonzero(~is_early)[0]
+    followed = late if w is None else late[be.take(w, late) > 0]
     if not followed.shape[0]:
         raise TooFewRowsError("no row was followed that long")
     stratum, n_strata = _strata(be, scores, given, followed, len(rows))
@@ -165,7 +167,7 @@ def _weights(rows: Rows, scores: list[Array], given: Segments | None, horizon: f
         weight = be.take(w, early)
         lost, passed = is_lost * weight, xp.cumulative_sum(weight, include_initial=True)
     at_risk = be.take(be.take(passed, bounds[1:]) + at_horizon + is_empty, own) - passed[1:]
-    logs = xp.cumulative_sum(xp.log1p(lost / at_risk), include_initial=True)
+    logs = xp.cumulative_sum(xp.log(1 + lost / at_risk), include_initial=True)
     starts = be.take(logs, bounds)
     last = xp.exp(starts[1:] - starts[:-1])  # the weight of each stratum's followed rows
 
@@ -179,8 +181,8 @@ def _weights(rows: Rows, scores: list[Array], given: Segments | None, horizon: f
             f"and intervals on {len(rows):,} rows hold only up to {limit:.1f}"
         )
     values = xp.exp(logs[1:] - be.take(starts, own)) * (1 - is_lost)
-    values = be.scatter(early, values, len(rows)) if early.shape[0] else rows.x
-    return xp.where(is_early, values, be.take(last, stratum))
+    values = xp.concat([values, be.take(last, be.take(stratum, late))])
+    return be.scatter(xp.concat([early, late]), values, len(rows))
 
 
 def _latest_horizon(weights_at: Callable[[float], Array], high: float) -> float:

@@ -45,7 +45,7 @@ def test_words_durations_and_gaps():
     FRAME.assign(t=pd.to_timedelta(TIME, "D"), e=events).to_parquet("in.parquet")
     close(reported(f"in.parquet {FLAGS}"), brier(EVENT == 1))
     FRAME.assign(t=FRAME.t.drop(0), e=FRAME.e.drop(1)).to_csv("gaps.csv")
-    refused(f"report gaps.csv {FLAGS}", "line 2", "--drop-missing")
+    refused(f"report gaps.csv {FLAGS}", "line 2", "the time of follow-up")
     close(reported(f"gaps.csv {FLAGS} --drop-missing"), brier(kept=slice(2, None)))
 
 

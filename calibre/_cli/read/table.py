@@ -109,7 +109,10 @@ class Column(NamedTuple):
 def bad_cell(where: str, cell: object, expected: str) -> ValueError:
     text = "" if cell is None else str(cell).strip()
     problem = f"{text[:60]!r} is not {expected}" if text else "the cell is empty"
-    return ValueError(f"{where}: {problem}. Pass --drop-missing to leave out such rows.")
+    remedy = "Pass --drop-missing to leave out such rows."
+    if "duration" in expected:  # dropping the rows with no event would bias every figure
+        remedy = "Write a number in each row; where there was no event, the time of follow-up."
+    return ValueError(f"{where}: {problem}. {remedy}")
 
 
 class Batch(NamedTuple):
