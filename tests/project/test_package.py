@@ -159,6 +159,8 @@ def test_examples_in_the_docs_run_and_links_lead_somewhere(page, tmp_path, monke
     text = (ROOT / page).read_text()
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not ((ROOT / page).parent / link).exists()] == []
+    if page.startswith("docs/how-to/"):
+        return  # test_walkthroughs.py runs these
     names = {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         for package in re.findall(r"(?:import|from) (dask|duckdb|onnx|polars|torch)\b", block):
