@@ -46,9 +46,14 @@ docs: .venv/docs
 	.venv/bin/python -m sphinx -q -E -W --keep-going -c docs . build/docs
 	@echo 'Open build/docs/index.html'
 
-bench: .venv/ready
-	.venv/bin/python -m pip install -q -e '.[bench]'
-	.venv/bin/python -m bench $(ARGS)
+# ARGS=--publish writes the run into the README and docs/evidence/performance.md.
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m bench $(ARGS)
+
+.venv-bench/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install -q -e '.[bench]' probcal
+	touch $@
 
 # What a CUDA image lacks. The checks import these from the wheels, so they must be pure Python.
 wheels:

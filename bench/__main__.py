@@ -1,15 +1,15 @@
 """Time calibre beside its peers, or one backend beside another, checking every answer."""
 
 import argparse
-import json
 import sys
 from pathlib import Path
 
 from .audit import coverage
 from .gpu import backends, device
 from .gpu.backend_calls import BY_NAME
+from .speed import publish, runs
 from .speed.harness import machine
-from .speed.suites import SUITES
+from .speed.suites import LONG, SUITES
 
 
 def main():
@@ -17,7 +17,12 @@ def main():
     parser.add_argument(
         "suites",
         nargs="*",
-        help=f"any of {', '.join(SUITES)}, all by default; or coverage, the statistical audit",
+        help=f"any of {', '.join(SUITES)}, by default all but {' and '.join(LONG)}; "
+        "or coverage, the statistical audit",
+    )
+    parser.add_argument("--publish", action="store_true", help="write the run into the docs")
+    parser.add_argument(
+        "--resume", action="store_true", help="keep the saved suites that ended with right answers"
     )
     parser.add_argument(
         "--only", default="", help="for coverage: the rows whose procedure or design has this text"
@@ -38,6 +43,8 @@ def main():
     auditing = "coverage" in arguments.suites
     if auditing and (chosen or len(arguments.suites) > 1):
         parser.error("coverage runs on its own, without other suites or --backends")
+    if (arguments.publish or arguments.resume) and (auditing or chosen):
+        parser.error("--publish and --resume are for the suites, not for coverage or --backends")
     if arguments.only and not (auditing and coverage.rows(arguments.only)):
         parser.error(f"--only must match a row of the coverage audit, found {arguments.only!r}")
     if not arguments.max_rows >= 1000:
@@ -51,13 +58,12 @@ def main():
     if chosen:
         calls = [BY_NAME[name] for name in arguments.call or BY_NAME]
         return not backends.compare(chosen, arguments.max_rows, arguments.output, calls)
-    records = []
-    for name in arguments.suites or SUITES:
-        print(f"\n== {name}")
-        records += [{"suite": name, **record} for record in SUITES[name]()]
-    report = {"machine": machine(), "results": records}
-    (arguments.output / "peers.json").write_text(json.dumps(report, indent=1))
-    return any(record.get("wrong") for record in records)
+    names = arguments.suites or [name for name in SUITES if name not in LONG]
+    suites = {name: SUITES[name] for name in names}
+    run = runs.run_suites(suites, arguments.output / "peers.json", arguments.resume)
+    if arguments.publish:
+        publish.publish(run)
+    return not all(map(runs.passed, run["suites"].values()))
 
 
 if __name__ == "__main__":

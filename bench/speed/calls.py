@@ -5,6 +5,7 @@ This file also runs in the peer's environment, where ``calibre`` is PyPI's packa
 
 import io
 import runpy
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -38,13 +39,6 @@ def transform(n, library="calibre"):
     x, y = forecasts(n)
     model = _isotonic(library).fit(x, y)
     return lambda: model.transform(x)
-
-
-def folds(n):
-    import calibre
-
-    x, y = forecasts(n)
-    return lambda: calibre.assign_folds(x, y)
 
 
 def out_of_fold(n, kind="Isotonic", ready=False):
@@ -96,6 +90,33 @@ def picture(n):
         return calibre.calibration_report(y, x)
 
     return call
+
+
+def page(n, n_segments):
+    """Write the page of a report and return its size. With segments it shows before and after."""
+    import calibre
+
+    x, y = forecasts(n)
+    options = {}
+    if n_segments:
+        options["calibrated"] = calibre.PlattCalibrator().fit_transform(x, y)
+        options["segments"] = np.arange(n) % n_segments
+
+    def call():
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "report.html")
+            calibre.html_report(y, x, path, **options)
+            return path.stat().st_size
+
+    return call
+
+
+def grouped_statistics(n):
+    import calibre
+
+    x, y = forecasts(n)
+    groups = np.arange(n) // 10
+    return lambda: calibre.validation_statistics(y, x, groups=groups)
 
 
 def platt(n, library="calibre"):

@@ -1,17 +1,19 @@
-"""Censoring weights and a Brier score, beside each survival library that is installed.
+"""Censoring weights and a Brier score, beside three survival libraries.
 
-The peers are scikit-survival, hazardous and tausurv, which needs Python 3.12. Answers are compared
-without ties, on which all four libraries differ.
+The peers are scikit-survival, hazardous and tausurv, in an environment of their own. Answers are
+compared without ties, on which all four libraries differ.
 """
 
-import importlib.util
 from functools import partial
+from importlib.metadata import version
 
 import numpy as np
 
 import calibre
 
 from ..audit.censoring import FollowUp, risks
+from .harness import apart
+from .peer import peer_python
 from .race import race
 
 
@@ -41,14 +43,12 @@ def _tausurv(time, event, survival):
     return lambda: score(time, event, survival, [1.0])[0]
 
 
-PEERS = {"sksurv": _sksurv, "hazardous": _hazardous, "tausurv": _tausurv}
+PEERS = {"scikit-survival": _sksurv, "hazardous": _hazardous, "tausurv": _tausurv}
 
 
-def censoring(cases=((1000, False), (10**6, False), (10**6, True))):
+def _races(cases):
     """Each case has a number of rows, and says whether times are tied, as whole days are."""
-    peers = [name for name in PEERS if importlib.util.find_spec(name)]
-    if missing := sorted(set(PEERS) - set(peers)):
-        print(f"No comparison with {', '.join(missing)}, which must be installed.")
+    records = []
     for n, is_tied in cases:
         rng = np.random.default_rng(0)
         risk = risks(rng, n)
@@ -56,10 +56,16 @@ def censoring(cases=((1000, False), (10**6, False), (10**6, True))):
         time = np.ceil(time * 730.5) / 730.5 if is_tied else time
         event[np.argsort(time)[-2:]] = 1  # scikit-survival needs a curve that stays above 0
         target = 5 if n >= 10**6 else 2
-        for peer in peers:
+        for peer in PEERS:
             theirs = PEERS[peer](time, event, 1 - risk[:, None])
             for strata in (None, "auto"):
                 ours = partial(_ours, time, event, risk, strata)
                 difference = None if strata or is_tied else lambda a, b: abs(a - b)
-                title = f"weights and Brier{', tied' * is_tied}, strata={strata}"
-                yield race(title, n, ours, peer, theirs, target, difference, 1e-5, rounds=3)
+                title = f"Weighted Brier{', tied' * is_tied}{', stratified' * bool(strata)}"
+                record = race(title, n, ours, peer, theirs, target, difference, 1e-5, rounds=3)
+                records.append(record | {"versions": {peer: version(peer)}})
+    return records
+
+
+def censoring(cases=((1000, False), (10**6, False), (10**6, True))):
+    yield from apart(_races, cases, python=peer_python("survival"))

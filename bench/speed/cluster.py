@@ -1,15 +1,26 @@
-"""An exact fit and a summary on two Dask workers of 3 GB, of rows generated chunk by chunk."""
+"""An exact fit and a summary on two single-threaded Dask workers of 3 GB.
 
-import json
-import subprocess
-import sys
+``make bench ARGS=dask`` runs it, on 10^8 and 10^9 rows, in chunks that are generated afresh in each
+pass. A report, a comparison and an ensemble come from one summary, in one pass. The exact isotonic
+fit takes three, and its workers send 0.8 bytes a row at 10^8 rows and 1.6 at 10^9. At 10^8 that fit
+must equal the one-machine fit. At both sizes each block's residuals must sum to zero.
+
+An exact isotonic fit of 10^11 rows on 100 workers
+--------------------------------------------------
+This is arithmetic, not a measurement. Each worker has 10^9 rows, twice as many as in the larger
+run, so its passes take twice as long. But the table must grow as n^(2/3), from 7 million buckets to
+150 million, so ``calibre.table-cells`` has to be raised to that; at the default, expect a refusal.
+Chunks of 10^8 rows keep the table's share of the work as it was, and the bytes sent at 1.6 a row:
+160 GB, or 1.6 GB a worker. The client's work and memory grow with the table, about 22-fold, from
+0.8 GB to some 17 GB, and ``calibre.client-rows`` needs raising in step.
+"""
 
 import numpy as np
 
 import calibre
-from calibre._bench.basics import duration, forecasts, timed
+from calibre._bench.basics import forecasts, timed
 
-from .harness import verdict
+from .harness import apart, reported
 from .worker import resident
 
 CHUNK = 5_000_000
@@ -82,24 +93,24 @@ def measure(n):
 
 
 def dask():
-    times = []
     for n in (10**8, 10**9):
-        code = f"import json, bench.speed.cluster as c; print(json.dumps(c.measure({n})))"
-        found = json.loads(subprocess.check_output([sys.executable, "-c", code]))
-        times.append(found["seconds"])
-        print(
-            f"{n:,} rows: {duration(found['seconds'])}, {n / found['seconds']:,.0f} rows a second, "
-            f"{found['passes']:g} passes of {duration(found['reading'])} each to generate, "
-            f"{found['moved'] / 1e6:,.0f} MB sent by workers, client peak "
-            f"{found['client_peak'] / 1e6:,.0f} MB {verdict(found['client_peak'] < 2e9)}, "
-            + ("ANSWER IS WRONG" if found["wrong"] else "answer checked")
+        found = apart(measure, n)
+        beside = {"peer": "generating the rows", "peer_seconds": found["reading"]}
+        yield reported(
+            "Dask, exact isotonic fit",
+            n,
+            seconds=found["seconds"],
+            peak=found["client_peak"],
+            most_bytes=2e9,
+            note=f"{found['passes']:g} passes, {found['moved'] / n:.1f} bytes a row sent",
+            wrong=found["wrong"],
+            **beside,
         )
-        ratio = found["summary_seconds"] / found["reading"]
-        print(
-            f"  Report, comparison and ensemble from one summary: "
-            f"{duration(found['summary_seconds'])} in {found['summary_passes']:g} pass, "
-            f"{ratio:.2f} times a plain one (target 1.5 at 10^9 {verdict(ratio <= 1.5)}), "
-            f"error bound {found['error_bound']:.1e}"
+        yield reported(
+            "Dask, report, comparison and ensemble",
+            n,
+            seconds=found["summary_seconds"],
+            target=1 / 1.5 if n >= 10**9 else None,
+            note=f"{found['summary_passes']:g} pass, error bound {found['error_bound']:.1e}",
+            **beside,
         )
-        yield {"title": "exact fit", "rows": n, **found}
-    print(f"Ten times the rows take {times[1] / times[0]:.1f} times as long.")

@@ -1,4 +1,7 @@
-"""The command line, timed as whole processes."""
+"""The command line, timed as whole processes.
+
+They start from a fresh process, since on Linux a child's peak memory is never below its parent's.
+"""
 
 import json
 import os
@@ -12,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 import calibre
-from calibre._bench.basics import GRID, duration, forecasts
+from calibre._bench.basics import GRID, forecasts
 
-from .harness import verdict
+from .harness import apart, reported
 
 _SCRIPT = """
 import io, json, sys
@@ -25,6 +28,10 @@ model = IsotonicRegression(out_of_bounds="clip").fit(frame["score"], frame["labe
 json.dump([model.X_thresholds_.tolist(), model.y_thresholds_.tolist()], open(sys.argv[2], "w"))
 """
 _FLAGS = "--score", "score", "--device", "cpu", "--force", "-o"
+_PARQUET = "Parquet", "rows.parquet", False
+_PARTS = "Parquet parts", "parts", False
+_PIPED_PARQUET = "piped Parquet", "rows.parquet", True
+_PIPED_CSV = "piped CSV", "rows.csv", True
 _WRITE = (
     "import sys; from bench.speed.command_line import write; write(sys.argv[1], int(sys.argv[2]))"
 )
@@ -82,19 +89,16 @@ def _fit(folder, title, name, piped):
     seconds, _ = _process("-m", "calibre", *fit, piped=pipe)
     peer, _ = _process("-c", _SCRIPT, given, theirs, piped=pipe)
     expected = np.interp(GRID, *json.loads(theirs.read_text()))
-    gap, ratio = np.abs(calibre.load(model).transform(GRID) - expected).max(), peer / seconds
-    print(
-        f"fit, 10,000,000 rows of {title}: {duration(seconds)}, pandas and scikit-learn "
-        f"{duration(peer)}: {ratio:.1f}x (target 2x {verdict(ratio >= 2)}), agree to {gap:.0e}"
+    return reported(
+        f"`fit --method isotonic`, {title}",
+        10**7,
+        seconds=seconds,
+        peer="pandas and scikit-learn",
+        peer_seconds=peer,
+        target=2,
+        difference=float(np.abs(calibre.load(model).transform(GRID) - expected).max()),
+        tolerance=1e-9,
     )
-    wrong = bool(gap > 1e-9)
-    return {
-        "title": "fit",
-        "input": title,
-        "seconds": seconds,
-        "peer_seconds": peer,
-        "wrong": wrong,
-    }
 
 
 def _large_fit(folder, n):
@@ -103,12 +107,8 @@ def _large_fit(folder, n):
     for method in ("auto", "isotonic"):
         fit = "fit", rows, "--label", "label", "--method", method, *_FLAGS, Path(folder, "large")
         seconds, peak = _process("-m", "calibre", *fit, repeats=1)
-        print(
-            f"fit --method {method}, {n:,} rows of Parquet: {duration(seconds)}, peak "
-            f"{peak / 1e6:.0f} MB (target 500 MB {verdict(peak <= 500e6)})"
-        )
-        title = f"fit --method {method}"
-        yield {"title": title, "input": "Parquet", "rows": n, "seconds": seconds, "peak": peak}
+        title = f"`fit --method {method}`, Parquet"
+        yield reported(title, n, seconds=seconds, peak=peak, most_bytes=500e6)
     rows.unlink()
 
 
@@ -119,19 +119,29 @@ def _apply(folder, title, name, piped, n):
     command = "-m", "calibre", "apply", model, given, *_FLAGS, out
     seconds, peak = _process(*command, repeats=1, piped=rows if piped else None)
     (shutil.rmtree if rows.is_dir() else os.remove)(rows)
-    print(f"apply, {n:,} rows of {title}: {duration(seconds)}, peak {peak / 1e6:.0f} MB")
-    return {"title": "apply", "input": title, "rows": n, "seconds": seconds, "peak": peak}
+    return reported(f"`apply`, {title}", n, seconds=seconds, peak=peak)
 
 
-def cli(sizes=(10**7, 10**8)):
+def _usual_files():
     seconds, _ = _process("-m", "calibre", "--help")
-    print(f"--help: {duration(seconds)} (target 0.5 s {verdict(seconds < 0.5)})")
-    yield {"title": "--help", "seconds": seconds}
-    on_disk = [("Parquet", "rows.parquet", False), ("Parquet parts", "parts", False)]
     with tempfile.TemporaryDirectory() as folder:
-        for case in (*on_disk, ("Parquet on standard input", "rows.parquet", True)):
-            yield _fit(folder, *case)
-        yield from _large_fit(folder, max(sizes))
-        for case in (*on_disk, ("CSV on standard input", "rows.csv", True)):
-            for n in sizes:
-                yield _apply(folder, *case, n)
+        return [
+            reported("`--help`", seconds=seconds, missed=["0.5 s"] * (seconds > 0.5)),
+            _fit(folder, *_PARQUET),
+            *_large_fit(folder, 10**8),
+            *(_apply(folder, *case, 10**7) for case in (_PARQUET, _PIPED_CSV)),
+        ]
+
+
+def _large_files():
+    with tempfile.TemporaryDirectory() as folder:
+        fits = [_fit(folder, *case) for case in (_PARTS, _PIPED_PARQUET)]
+        return fits + [_apply(folder, *case, 10**8) for case in (_PARQUET, _PARTS, _PIPED_CSV)]
+
+
+def cli():
+    yield from apart(_usual_files)
+
+
+def large_files():
+    yield from apart(_large_files)

@@ -1,4 +1,9 @@
-"""Exported calibrators beside what a user would otherwise serve."""
+"""Exported calibrators beside what a user would otherwise serve.
+
+ONNX and DuckDB run on one thread, and SQLite's statement is prepared once. SQL is for fits to
+3 million rows, and a column named ``score``. Exact SQL takes the most bytes a knot for isotonic
+regression, since each of its short ramps needs six numbers in full.
+"""
 
 import sqlite3
 from contextlib import closing
@@ -9,6 +14,7 @@ import numpy as np
 import calibre
 from calibre._bench.basics import forecasts
 
+from .harness import reported
 from .race import race
 
 CALLS = 1000
@@ -36,7 +42,7 @@ def _one_row():
     ours = _session(calibre.IsotonicCalibrator().fit(p, y))
     theirs = IsotonicRegression(out_of_bounds="clip").fit(p, y).predict
     return race(
-        "onnxruntime, isotonic, one row a call",
+        "ONNX, isotonic, row by row",
         CALLS,
         lambda: [ours(row) for _ in range(CALLS)],
         "scikit-learn",
@@ -58,7 +64,7 @@ def _temperature(n, n_classes):
         f"torch, temperature, {n_classes:,} classes",
         n,
         lambda: module(z),
-        "softmax(z / T)",
+        "`softmax`",
         lambda: torch.softmax(z / temperature, -1),
         1 / 1.2,
         _gap,
@@ -90,13 +96,13 @@ def _knots(n):
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute("CREATE TABLE scores (x REAL)")
         database.executemany("INSERT INTO scores VALUES (?)", x[:, None].tolist())
-        for name, target in [("torch", in_torch), ("onnxruntime", in_onnx), ("SQLite", in_sqlite)]:
+        for name, target in [("torch", in_torch), ("ONNX", in_onnx), ("SQLite", in_sqlite)]:
             many, few = map(target, models)
             yield race(f"{name}, 4,096 knots", n, many, "64 knots", few, rounds=3)
 
 
 def _in_duckdb(n):
-    """Time thinned SQL for fits to 3 million rows beside Platt's, and print its size."""
+    """Time thinned SQL for fits to 3 million rows beside Platt's, and note its size."""
     import duckdb
     import pyarrow
 
@@ -106,11 +112,9 @@ def _in_duckdb(n):
     fewer = y * ((shops > 0) | (np.arange(p.size) % 400 > 0))
     models = {
         "ensemble": calibre.EnsembleCalibrator().fit(p, y),
-        "ensemble that is all steps": calibre.EnsembleCalibrator().fit(p, bent),
+        "stepped ensemble": calibre.EnsembleCalibrator().fit(p, bent),
         "spline": calibre.SplineCalibrator().fit(p, y),
-        "20 segments over a spline": calibre.SegmentedCalibrator().fit(
-            p, fewer, segments={"shop": shops}
-        ),
+        "20 segments": calibre.SegmentedCalibrator().fit(p, fewer, segments={"shop": shops}),
     }
     with duckdb.connect(config={"threads": 1}) as database:
         database.from_arrow(pyarrow.table({"score": p[:n], "shop": shops[:n]})).create("t")
@@ -121,25 +125,21 @@ def _in_duckdb(n):
 
         platt = query(calibre.PlattCalibrator().fit(p, y))
         for name, model in models.items():
-            record = race(f"DuckDB, {name}", n, query(model), "Platt", platt, 1 / 10)
-            sizes = {
-                dialect: len(calibre.to_sql(model, "score", dialect=dialect, tolerance=1e-4))
-                for dialect in DIALECTS
-            }
-            print("    bytes:", ", ".join(f"{key} {size:,}" for key, size in sizes.items()))
-            yield record | {"bytes": sizes}
+            sizes = _sizes(model, 1000, tolerance=1e-4)
+            yield race(f"DuckDB, {name}", n, query(model), "Platt", platt, 0.1, note=f"{sizes} kB")
 
 
-def _print_bytes_a_knot():
+def _sizes(model, unit, **options):
+    texts = (calibre.to_sql(model, "score", dialect=dialect, **options) for dialect in DIALECTS)
+    return "/".join(f"{len(text) / unit:.0f}" for text in texts)
+
+
+def _bytes_a_knot():
     p, y = forecasts(3_000_000)
-    for kind in (calibre.SplineCalibrator, calibre.VennAbersCalibrator, calibre.IsotonicCalibrator):
-        model = kind().fit(p, y)
-        n_knots = model.calibration_curve_.x.size
-        sizes = (
-            f"{dialect} {len(calibre.to_sql(model, 'score', dialect=dialect)) / n_knots:.0f}"
-            for dialect in DIALECTS
-        )
-        print(f"Exact SQL, {kind.__name__}, bytes a knot: {', '.join(sizes)}")
+    for kind in ("Spline", "VennAbers", "Isotonic"):
+        model = getattr(calibre, f"{kind}Calibrator")().fit(p, y)
+        sizes = _sizes(model, model.calibration_curve_.x.size)
+        yield reported(f"Exact SQL, `{kind}Calibrator`", note=f"{sizes} bytes/knot")
 
 
 def _in_float32(n):
@@ -149,12 +149,12 @@ def _in_float32(n):
     classes = np.argmax(z + rng.gumbel(size=z.shape), axis=1)
     for name, input, x, labels in [
         ("ensemble", "probability", np.float32(p), y),
-        ("ensemble of 10 logits", "logit", np.float32(2 * z), classes),
+        ("10 logits", "logit", np.float32(2 * z), classes),
     ]:
         model = calibre.EnsembleCalibrator(input=input).fit(x, labels)
         narrow = partial(_session(model, precision="float32"), x)
         wide = partial(_session(model), x)
-        title = f"onnxruntime, float32, {name}"
+        title = f"ONNX, float32, {name}"
         yield race(title, len(x), narrow, "float64", wide, difference=_gap, tolerance=1e-5)
 
 
@@ -165,4 +165,4 @@ def exports(n=100_000):
     yield from _knots(n)
     yield from _in_float32(n)
     yield from _in_duckdb(10 * n)
-    _print_bytes_a_knot()
+    yield from _bytes_a_knot()

@@ -1,4 +1,13 @@
-"""Run cases beside their peers, check the answers, and print one line each."""
+"""Run cases beside their peers, check the answers, and print one line each.
+
+A case gives a record, which is a dictionary with a ``title`` and any of these:
+
+- ``rows``, ``seconds`` and ``peak``, in bytes. A title and a number of rows name one case.
+- ``peer`` and ``peer_seconds``: what the case stands beside.
+- ``target``, the least speed-up that passes; ``most_bytes``; and ``missed``, the targets not met.
+- ``difference`` between two answers, its ``tolerance``, and ``wrong``.
+- ``note``, for what is neither time nor memory.
+"""
 
 import functools
 import json
@@ -14,7 +23,7 @@ import numpy as np
 from calibre._bench import findings
 from calibre._bench.basics import duration
 
-from .peer import Unavailable, peer_python
+from .peer import ROOT, Unavailable, peer_python
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,8 @@ class Case:
     """How far the answers may differ; ``None`` where the two compute different things."""
     most_bytes: float | None = None
     """The greatest peak memory, beyond inputs, that passes."""
+    peer: str | None = None
+    """What to call ``theirs``, if not by its library."""
 
 
 def machine():
@@ -49,11 +60,12 @@ def machine():
 
 
 def _work(timed, n, environment=None):
-    python = peer_python() if timed.library == "calibre 0.14" else sys.executable
+    # The peer ignores PYTHONPATH, or it could import this checkout under their common name.
+    python = [peer_python(), "-E"] if timed.library == "calibre 0.14" else [sys.executable]
     request = {"name": timed.name, "n": n, "options": json.loads(timed.options)}
     request["warm"] = timed.library == "ours"
     done = subprocess.run(
-        [python, "-P", Path(__file__).with_name("worker.py"), json.dumps(request)],
+        [*python, "-P", Path(__file__).with_name("worker.py"), json.dumps(request)],
         capture_output=True,
         text=True,
         env={**os.environ, **(environment or {})},
@@ -67,45 +79,76 @@ def _work(timed, n, environment=None):
 
 
 measured = functools.cache(_work)
+"""A call is timed once in a run, however many cases stand beside it."""
+
+
+@functools.cache
+def apart(work, *arguments, python=sys.executable):
+    """Return what a module's function returns in a process of its own, by way of JSON."""
+    code = (
+        f"import json; from {work.__module__} import {work.__name__} as work; "
+        f"print(json.dumps(work(*{arguments!r})))"
+    )
+    done = subprocess.run(
+        [python, "-W", "ignore", "-c", code], capture_output=True, text=True, cwd=ROOT
+    )
+    if done.returncode:
+        raise RuntimeError((done.stderr.strip() or f"status {done.returncode}").splitlines()[-1])
+    *printed, result = done.stdout.splitlines()
+    for line in printed:
+        print(line)
+    return json.loads(result)
 
 
 def verdict(met):
     return "ok" if met else "MISSED"
 
 
+def reported(title, rows=None, missed=(), **figures):
+    """Judge a case by its targets and its tolerance, print its line, and return its record."""
+    record = {"title": title, "rows": rows, **figures}
+    record = {key: value for key, value in record.items() if value is not None}
+    missed, parts = list(missed), []
+    if "seconds" in record:
+        parts.append(duration(record["seconds"]))
+    if "peak" in record:
+        parts.append(f"peak {record['peak'] / 1e6:,.0f} MB")
+        if record["peak"] > record.get("most_bytes", np.inf):
+            missed.append(f"{record['most_bytes'] / 1e6:,.0f} MB")
+    if "peer_seconds" in record:
+        ratio = record["peer_seconds"] / record["seconds"]
+        parts.append(f"{record['peer']} {duration(record['peer_seconds'])}: {ratio:.3g}x")
+        if ratio < record.get("target", 0):
+            missed.append(f"{record['target']:.2g}x")
+    if "difference" in record:
+        record["wrong"] = not record["difference"] <= record["tolerance"]
+        parts.append(f"answers within {record['difference']:.0e}")
+    parts += filter(None, [record.get("note"), record.get("wrong") and "WRONG"])
+    parts += [f"MISSED {target}" for target in missed]
+    print(f"{title:48}{f'{rows:,}' if rows else '':>14}  {', '.join(parts)}", flush=True)
+    return record | {"missed": missed}
+
+
 def run_case(case):
     ours = measured(case.ours, case.n)
-    record = {"title": case.title, "rows": case.n, "seconds": ours["seconds"], "peak": ours["peak"]}
-    line = f"{case.title:44}{case.n:>12,}{duration(ours['seconds']):>10}"
-    if ours["peak"] is not None and (case.n >= 10**6 or case.most_bytes):
-        line += f"  peak {ours['peak'] / 1e6:,.0f} MB ({ours['peak'] / case.n:.1f} B/row)"
-        if case.most_bytes:
-            line += f" {verdict(ours['peak'] < case.most_bytes)}"
-    if case.theirs is not None:
-        try:
-            theirs = measured(case.theirs, case.n)
-        except Unavailable as reason:
-            line += f"  no comparison: {reason}"
-        else:
-            ratio = theirs["seconds"] / ours["seconds"]
-            record |= {"peer": case.theirs.library, "peer_seconds": theirs["seconds"]}
-            line += f"  {case.theirs.library} {duration(theirs['seconds'])}: {ratio:.1f}x"
-            if case.target:
-                line += f" (target {case.target:g}x {verdict(ratio >= case.target)})"
-            if case.tolerance is not None:
-                gap = float(np.max(np.abs(np.subtract(ours["answer"], theirs["answer"]))))
-                record |= {"difference": gap, "wrong": not gap <= case.tolerance}
-                line += f", {'ANSWERS DIFFER by' if record['wrong'] else 'agree to'} {gap:.0e}"
-    print(line, flush=True)
-    return record
+    found = {"seconds": ours["seconds"], "peak": ours["peak"], "most_bytes": case.most_bytes}
+    try:
+        theirs = case.theirs and measured(case.theirs, case.n)
+    except Unavailable as reason:
+        theirs = None
+        print(f"No comparison: {reason}")
+    if theirs:
+        found |= {"peer": case.peer or case.theirs.library, "peer_seconds": theirs["seconds"]}
+        if case.tolerance is not None:
+            gap = np.max(np.abs(np.subtract(ours["answer"], theirs["answer"])))
+            found |= {"difference": float(gap), "tolerance": case.tolerance}
+    return reported(case.title, case.n, target=case.target, **found)
 
 
-def first_calls(timed):
-    """Print what the first large call costs, with Numba's disk cache empty and then filled."""
+def first_calls(title, timed):
+    """Time the first large call, with Numba's disk cache empty and then filled."""
+    n = 1 << 22
     with tempfile.TemporaryDirectory() as folder:
-        cold, cached = (_work(timed, 1 << 22, {"NUMBA_CACHE_DIR": folder}) for _ in range(2))
-    print(
-        f"First {timed.name} on {1 << 22:,} rows: {duration(cold['first_call'])} compiling, "
-        f"{duration(cached['first_call'])} from the disk cache, {duration(cached['seconds'])} warm"
-    )
-    return {"title": "first call", "cold": cold["first_call"], "cached": cached["first_call"]}
+        for state in ("compiling", "cached"):
+            seconds = _work(timed, n, {"NUMBA_CACHE_DIR": folder})["first_call"]
+            yield reported(f"First {title}, {state}", n, seconds=seconds)

@@ -1,21 +1,20 @@
 """The meter beside torchmetrics, and fits from streams that are too large to keep.
 
-Each case is measured in a process of its own, which runs this module.
+Each case is measured in a process of its own. The meter's time is for one update and ``compute`` on
+a float32 tensor, in turn with ``MulticlassCalibrationError``. The matrix has few enough rows for
+the meter to keep and sort, which takes extra memory. A stream is fitted once, from a source that
+costs little, and on its first rows it must give the in-memory answer.
 """
 
-import functools
-import json
-import subprocess
-import sys
+import importlib.util
 import time
-from pathlib import Path
 
 import numpy as np
 
 import calibre
-from calibre._bench.basics import duration, timed
+from calibre._bench.basics import timed
 
-from .harness import verdict
+from .harness import apart, reported
 from .worker import with_peak
 
 ROUNDS = 5
@@ -105,11 +104,10 @@ def _stream_beside_memory(model, answer, batches, n, n_part):
     """Check the stream's answer on its first rows, which also warms it up, and time it on all."""
     x, y = map(np.concatenate, zip(*batches(n_part), strict=True))
     expected = answer(model.fit(x, y))
-    part = {"part_rows": n_part, "part_seconds": timed(functools.partial(model.fit, x, y))[0]}
     del x, y
     _streamed(model, batches, n_part)
-    part["difference"] = float(np.max(np.abs(answer(model) - expected)))
-    return part | _streamed(model, batches, n)
+    difference = float(np.max(np.abs(answer(model) - expected)))
+    return {"difference": difference, **_streamed(model, batches, n)}
 
 
 def _temperature(n):
@@ -124,71 +122,31 @@ def _isotonic(n):
     return _stream_beside_memory(calibre.IsotonicCalibrator(), answer, _pixels(), n, min(n, 10**7))
 
 
-_WORK = {work.__name__: work for work in (_meter, _temperature, _isotonic)}
-
-
-def _measured(work, size):
-    command = [sys.executable, "-m", __name__, json.dumps([work.__name__, size])]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
-    if done.returncode:
-        raise RuntimeError((done.stderr.strip() or f"status {done.returncode}").splitlines()[-1])
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def _reported(title, n, found, most_bytes, note, tolerance):
-    line = f"{title:42}{n:>14,}{duration(found['seconds']):>10}"
-    if found["peak"] is not None:
-        line += f"  peak {found['peak'] / 1e6:,.1f} MB {verdict(found['peak'] < most_bytes)}"
-    wrong = not found["difference"] <= tolerance
-    agreement = f"{'ANSWERS DIFFER by' if wrong else 'agree to'} {found['difference']:.0e}"
-    print(f"{line}  {note}, {agreement}", flush=True)
-    return {"title": title, "rows": n, "wrong": wrong, **found}
-
-
 def _meter_cases():
+    if not importlib.util.find_spec("torchmetrics"):
+        print("The meter is not timed, since torchmetrics is not installed.")
+        return
     for shape, target in [((8, 19, 512, 512), 4), ((50_000, 1000), 3)]:
-        title = "meter, " + " x ".join(f"{length:,}" for length in shape)
-        try:
-            found = _measured(_meter, shape)
-        except RuntimeError as reason:
-            if "No module named 'torch" not in str(reason):
-                raise
-            print(f"{title:42}  no comparison: {reason}")
-            continue
-        ratio = found["peer_seconds"] / found["seconds"]
-        note = f"torchmetrics {duration(found['peer_seconds'])}"
-        note += "" if found["peer_peak"] is None else f", {found['peer_peak'] / 1e6:,.0f} MB"
-        note += f": {ratio:.1f}x (target {target}x {verdict(ratio >= target)})"
+        n = int(np.prod(shape)) // shape[1]
         # torchmetrics adds in float32.
-        yield _reported(title, int(np.prod(shape)) // shape[1], found, 10e6, note, 1e-3)
+        limits = {"target": target, "most_bytes": 10e6, "tolerance": 1e-3}
+        yield reported(f"Meter, {shape[1]:,} classes", n, **apart(_meter, shape), **limits)
 
 
-def _stream_case(title, work, n, tolerance, most_passes=None):
-    found = _measured(work, n)
-    note = f"{found['passes']} passes"
-    note += f" {verdict(found['passes'] <= most_passes)}" if most_passes else ""
-    note += (
-        f", {duration(found['source_seconds'])} in the source, "
-        f"{duration(found['cpu_seconds'])} of processor time; "
-        f"the first {found['part_rows']:,} rows in memory {duration(found['part_seconds'])}"
-    )
-    return _reported(title, n, found, _MOST_BYTES, note, tolerance)
+def _stream_case(title, work, n, tolerance, most_passes=np.inf, **more):
+    found = apart(work, n)
+    missed = [f"{most_passes} passes"] * (found["passes"] > most_passes)
+    limits = {"most_bytes": _MOST_BYTES, "tolerance": tolerance}
+    return reported(title, n, missed, note=f"{found['passes']} passes", **found, **limits, **more)
 
 
-def networks(n_logits=2 * 10**9, n_rows=10**9):
+def networks(n_logits=2 * 10**9, n_rows=10**8):
     yield from _meter_cases()
-    title = f"streamed temperature, {VOCABULARY:,} classes"
+    title = f"Streamed temperature, {VOCABULARY:,} classes"
     yield _stream_case(title, _temperature, -(-n_logits // VOCABULARY), 1e-6, most_passes=3)
-    few, many = (
-        _stream_case("streamed isotonic", _isotonic, n, 1e-12) for n in (n_rows // 10, n_rows)
-    )
-    growth = many["seconds"] / few["seconds"]
-    print(
-        f"Ten times the rows take {growth:.1f} times as long (target 12 {verdict(growth <= 12)})."
-    )
-    yield from (few, many)
+    yield _stream_case("Streamed isotonic", _isotonic, n_rows, 1e-12)
 
 
-if __name__ == "__main__":
-    name, size = json.loads(sys.argv[1])
-    print(json.dumps(_WORK[name](size)))
+def long_stream(n=10**9):
+    tenth = {"peer": "a tenth", "peer_seconds": apart(_isotonic, n // 10)["seconds"]}
+    return _stream_case("Streamed isotonic", _isotonic, n, 1e-12, target=1 / 12, **tenth)

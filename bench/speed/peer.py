@@ -1,4 +1,8 @@
-"""PyPI's calibre, which shares our import name and so needs an environment of its own."""
+"""Environments for peers that cannot share ours. Each is made on first use, with Python 3.12+.
+
+PyPI's calibre has our import name. The survival libraries hold pandas back, and are timed in one
+process with this checkout.
+"""
 
 import functools
 import os
@@ -7,8 +11,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-REQUIREMENT = "calibre==0.14.0"
-_FOLDER = Path(__file__).parents[2] / ".venv-peer"
+ROOT = Path(__file__).parents[2]
+REQUIREMENTS = {
+    "peer": ["calibre==0.14.0"],
+    "survival": ["scikit-survival", "hazardous", "tausurv", "-e", ROOT],
+}
 
 
 class Unavailable(Exception):
@@ -24,14 +31,15 @@ def _interpreters():
 
 
 @functools.cache
-def _install():
-    python, ready = _FOLDER / "bin" / "python", _FOLDER / "ready"
+def _install(name):
+    folder = ROOT / f".venv-{name}"
+    python, ready = folder / "bin" / "python", folder / "ready"
     problem = "it needs Python 3.12 or later, and none was found"
     for interpreter in () if ready.exists() else _interpreters():
         try:
             for command in (
-                [interpreter, "-m", "venv", _FOLDER],
-                [python, "-m", "pip", "install", REQUIREMENT],
+                [interpreter, "-m", "venv", folder],
+                [python, "-m", "pip", "install", *REQUIREMENTS[name]],
             ):
                 subprocess.run(command, check=True, capture_output=True, text=True)
         except subprocess.CalledProcessError as error:
@@ -42,8 +50,8 @@ def _install():
     return python, None if ready.exists() else problem
 
 
-def peer_python():
-    python, problem = _install()
+def peer_python(name="peer"):
+    python, problem = _install(name)
     if problem:
-        raise Unavailable(f"cannot install {REQUIREMENT}: {problem}")
+        raise Unavailable(f"cannot install {REQUIREMENTS[name][0]}: {problem}")
     return python

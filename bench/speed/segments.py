@@ -1,8 +1,6 @@
 """Fits by segment and by label, and the page of a report."""
 
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from scipy.special import expit, logit
@@ -10,7 +8,7 @@ from scipy.special import expit, logit
 import calibre
 from calibre._bench.basics import forecasts
 
-from .harness import verdict
+from .harness import call, measured, reported
 from .race import race
 
 
@@ -25,7 +23,7 @@ def _corrections(n, n_segments):
         ("spline", None, None),
     ]:
         yield race(
-            f"{n_segments:,} segments, shared {name}",
+            f"{n_segments:,} segments, {name}",
             n,
             partial(calibre.SegmentedCalibrator(shared).fit, p, y, segments=by),
             "Platt",
@@ -38,39 +36,33 @@ def _labels(n, n_labels):
     rng = np.random.default_rng(0)
     z = 2 * rng.standard_normal((n, n_labels), np.float32) - 4
     y = rng.random(z.shape, np.float32) < expit(z / 1.5 + rng.normal(0, 0.5, n_labels))
-    record = race(
-        f"MultiLabelCalibrator, {n_labels:,} labels",
+    return race(
+        f"`MultiLabelCalibrator`, {n_labels:,} labels",
         n,
         lambda: calibre.MultiLabelCalibrator().fit(z, y),
         "one sigmoid",
         lambda: expit(z),
         rounds=1,
+        most_bytes=1e9,
     )
-    print(f"The target for its peak is 1 GB: {verdict(record['peak'] < 1e9)}.")
-    return record
 
 
 def _page(n):
-    p, y = forecasts(n)
-    calibrated, by = calibre.PlattCalibrator().fit_transform(p, y), np.arange(n) % 50
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "report.html"
-        for title, options in [
-            ("html_report", {}),
-            ("html_report, calibrated and segments", {"calibrated": calibrated, "segments": by}),
-        ]:
-            record = race(
-                title,
-                n,
-                partial(calibre.html_report, y, p, path, **options),
-                "report",
-                lambda: calibre.calibration_report(y, p),
-                1 / 20,
-                rounds=2,
-            )
-            size = path.stat().st_size
-            print(f"The page has {size / 1e3:.0f} kB (target 1 MB {verdict(size < 1e6)}).")
-            yield record | {"bytes": size}
+    report = measured(call("measure", function="calibration_report"), n)
+    for title, n_segments in [("`html_report`", 0), ("`html_report`, 50 segments", 50)]:
+        found = measured(call("page", n_segments=n_segments), n)
+        (size,) = found["answer"]
+        yield reported(
+            title,
+            n,
+            missed=["1 MB"] * (size > 1e6),
+            seconds=found["seconds"],
+            peak=found["peak"],
+            peer="`calibration_report`",
+            peer_seconds=report["seconds"],
+            target=1 / 20,
+            note=f"{size / 1e3:.0f} kB",
+        )
 
 
 def segments(n=10**7):

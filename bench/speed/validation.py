@@ -1,10 +1,15 @@
-"""The table by segment beside pandas, and the validation statistics beside the report."""
+"""The table by segment beside pandas, and the validation statistics beside the report.
+
+The table's memory grows as rows plus segments. Integer labels are counted on their own device,
+without a sort.
+"""
 
 import numpy as np
 
 import calibre
 from calibre._bench.basics import forecasts
 
+from .harness import Case, call, run_case
 from .race import race
 
 
@@ -38,22 +43,23 @@ def _tables(n, n_segments):
         def ours():
             return calibre.calibration_table(frame["y"], frame["p"], segments=frame["by"])
 
-        return race(f"table, {n_segments:,} {kind}", n, ours, peer, theirs, target, _difference)
+        title = f"`calibration_table`, {n_segments:,} {kind}"
+        return race(title, n, ours, peer, theirs, target, _difference)
 
     yield table("integers", numbers, "pandas", lambda: _grouped(_with_terms(numbers)), 3)
     ready = _with_terms(numbers)
-    yield table("integers", numbers, "pandas, terms ready", lambda: _grouped(ready))
+    yield table("integers", numbers, "pandas, given losses", lambda: _grouped(ready))
     text = numbers.assign(by=names[numbers["by"]])
     yield table("strings", text, "pandas", lambda: _grouped(_with_terms(text)))
 
 
 def validation(n=10**7, n_segments=10_000):
     yield from _tables(n, n_segments)
-    p, y = forecasts(n // 10)
-    groups = np.arange(p.size) // 10
+    report = call("measure", function="calibration_report")
     for title, ours in [
-        ("validation_statistics", lambda: calibre.validation_statistics(y, p)),
-        ("the same, in groups of 10", lambda: calibre.validation_statistics(y, p, groups=groups)),
-        ("decision_curve", lambda: calibre.decision_curve(y, p)),
+        ("`validation_statistics`", call("measure", function="validation_statistics")),
+        ("`validation_statistics`, grouped", call("grouped_statistics")),
+        ("`decision_curve`", call("measure", function="decision_curve")),
     ]:
-        yield race(title, p.size, ours, "report", lambda: calibre.calibration_report(y, p))
+        case = Case(title, n // 10, ours, report, tolerance=None, peer="`calibration_report`")
+        yield run_case(case)

@@ -37,10 +37,13 @@ def with_peak(work):
 def run(name, n, options, warm):
     first_call = timed(calls[name](min(n, _WARM_ROWS if warm else 1000), **options))[0]
     call = calls[name](n, **options)
-    seconds, peak, result = with_peak(call)
+    seconds, result = timed(call)
     answer = calls["answer"](result).tolist()
     del result
-    seconds = best_time(call, seconds)
+    seconds, peak = best_time(call, seconds, budget=1), None
+    if warm:  # last, since any earlier call may be the one that loads the kernels
+        again, peak, _ = with_peak(call)
+        seconds = min(seconds, again)
     return {"seconds": seconds, "first_call": first_call, "peak": peak, "answer": answer}
 
 

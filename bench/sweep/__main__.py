@@ -1,7 +1,8 @@
 """Time every public call and command, as processor time on one thread.
 
 Each line is one call with one kind of input, at each number of rows. A call is left out where it
-does not take the input, and stops growing once it takes over --most-seconds.
+does not take the input, and stops growing once it takes over --most-seconds. The scores are skewed
+risks with a bend, unlike those of the suites in bench/speed.
 """
 
 import argparse
