@@ -52,7 +52,7 @@ bench: .venv-bench/ready
 
 .venv-bench/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/python -m pip install -q -e '.[bench]' probcal
+	.venv-bench/bin/python -m pip install -q -e '.[bench]'
 	touch $@
 
 # What a CUDA image lacks. The checks import these from the wheels, so they must be pure Python.

@@ -226,13 +226,16 @@ def threshold(n, **target):
 
 
 def payoffs(n, rule):
-    """Two policies, of which one has ties, with the default 2,000 resamples."""
+    """Two policies, of which one has ties, with the default 2,000 resamples.
+
+    No forecast equals the cost, since there we act and PyPI's calibre does not.
+    """
     import calibre
 
     x, y = forecasts(n)
     columns = {"fine": x, "coarse": x.round(1)}
     options = {
-        "task": calibre.DecisionTask(cost=0.3, fraction=0.1 if rule == "rank" else None),
+        "task": calibre.DecisionTask(cost=0.35, fraction=0.1 if rule == "rank" else None),
         "policies": {name: calibre.DecisionPolicy(prediction=name, rule=rule) for name in columns},
         "reference": "fine",
     }

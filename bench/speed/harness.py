@@ -117,7 +117,7 @@ def reported(title, rows=None, missed=(), **figures):
             missed.append(f"{record['most_bytes'] / 1e6:,.0f} MB")
     if "peer_seconds" in record:
         ratio = record["peer_seconds"] / record["seconds"]
-        parts.append(f"{record['peer']} {duration(record['peer_seconds'])}: {ratio:.3g}x")
+        parts.append(f"{record['peer']} {duration(record['peer_seconds'])}: {ratio:,.2f}x")
         if ratio < record.get("target", 0):
             missed.append(f"{record['target']:.2g}x")
     if "difference" in record:

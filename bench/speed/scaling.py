@@ -4,6 +4,7 @@ Each fit is timed in a process of its own.
 """
 
 import functools
+import importlib.util
 
 import numpy as np
 
@@ -64,14 +65,11 @@ def _measure(library, name, n, k):
 
 
 def scaling():
+    has_peer = all(map(importlib.util.find_spec, ["probmetrics", "ml_insights"]))
     for name, peer, n, k, target, most_bytes in CASES:
         found = apart(_measure, "calibre", name, n, k)
-        try:
-            theirs = peer and apart(_measure, "probmetrics", peer, n, k)
-        except RuntimeError as reason:
-            theirs = None
-            print(f"No comparison: {reason}")
-        if theirs:
+        if peer and has_peer:
+            theirs = apart(_measure, "probmetrics", peer, n, k)
             wrong = not found["loss"] <= _SLACK * theirs["loss"]
             found = found | {"peer": peer, "peer_seconds": theirs["seconds"], "wrong": wrong}
         title = f"`{name}`, {k:,} classes"

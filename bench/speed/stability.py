@@ -24,9 +24,9 @@ def _races(n):
     def summaries():
         return calibre.summarize(old_y, old), calibre.summarize(new_y, new)
 
-    yield race("score_stability", n, ours, "two summaries", summaries)
+    yield race("`score_stability`", n, ours, "two summaries", summaries)
     plain = "NumPy, with no test", lambda: _plain_psi(old, new)
-    yield race("score_stability", n, ours, *plain, None, lambda a, b: abs(a - b), 5e-3)
+    yield race("`score_stability`", n, ours, *plain, None, lambda a, b: abs(a - b), 5e-3)
 
 
 def stability():

@@ -6,7 +6,7 @@ A suite that is added to ``SUITES`` is run by default, and gets a table on the p
 from .censoring import censoring
 from .cluster import dask
 from .command_line import cli, large_files
-from .decisions import decisions
+from .decisions import decisions, payoffs
 from .exports import exports
 from .harness import Case, call, first_calls, measured, reported, run_case
 from .networks import long_stream, networks
@@ -48,8 +48,7 @@ def _everyday_cases():
         yield Case("Ensemble fit", n, ensemble, isotonic, None, None, peer=f"{SKLEARN}'s isotonic")
     yield from (Case("`compare_calibrators`", n, call("comparison")) for n in sizes)
     yield Case("`calibration_test`", 10**4, call("measure", function="calibration_test"))
-    # The two libraries search different grids and penalties, and draw different resamples.
-    yield beside_peer("Spline fit", 20_000, 10, "calibrator", 0.05, kind="Spline")
+    # The two libraries search different penalties, and draw different resamples.
     yield beside_peer("Nearly-isotonic fit", 20_000, 30, "calibrator", 0.2, kind="NearlyIsotonic")
     yield beside_peer(
         "`confidence_bands`", 20_000, 20, "measure", 5e-3, function="confidence_bands"
@@ -101,7 +100,9 @@ def evaluation():
 
 def calibrators():
     theirs = call("venn_abers", "venn-abers", library="venn_abers")
-    yield run_case(Case("Venn-Abers fit and transform", 10**6, call("venn_abers"), theirs, 10))
+    # Ours takes a score within a millionth of a training score for that score.
+    title = "Venn-Abers fit and transform"
+    yield run_case(Case(title, 10**6, call("venn_abers"), theirs, 10, 1e-4))
     yield run_case(beside_sklearn("Platt fit", 10**7, 15, "platt", 1e-3))
     title = "Temperature fit, 1,000 classes"
     yield run_case(beside_sklearn(title, 50_000, 3, "temperature", 1e-3, 50e6))
@@ -114,7 +115,10 @@ def calibrators():
 
 
 def large():
-    """The largest inputs, and the worst cases of the portable path."""
+    """The slowest peers, the largest inputs, and the worst cases of the portable path."""
+    # The two search different grids.
+    yield run_case(beside_peer("Spline fit", 20_000, 10, "calibrator", 0.05, kind="Spline"))
+    yield payoffs("rank")
     yield _tenfold("Five-fold isotonic, ready folds", 10**8, call("out_of_fold", ready=True))
     yield _tenfold("Report and rendered diagram", 10**7, call("picture"))
     for shape in ("ramp", "alternating"):
