@@ -3,18 +3,22 @@
 import base64
 import io
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from html import escape
+from pathlib import PureWindowsPath
 from string import Template
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from . import __version__
 from ._inputs.columns import check_indexes
 from ._inputs.forecasts import Forecasts, binary_rows
-from ._sources.routing import ARRAYS_OR_SUMMARY, open_forecasts
+from ._sources.routing import ARRAYS_OR_SUMMARY, forecasts_of, open_forecasts
 from ._sources.summary.summary import Summary
+from ._statistics.results import FIGURES
 from ._types import ArrayLike, Labels, ScoreKind, Seed
 from ._utils.files import replacing
 from ._utils.tables import html_table, significant
@@ -23,10 +27,12 @@ from .evaluation._bands import default_band
 from .evaluation._corp import reliability_diagram
 from .plots import plot_decision_curve
 from .plots._style import check_class_names, pyplot
-from .validation import calibration_table
 from .validation._decision import compute_decision_curve
 from .validation._statistics import compute_statistics
-from .validation._table import CalibrationTable, compute_table
+from .validation._table import CalibrationTable, compute_table, grade_table
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 __all__ = ["html_report"]
 
@@ -48,47 +54,81 @@ img.wide { max-width: 44rem; }
 table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
 caption { text-align: left; color: #555; padding-bottom: 0.3rem; }
 th, td { padding: 0.2rem 0.5rem; border-bottom: 1px solid #e5e5e5; text-align: right;
-  white-space: nowrap; overflow-wrap: normal; }
+  white-space: nowrap; overflow-wrap: break-word; }
+th { white-space: normal; max-width: 24em; }
+th:first-child { min-width: 7.5em; }
 .figures td:last-child, .figures th:last-child { text-align: left; color: #555;
   white-space: normal; }
-@media (max-width: 36rem) { table { font-size: 0.72rem; } th, td { padding: 0.2rem 0.25rem; } }
-</style></head><body><h1>$title</h1>$verdicts
+dl { display: grid; grid-template-columns: auto 1fr; gap: 0.2rem 1rem; font-size: 0.9rem; }
+dt { color: #555; white-space: nowrap; }
+dd { margin: 0; }
+@media print, (max-width: 36rem) { table { font-size: 0.68rem; }
+  th, td { padding: 0.2rem 0.25rem; } th { max-width: 12em; } }
+@media print {
+  body { font-size: 10pt; padding: 0; }
+  h2, h2 + p, h3 { break-after: avoid; }
+  tr, .scroll, .pair > div { break-inside: avoid; }
+  .pair { gap: 0 1rem; }
+  .pair > div { flex-basis: 20rem; }
+  img.wide { max-width: 32rem; }
+  .scroll { overflow: visible; }
+  .pair td { white-space: normal; } }
+</style></head><body><h1>$title</h1><dl>$about</dl>$verdicts
 <h2>Reliability</h2><div class="pair">$diagrams</div>
 <h2>Scores</h2><div class="pair">$scores</div>
-$validation$segments</body></html>
+$validation$segments$appendix</body></html>
 """)
 _VALIDATION = Template("""<h2>Validation statistics</h2><div class="pair">$statistics</div>
 <h2>Does it matter?</h2>
 <p>Forecasts are worth acting on at the thresholds where their curve is the highest.</p>$curves""")
 _LEVEL = 0.95
 _MAX_SVG_BYTES = 120_000  # a picture with more marks is smaller as a PNG
+_MINOR_FIGURES = """smooth_calibration_error expected_calibration_error plugin_calibration_error
+    sweep_calibration_error n_unique_predictions"""
+_SECRETS = re.compile(r"//[^/;]*@|\?.*|[;&#\s]\w+=.*", re.DOTALL)
+"""A URI's user and password, its query, and the settings of a connection string."""
 
 
 class _Forecast(NamedTuple):
     report: Any
     rows: Forecasts  # as they were given, with any logits
     column: Forecasts  # as one column of probabilities; for a matrix, those of the top label
-    table: CalibrationTable | None
+    tables: list[CalibrationTable]
     shape: tuple[int, ...]
 
 
-def _evaluate(stack: ExitStack, y_true: Any, y_pred: Any, **options: Any) -> _Forecast:
+def _tables(rows: Forecasts, grades: Any) -> list[CalibrationTable]:
+    """Tabulate the grades, each column of segments, and their combinations if one is off."""
+    tables = []
+    if grades is not None:
+        is_table = isinstance(grades, CalibrationTable)
+        tables.append(grades if is_table else grade_table(rows, grades, _LEVEL))
+    columns = rows.segments or ()
+    for number, column in enumerate(columns, 1):
+        if column.names == (None,) and len(columns) > 1:
+            column = replace(column, names=(f"column {number}",))
+        tables.append(compute_table(replace(rows, segments=(column,)), _LEVEL))
+    if len(columns) > 1 and (table := compute_table(rows, _LEVEL)).flagged.any():
+        tables += [table] if table.names != ("column", "segment") else []
+    return tables
+
+
+def _evaluate(stack: ExitStack, y_true: Any, y_pred: Any, grades: Any, **options: Any) -> _Forecast:
     """Check one set of forecasts and report on it. Its rows stay open until the stack closes."""
     reading: dict[str, Any] = {"routes": ARRAYS_OR_SUMMARY, "matrix": None, "keep_logits": True}
     rows = stack.enter_context(open_forecasts(y_true, y_pred, **reading, **options))
     plain = replace(rows, segments=None)
     if (summary := rows.summary) is not None:
-        table = calibration_table(summary, level=_LEVEL) if summary._segments else None
+        by_segment = forecasts_of(summary, by_segment=True)
         report = calibration_report(summary)
         shape: tuple[int, ...] = (summary.n_observations,)
     else:
-        by_segment = binary_rows(rows) if rows.segments and rows.n_classes else rows
-        table = compute_table(by_segment, _LEVEL) if rows.segments else None
+        by_segment = binary_rows(rows) if rows.n_classes else rows
         report = calibration_report(y_true, y_pred, **options)
         shape = (len(rows),)
         if rows.n_classes:
             shape += (rows.n_classes - rows.has_other_class,)
-    return _Forecast(report, plain, binary_rows(plain), table, shape)
+    return _Forecast(report, plain, binary_rows(plain), _tables(by_segment, grades), shape)
 
 
 def _scrolling(markup: str, css_class: str = "") -> str:
@@ -124,11 +164,41 @@ def _diagram(forecast: _Forecast, random_state: Seed) -> str:
     return _image(draw, f"Reliability diagram. {forecast.report.verdict}")
 
 
-def _scores(forecast: _Forecast, class_names: list[str] | None) -> str:
-    report = forecast.report
-    figures = report._figures(class_names) if forecast.rows.n_classes else report._figures()
-    lines = [("", "value", "note"), *figures]
-    return _scrolling(html_table("Scores and calibration errors", lines), "figures")
+def _scores(forecast: _Forecast, class_names: list[str] | None, are_minor: bool = False) -> str:
+    if forecast.rows.n_classes:
+        figures = forecast.report._figures(class_names)
+    else:
+        minor = {FIGURES[name].title for name in _MINOR_FIGURES.split()}
+        figures = [line for line in forecast.report._figures() if (line[0] in minor) == are_minor]
+    caption = "Other measures of error" if are_minor else "Scores and calibration errors"
+    return _scrolling(html_table(caption, [("", "value", "note"), *figures]), "figures")
+
+
+def _described(calibrator: Any) -> str:
+    """Return a calibrator's class, all its parameters, and the single numbers that it learned."""
+    from sklearn import config_context
+
+    with config_context(print_changed_only=False):
+        words = " ".join(repr(calibrator).split())
+    learned = [
+        f"{name} = {value:.6g}"
+        for name, value in vars(calibrator).items()
+        if name.endswith("_") and isinstance(value, float)
+    ]
+    words += f", with {', '.join(learned)}" if learned else ""
+    inner = getattr(calibrator, "calibrator_", None)
+    return words if inner is None else f"{words}, around {_described(inner)}"
+
+
+def _about(source: Any, n_rows: int, calibrator: Any) -> str:
+    """List what the page is of. Of a path or a URI, it gives only the last name."""
+    facts = {
+        "File": source and PureWindowsPath(_SECRETS.sub("/", os.fspath(source))).name,
+        "Rows": f"{n_rows:,}",
+        "Calibrator": calibrator is not None and _described(calibrator),
+        "Library": f"calibre-xp {__version__}",
+    }
+    return "".join(f"<dt>{k}</dt><dd>{escape(text)}</dd>" for k, text in facts.items() if text)
 
 
 def _statistics(forecast: _Forecast) -> str:
@@ -139,7 +209,11 @@ def _statistics(forecast: _Forecast) -> str:
 
 
 def _page(
-    title: str, forecasts: dict[str, _Forecast], class_names: list[str] | None, random_state: Seed
+    title: str,
+    about: str,
+    forecasts: dict[str, _Forecast],
+    class_names: list[str] | None,
+    random_state: Seed,
 ) -> str:
     """Fill in the template for one forecast, or for those before and after calibration."""
     is_pair = len(forecasts) > 1
@@ -150,17 +224,18 @@ def _page(
             for name, forecast in forecasts.items()
         )
 
-    parts = {"title": escape(title), "verdicts": "", "validation": "", "segments": ""}
+    parts = {"title": escape(title), "about": about}
+    parts |= dict.fromkeys(["verdicts", "validation", "segments", "appendix"], "")
     parts["diagrams"] = side_by_side(_diagram, random_state)
     parts["scores"] = side_by_side(_scores, class_names)
-    for name, (report, _, _, table, _) in forecasts.items():
+    for name, (report, _, _, tables, _) in forecasts.items():
         prefix, suffix = (f"{name}: ", f", {name.lower()}") if is_pair else ("", "")
         parts["verdicts"] += f'<p class="verdict">{prefix}{escape(report.verdict)}</p>'
-        if table is not None:
+        for table in tables:
             height = 4.2 if table.ordered else 1.6 + 0.22 * min(len(table), 40)
             image = _image(table.plot, "Observed over expected, by segment", height)
             listing = _scrolling(table._repr_html_())
-            parts["segments"] += f"<h2>Segments{suffix}</h2>{image}{listing}"
+            parts["segments"] += f"<h2>By {escape(table._heading())}{suffix}</h2>{image}{listing}"
     if is_pair:
         loss = " to ".join(significant(f.report.log_loss) for f in forecasts.values())
         brier = " to ".join(significant(f.report.brier_score) for f in forecasts.values())
@@ -172,6 +247,8 @@ def _page(
         image = _image(partial(plot_decision_curve, curves), "Decision curve", height=4.2)
         statistics = side_by_side(_statistics)
         parts["validation"] = _VALIDATION.substitute(statistics=statistics, curves=image)
+        minor = side_by_side(_scores, None, True)
+        parts["appendix"] = f'<h2>Appendix</h2><div class="pair">{minor}</div>'
     return _PAGE.substitute(parts)
 
 
@@ -188,12 +265,15 @@ def html_report(
     class_names: Sequence[str] | None = None,
     title: str = "Calibration report",
     random_state: Seed = 0,
+    grades: ArrayLike | CalibrationTable | None = None,
+    calibrator: "BaseEstimator | None" = None,
+    source: str | os.PathLike[str] | None = None,
 ) -> None:
     """Write one page, with no script or link, that says how well calibrated forecasts are.
 
     It has the verdict, the reliability diagram with a band, the scores, the validation statistics,
-    the decision curve and any segments. For a matrix it has the multiclass report, and the rest is
-    about the top label. This needs the extra ``plots``. The write is atomic.
+    the decision curve and any grades and segments. For a matrix it has the multiclass report, and
+    the rest is about the top label. This needs the extra ``plots``. The write is atomic.
 
     Parameters
     ----------
@@ -206,7 +286,8 @@ def html_report(
         Probabilities after calibration, to show beside ``y_pred``; beside a summary, their summary.
         They should be out of fold.
     segments : array-like, frame or dict of columns, optional
-        Segments or periods, as in :func:`calibration_table`.
+        Segments or periods, as in :func:`calibration_table`. Each column gets a table, and so do
+        their combinations if one of those is off.
     groups : array-like, optional
         Labels of related rows, for the band and the intervals.
     sample_weight, input : optional
@@ -217,6 +298,13 @@ def html_report(
         The page's heading. Weights from :func:`outcome_at_horizon` add their horizon to it.
     random_state : int, Generator, RandomState or None
         Seeds the resampling of the bands.
+    grades : array-like or CalibrationTable, optional
+        Edges of the forecast, as in :func:`calibration_table`. Without ``calibrated``, this may
+        be that function's table instead.
+    calibrator : calibrator, optional
+        The page names it, with its parameters. It is not applied.
+    source : str or path, optional
+        Where the rows came from. The page gives the last name, without folders, password or query.
 
     Raises
     ------
@@ -237,21 +325,25 @@ def html_report(
         raise TypeError("html_report needs the path to write, found none.")
     if calibrated is not None and isinstance(calibrated, Summary) != isinstance(y_true, Summary):
         raise ValueError("calibrated must be a Summary if y_true is one, and only then.")
+    if calibrated is not None and isinstance(grades, CalibrationTable):
+        raise ValueError("With calibrated, grades must be edges, found a table.")
     columns = {"y_true": y_true, "y_pred": y_pred, "calibrated": calibrated, "segments": segments}
     check_indexes(columns)
     options = dict(sample_weight=sample_weight, groups=groups, segments=segments, multilabel=False)
     with ExitStack() as stack:
-        before = _evaluate(stack, y_true, y_pred, input=input, **options)
+        before = _evaluate(stack, y_true, y_pred, grades, input=input, **options)
         forecasts = {"Forecasts": before}
         if calibrated is not None:
             data = (calibrated, None) if isinstance(calibrated, Summary) else (y_true, calibrated)
-            forecasts = {"Before": before, "After": _evaluate(stack, *data, **options)}
+            forecasts = {"Before": before, "After": _evaluate(stack, *data, grades, **options)}
         if len(shapes := {forecast.shape for forecast in forecasts.values()}) > 1:
             raise ValueError(f"calibrated must have the shape of y_pred, found {sorted(shapes)}.")
         n_classes = sum(before.shape[1:])
         names = None if class_names is None else check_class_names(class_names, n_classes)
         if outcome := getattr(sample_weight, "outcome", ""):
             title = f"{title}: {outcome}"
-        page = _page(title, forecasts, names, random_state)
+        summary = before.rows.summary
+        n_rows = round(summary._cells.entries.count.sum()) if summary else len(before.rows)
+        page = _page(title, _about(source, n_rows, calibrator), forecasts, names, random_state)
     with replacing(path) as file:
         file.write(page.encode("utf-8", "backslashreplace"))

@@ -9,6 +9,7 @@ import pytest
 
 import calibre
 from calibre import html_report
+from calibre.pages import _about
 
 from .marks import each_library
 from .oracles import classes, overconfident
@@ -93,3 +94,43 @@ def test_the_page_gives_each_score_before_and_after_and_stays_small(tmp_path):
     for words, score in [("loss goes", calibre.log_loss), ("score", calibre.brier_score)]:
         assert f"{words} from {score(y, p):.4f} to {score(y, after):.4f}" in page
     assert len(page) < 1e6
+
+
+def test_a_page_says_what_it_is_of(tmp_path):
+    p, y = overconfident(1200)
+    platt = calibre.PlattCalibrator(y_min=0.01).fit(p, y)
+    by = {NAMES[0]: np.arange(1200) % 2, "year": np.arange(1200) % 3}
+    options = {"calibrator": platt, "source": tmp_path / "<i>.csv", "segments": by}
+    html_report(y, p, tmp_path / "page.html", grades=[0.5], **options)
+    page = Page(tmp_path / "page.html")
+    gini = 2 * calibre.validation_statistics(y, p).auc - 1
+    main, appendix = page.text.split("Appendix")
+    for words in (
+        "File<i>.csvRows1,200CalibratorPlattCalibrator(",
+        "y_min=0.01",
+        f"slope_ = {platt.slope_:.6g}",
+        f"calibre-xp {calibre.__version__}",
+        f"Gini (2 AUC - 1){gini:.4f}",
+        *(f"By {name}Calibration" for name in ("grade", *by)),
+    ):
+        assert words in main
+    assert "sweep error" in appendix
+    assert "sweep error" not in main
+    assert not page.tags & {"b", "i"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "/home/secret/loans",
+        r"C:\Users\secret\loans",
+        "postgres://ann:secret@host/loans?password=secret/secret",
+        "postgres://ann:se/cr@t@host/loans",
+        "https://ann:secret?secret@loans",
+        "https://host/loans#token=secret",
+        "jdbc:sqlserver://loans;user=a@b;password=secret",
+        "host=loans password=secret",
+    ],
+)
+def test_a_page_leaks_no_folder_password_or_query(source):
+    assert re.match("<dt>File</dt><dd>(host=)?loans</dd>", _about(source, 1, None))

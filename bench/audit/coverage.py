@@ -21,7 +21,14 @@ from . import decisions, fits, verdicts
 from .censoring import BY_MODEL, BY_SEGMENT, CENSORED, is_refused
 from .designs import ALL, DESIGNS, SUMMARISED, expected_score, shifted
 from .stability import SIDES, SPLIT, finds_change, psi_gate_fails
-from .validation import finds_fault, flags, ratio_is_covered, statistics_are_covered
+from .validation import (
+    finds_fault,
+    flags,
+    jeffreys_rejects,
+    ratio_gate_fails,
+    ratio_is_covered,
+    statistics_are_covered,
+)
 
 DESIGNS |= CENSORED | BY_MODEL | BY_SEGMENT | SIDES
 PLACES = np.array([0, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
@@ -144,6 +151,11 @@ DECIDED = (
 )
 POOLED = ("summary", "summary, 1% events", "summary, 1,000 groups", "summary, down-sampled")
 SHIFTED = ("plain, 2,000", "1% events, 2,000", "about 30%, 20,000", "summary, 1% events")
+LARGE = ("1% events, 1,000,000",)
+GRADED = ("plain, 200", "plain, 2,000", "1% events, 200", "1% events, 2,000", "aggregated")
+RATIOS = ("1% events, 200", "1% events, 2,000", "15 groups", "600 groups, 10% events", "aggregated")
+RATIOS += ("survey, 1% events", "1 in 100 kept", "30% censored by score, 2,000")
+RATIOS += ("summary, 1% events",)
 QUICK = {"Platt": calibre.PlattCalibrator(), "isotonic": calibre.IsotonicCalibrator()}
 PROCEDURES = {
     "5% test, size": Procedure(rejects, 400, least=0.02, most=0.08),
@@ -245,6 +257,53 @@ PROCEDURES = {
     "gate with 8 segments, false alarms": Procedure(
         partial(verdicts.faults_segments, gate=True), 200, most=0.03, designs=SEGMENTED
     ),
+    **{
+        f"threshold {accept}, misses of {words}": Procedure(
+            partial(decisions.misses_target, measure=measure, accept=accept),
+            400,
+            most=0.13,
+            designs=DECIDED + POOLED + LARGE,
+        )
+        for accept, measure, words in [
+            ("above", "false_positive_rate", "FPR"),
+            ("below", "false_positive_rate", "FPR"),
+            ("below", "precision", "precision"),
+            ("below", "recall", "recall"),
+        ]
+    },
+    "threshold, misses of 0.1% FPR": Procedure(
+        partial(decisions.misses_target, measure="false_positive_rate", recall=0.999),
+        400,
+        most=0.13,
+        designs=("about 30%, 20,000", "summary, 1% events"),
+    ),
+    "Jeffreys' 5% test, size": Procedure(
+        jeffreys_rejects, 1000, most=0.08, designs=(*GRADED, "summary, 1% events", *LARGE)
+    ),
+    "payoff by row, 95% interval": Procedure(
+        decisions.payoff_by_row_is_covered,
+        200,
+        least=0.9,
+        designs=tuple(name for name in DECIDED if name != "aggregated"),
+    ),
+    **{
+        f"ratio gate at {words}, {place}": Procedure(
+            partial(ratio_gate_fails, ratio=ratio, n_segments=n_segments),
+            400,
+            most=0.02,
+            designs=RATIOS + LARGE * (n_segments == 1 and ratio != 1),
+        )
+        for place, n_segments in [("overall", 1), ("50 segments", 50)]
+        for words, ratio in [("2", 2), ("1/2", 0.5), ("1", 1)]
+    },
+    **{
+        f"ratio gate at {limit}, power": Procedure(
+            partial(ratio_gate_fails, ratio=3, limit=limit),
+            400,
+            designs=tuple(name for name in DESIGNS if name.startswith("0.6% events")),
+        )
+        for limit in (1.5, 2)
+    },
     "fit, false falls": Procedure(fits.falls_by_chance, 400, most=0.03, designs=DECIDED + POOLED),
     "small segments stay": Procedure(
         verdicts.keeps_small_segments, 100, least=0.9, designs=("about 30%, 20,000",)

@@ -30,6 +30,10 @@ def rare(rng, n):
     return rng.beta(1, 99, n)
 
 
+def very_rare(rng, n):
+    return rng.beta(3, 497, n)
+
+
 def uncommon(rng, n):
     return rng.beta(1, 9, n)
 
@@ -197,5 +201,7 @@ DESIGNS |= {
         100_000, rare, undeclared(partial(down_sampled, one_in=100))
     ),
     "aggregated, undeclared": Design(5000, tenths, undeclared(aggregated)),
+    "1% events, 1,000,000": Design(1_000_000, rare),
+    **{f"0.6% events, {n:,}": Design(n, very_rare) for n in (5000, 10_000, 20_000, 50_000)},
     "one large group": Design(2000, observe=one_large_group),
 }

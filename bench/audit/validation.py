@@ -1,11 +1,12 @@
 """The audit's trials of the table by segment and of the validation statistics."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from scipy.special import expit, logit
 
 import calibre
+from calibre._cli.gates import least_ratio
 
 _IF_CALIBRATED = {"slope": 1, "intercept": 0, "observed_expected": 1, "spiegelhalter_z": 0}
 _IF_CALIBRATED |= {"ici": 0, "e50": 0, "e90": 0}
@@ -70,3 +71,16 @@ def statistics_are_covered(design, rng, off=False):
     limits = design.call(calibre.validation_statistics, sample).intervals
     truth = true_statistics(design.forecasts, off)
     return [limits[name][0] <= value <= limits[name][1] for name, value in truth.items()]
+
+
+def ratio_gate_fails(design, rng, ratio, n_segments=1, limit=None):
+    """The true O/E is ``ratio`` in every segment, and by default the gate's limit is that too."""
+    p = design.forecasts(rng, design.n)
+    sample = design.observe(rng, p / max(ratio, 1), p * min(ratio, 1))
+    table = partial(design.call, calibre.calibration_table, sample)
+    tables = [partial(table, grades=(0, 1))]
+    if n_segments > 1:
+        by = segment_of(sample.p, n_segments)
+        edges = np.quantile(sample.p, [0.2, 0.4, 0.6, 0.8])
+        tables += [partial(table, by), partial(table, grades=np.unique(edges))]
+    return least_ratio(tables)[0] > (limit or max(ratio, 1 / ratio))

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -20,7 +21,7 @@ COMMANDS = {
     "summarize": ("summaries", "total a file into a small one, for report, compare and fit"),
     "apply": ("apply", "add calibrated values to a file"),
     "export": ("export", "write a saved calibrator for a database or a runtime"),
-    "threshold": ("report", "choose a threshold that meets a precision or a recall"),
+    "threshold": ("report", "choose a threshold that meets a precision, a recall or another rate"),
     "compare-models": ("report", "say which of several score columns is better, and why"),
     "bench": ("machine", "time the main calls on each device, on made-up rows or a file's"),
     "stability": (
@@ -80,6 +81,13 @@ def _whole_number(least: int) -> Callable[[str], int]:
 _number = _typed("a number from 0", float, lambda number: 0 <= number < math.inf)
 _share = _typed("a number between 0 and 1", float, lambda number: 0 < number < 1)
 _error = _typed("a number from 0 to below 1", float, lambda number: 0 <= number < 1)
+_ratio = _typed("a number from 1", float, lambda number: 1 <= number < math.inf)
+_probability = _typed("a probability from 0 to 1", float, lambda number: 0 <= number <= 1)
+_grades = _typed(
+    "rising probabilities, such as 0.01,0.05,0.2",
+    lambda text: [edge for edge in map(float, text.split(",")) if edge not in (0, 1)],
+    lambda edges: edges and all(low < high for low, high in pairwise([0, *edges, 1])),
+)
 _size = _typed("whole numbers from 100", float, lambda size: size >= 100 and size.is_integer())
 _encoding = _typed("an encoding such as utf-8, cp1251 or shift_jis", str, "a".encode)
 
@@ -214,7 +222,7 @@ def _parser() -> _Parser:
     parser = _Parser(prog="calibre-xp", description="Calibrate a file of predictions.")
     parser.add_argument("--version", action="version", version=f"calibre-xp {__version__}")
     optional = "file model label predicted weight group time by numeric categorical out_of_fold"
-    optional += " duration event"
+    optional += " duration event grades html"
     parser.set_defaults(**dict.fromkeys(optional.split()), multi_label=False)
     commands = parser.add_subparsers(dest="command", required=True)
     report, compare, fit, summarize, apply, export, threshold, models, bench, stability, *_ = (
@@ -239,6 +247,12 @@ def _parser() -> _Parser:
     for command in (report, compare, fit, models):
         words = "for folds and resamples (0)"
         command.add_argument("--seed", type=_whole_number(0), default=0, help=words)
+    for command in (report, fit):
+        add = command.add_argument
+        words = "write a report as one page" + ", before and after calibration" * (command is fit)
+        add("--html", type=Path, metavar="FILE", help=words)
+        words = "add a table of the grades into which these probabilities cut the forecasts"
+        add("--grades", type=_grades, metavar="EDGE,...", help=words)
     for command in (report, fit, apply):
         words = "each score column is for a label of its own, and a row may have any number"
         command.add_argument("--multi-label", action="store_true", help=words)
@@ -250,9 +264,10 @@ def _parser() -> _Parser:
     add = report.add_argument
     words = "exit with 1 if the debiased error is above E, with 99%% confidence"
     add("--max-error", type=_error, metavar="E", help=words)
+    words = "exit with 1 if observed over expected is beyond R or 1/R, with 99%% confidence"
+    add("--max-ratio", type=_ratio, metavar="R", help=words)
     add("--interval", action="store_true", help="add a Brier interval; --group implies it")
     add("--plot", type=Path, metavar="IMAGE", help="draw the reliability diagram")
-    add("--html", type=Path, metavar="FILE", help="write the report as one page")
 
     add = fit.add_argument
     words = (
@@ -261,6 +276,8 @@ def _parser() -> _Parser:
     )
     add("--method", default="auto", type=_snake_case, choices=("auto", *METHODS), help=words)
     add("--out-of-fold", type=Path, metavar="OUT", help="also write the rows' held-out values")
+    add("--y-min", type=_probability, metavar="P", help="a floor on the calibrated probabilities")
+    add("--y-max", type=_probability, metavar="P", help="a cap on them")
     _add_output(fit, "MODEL")
 
     words = "the file to write (standard output)"
@@ -274,7 +291,11 @@ def _parser() -> _Parser:
     add = threshold.add_mutually_exclusive_group(required=True).add_argument
     add("--precision", type=_share, metavar="P", help="the least precision of the accepted rows")
     add("--recall", type=_share, metavar="R", help="the least share of the events that is accepted")
+    words = "the greatest share of the other rows that is accepted"
+    add("--false-positive-rate", type=_share, metavar="F", help=words)
     add = threshold.add_argument
+    words = "which scores are accepted (above); with below, the rows without the event are wanted"
+    add("--accept", default="above", type=str.lower, choices=("above", "below"), help=words)
     add("--confidence", type=_share, default=0.9, metavar="C", help="that the target is met (0.9)")
 
     add = bench.add_argument

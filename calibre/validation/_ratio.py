@@ -99,11 +99,18 @@ def _extra_observation(sums: LabelSums) -> tuple[Floats, Floats]:
     """Return the weight and the error q of one more non-event, and of one more event.
 
     Both are size-biased means. A segment may have few rows of a label, so the weight is at least
-    its other label's, times the ratio of the two labels' weights in all the data.
+    its other label's, times the ratio of the two labels' weights in all the data. A few rows
+    miss the heavy tail of skewed weights, so up to 1 that ratio is raised by three standard errors.
     """
     mean_weight = _quotient(sums.v, sums.w)  # [::-1] of these sums gives the other label's
     overall = _quotient(sums.v.sum(axis=1), sums.w.sum(axis=1))
-    ratio = overall / overall[::-1] if overall.all() else np.ones(2)
+    ratio = np.ones(2)
+    if overall.all():
+        count = sums.n_observations.sum(axis=1)
+        plain = sums.w.sum(axis=1) / count
+        error = np.sqrt(np.maximum(overall / plain - 1, 0.0)[::-1] / count)  # of log(plain)
+        greatest = np.minimum(plain / plain[::-1] * np.exp(3 * error), 1.0)
+        ratio = np.maximum(overall / overall[::-1], greatest)
     weight = np.maximum(mean_weight, mean_weight[::-1] * ratio[:, None])
     # A row of the other label with the error q would have had the error 1 - q with this label. So
     # rows of both labels give the first and second moments of the error.
@@ -236,9 +243,12 @@ def segment_figures(rows: Forecasts, codes: Array, n_segments: int, level: float
     extra, error = _extra_observation(sums)
     mean = sums.expected / weight
     jeffreys = betainc(sums.w[EVENTS] + 0.5, sums.w[OTHERS] + 0.5, np.minimum(mean, 1.0))
-    # The lower limit adds a non-event, and the upper limit an event.
-    lower = 1 / _inverse_limit(sums, extra * [[1], [0]], error, for_interval, z)
-    upper = 1 / np.maximum(_inverse_limit(sums, extra * [[0], [1]], error, for_interval, -z), 0.0)
+    # The lower limit adds a non-event, and the upper limit an event. As in the test, the error of
+    # a down-sampled label's is no less than the other label implies.
+    implied = (extra > _DOWN_SAMPLED * extra[::-1]) * (1 - _quotient(sums.wqq, sums.wq, 1.0))[::-1]
+    added = np.maximum(error, implied)
+    lower = 1 / _inverse_limit(sums, extra * [[1], [0]], added, for_interval, z)
+    upper = 1 / np.maximum(_inverse_limit(sums, extra * [[0], [1]], added, for_interval, -z), 0.0)
     return {
         "count": sums.n_observations.sum(axis=0).round().astype(np.int64),
         "events": sums.n_observations[EVENTS].round().astype(np.int64),

@@ -117,6 +117,9 @@ class ValidationStatistics(Result):
         for name, ideal in _IDEAL.items():
             interval = "[{}, {}]".format(*map(significant, self.intervals[name]))
             lines.append([FIGURES[name].title, significant(getattr(self, name)), interval, ideal])
+            if name == "auc":
+                gini, *limits = (significant(2 * auc - 1) for auc in self._row(name).values())
+                lines.append(["Gini (2 AUC - 1)", gini, "[{}, {}]".format(*limits), ideal])
         return lines
 
     def _widened(self, name: str) -> list[float]:

@@ -17,7 +17,7 @@ from .._sources.routing import ARRAYS_OR_SUMMARY, open_forecasts
 from .._sources.summary.summary import Summary
 from .._statistics.results import FIGURES, FrameParts, Plottable, Result
 from .._statistics.scores import LOG_LOSS
-from .._types import ArrayLike, Auto, Labels, ScoreKind
+from .._types import Array, ArrayLike, Auto, Labels, ScoreKind
 from .._utils.messages import warn
 from .._utils.tables import label_text, significant
 from ..backends._api import Floats, Integers
@@ -25,7 +25,10 @@ from ._ratio import holm, segment_figures
 
 _COLUMNS = """count events base_rate mean_prediction bias observed_expected lower upper log_loss
     p_value flagged jeffreys_p_value"""
-_JEFFREYS = "Jeffreys' p is for too low a forecast, in one grade, and assumes independent rows."
+_JEFFREYS = (
+    "Jeffreys' p is for too low a forecast, in each segment alone, and assumes independent rows."
+)
+_MOVED = "A summary's cells each go whole to one grade, so an edge can move by up to a cell."
 _MOST_PRINTED = 40
 _MOST_NAMED = 5
 _ALWAYS_COMBINED = 3
@@ -63,7 +66,8 @@ class CalibrationTable(Result, Plottable):
     jeffreys_p_value : ndarray
         One-sided, for forecasts that are too low, and not adjusted: the distribution function of
         ``Beta(events + 1/2, count - events + 1/2)`` at ``mean_prediction``. It assumes independent
-        rows, and so ignores ``groups``. It is NaN under weights that are not counts.
+        rows, and so ignores ``groups``. It is NaN under weights that are not counts. It is printed
+        for ``grades``, and for any segments of rows without ``groups``.
     level : float
         The confidence level of the intervals and the flags.
     ordered : bool
@@ -103,6 +107,7 @@ class CalibrationTable(Result, Plottable):
     bin_edges: dict[Hashable, tuple[float, ...]] = field(default_factory=dict)
     _notes: tuple[str, ...] = ()
     error_bound: float | None = None
+    _shows_jeffreys: bool = field(default=False, kw_only=True)
 
     _dict_keys = "segments", *_COLUMNS.split(), "level", "ordered", "names", "bin_edges"
     _plot_function = "plot_calibration_table"
@@ -127,10 +132,6 @@ class CalibrationTable(Result, Plottable):
 
     def _heading(self) -> str:
         return ", ".join(label_text(name) for name in self.names if name is not None) or "segment"
-
-    @property
-    def _shows_jeffreys(self) -> bool:
-        return "grade" in self.names and not np.isnan(self.jeffreys_p_value).all()
 
     def _title(self) -> str:
         return f"Calibration by {self._heading()}"
@@ -157,7 +158,7 @@ class CalibrationTable(Result, Plottable):
         return [head, *map(line, self._most_notable(_MOST_PRINTED).tolist())]
 
     def _closing_paragraphs(self) -> list[str]:
-        paragraphs = [self._verdict(), *self._notes, *[_JEFFREYS] * self._shows_jeffreys]
+        paragraphs = [*[_JEFFREYS] * self._shows_jeffreys, self._verdict(), *self._notes]
         if len(self) > _MOST_PRINTED:
             shown = f"These are the {_MOST_PRINTED} most clearly off of {len(self):,} segments"
             paragraphs.insert(0, f"{shown}; to_frame() has all.")
@@ -230,19 +231,39 @@ def _combinations(rows: Forecasts, combine: bool | Auto) -> Segments | None:
     return None if are_sparse and len(columns) > _ALWAYS_COMBINED else segments
 
 
-def with_grades(rows: Forecasts, grades: Any, others: Sequence[Segments] = ()) -> Forecasts:
-    """Return the rows with their grades as segments, after any ``others``."""
+def _kept_grades(rows: Forecasts, edges: tuple[float, ...]) -> Array | None:
+    """Return the codes of a summary's column of segments that cuts its forecasts at these edges."""
+    ends, means = np.array([0, *edges, 1]), rows.as_probabilities().x
+    for column in (column for column in rows.segments or () if column.edges == edges):
+        if np.allclose(means.clip(ends[column.codes], ends[column.codes + 1]), means, 1e-6, 0):
+            return column.codes
+    return None
+
+
+def grade_table(
+    rows: Forecasts,
+    grades: Any,
+    level: float,
+    others: Sequence[Segments] = (),
+    combine: bool | Auto = "auto",
+) -> CalibrationTable:
+    """Compute the table whose segments are the grades, after any ``others``."""
     edges = binning.check_edges("grades", grades)
     if not edges or edges[0] < 0 or edges[-1] > 1:
         raise ValueError(f"grades must hold probabilities from 0 to 1, found {grades!r}.")
     edges = tuple(edge for edge in edges if 0 < edge < 1)
-    be, ranked = rows.backend, rows
-    if summary := rows.summary:  # a cell goes whole to one grade, or its labels would decide
-        ranked = as_forecasts(summary._as_rows(by_segment=True), summary.input, rows.bits)
-    codes = be.digitize(thresholds_of(edges), be.widen(ranked.as_probabilities().x))
+    be, ranked, summary = rows.backend, rows, rows.summary
+    codes = _kept_grades(rows, edges) if summary else None
+    notes = [_MOVED] if edges and codes is None and rows.error_bound is not None else []
+    if codes is None:
+        if summary:  # a cell goes whole to one grade, or its labels would decide
+            ranked = as_forecasts(summary._as_rows(by_segment=True), summary.input, rows.bits)
+        codes = be.digitize(thresholds_of(edges), be.widen(ranked.as_probabilities().x))
     labels = tuple(text.replace("(-inf", "[0").replace("inf)", "1]") for text in bin_labels(edges))
     column = Segments(labels, True, be.xp.astype(codes, be.xp.int32), ("grade",), edges)
-    return replace(rows, segments=(*others, column))
+    table = compute_table(replace(rows, segments=(*others, column)), level, combine)
+    are_counts = rows.count_unit is not None
+    return replace(table, _notes=(*table._notes, *notes), _shows_jeffreys=are_counts)
 
 
 def compute_table(rows: Forecasts, level: float, combine: bool | Auto = "auto") -> CalibrationTable:
@@ -257,6 +278,7 @@ def compute_table(rows: Forecasts, level: float, combine: bool | Auto = "auto") 
         table = _flagged_table([figures], level, ordered=segments.ordered, names=segments.names)
     notes = *table._notes, *binning_notes(columns, rows.observations())
     edges = {name: c.edges for name, c in zip(names, columns, strict=True) if c.edges is not None}
+    table = replace(table, _shows_jeffreys=rows.count_unit is not None and rows.groups is None)
     return replace(table, bin_edges=edges, _notes=notes, error_bound=rows.error_bound)
 
 
@@ -301,6 +323,7 @@ def calibration_table(
     grades : array-like, optional
         Rising probabilities that cut the forecasts into grades; one on an edge is in the upper.
         They follow any ``segments``, and replace a summary's, whose cells each go to one grade.
+        A summary with ``numeric_segments`` of its forecasts at these edges gives exact counts.
 
     Returns
     -------
@@ -343,7 +366,7 @@ def calibration_table(
     with open_forecasts(*data, by_segment=True, **options) as rows:
         if grades is not None:
             others = () if segments is None else rows.segments or ()
-            return compute_table(with_grades(rows, grades, others), level, combine)
+            return grade_table(rows, grades, level, others, combine)
         if rows.segments is None:
             raise ValueError(
                 "calibration_table needs segments, found none. Pass segments= here or to "

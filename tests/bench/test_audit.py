@@ -31,6 +31,8 @@ RUNS = 100
         ("models, 95% intervals", "60 groups"),
         ("gate at the limit, false alarms", "1 in 100 kept"),
         ("gate at the limit, false alarms", "plain, 2,000"),
+        ("ratio gate at 2, 50 segments", "1% events, 2,000"),
+        ("ratio gate at 1/2, overall", "1 in 100 kept"),
         ("90% confidence band", "plain, 200"),
         ("90% confidence band", "1% events, 200"),
         ("90% confidence band", "1% events, 2,000"),

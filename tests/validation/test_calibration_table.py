@@ -151,7 +151,7 @@ def test_the_printed_forms_keep_names_as_text_and_give_the_direction():
 def test_a_long_table_prints_its_flagged_segments():
     y, p, by = rows(30_000, 300)
     lines = str(calibration_table(y, p, segments=-by)).splitlines()
-    assert len(lines) == 44
+    assert len(lines) == 45
     assert [line.split()[0] for line in lines if line.endswith("too low")] == ["-3"]
 
 
@@ -197,6 +197,35 @@ def test_a_large_summary_keeps_its_grades_to_within_a_cell():
     pooled = calibration_table(calibre.summarize(y, logit(p), input="logit"), grades=EDGES)
     np.testing.assert_allclose(pooled.count, table.count, atol=150)
     np.testing.assert_allclose(pooled.bias, table.bias, atol=5e-4)
+
+
+def test_only_a_cut_of_the_forecasts_themselves_stands_for_a_summarys_grades():
+    y, p, _ = rows(200_000)
+    exact = calibration_table(y, p, grades=EDGES).count
+    for values, moves in [(p, False), (p[::-1], True)]:
+        summary = calibre.summarize(y, p, segments=calibre.numeric_segments(values, EDGES))
+        table = calibration_table(summary, grades=EDGES)
+        np.testing.assert_allclose(table.count, exact, atol=150 * moves)
+        assert ("an edge can move" in str(table)) == moves
+
+
+def test_jeffreys_test_is_printed_for_grades_and_for_independent_rows():
+    y, p, by = rows()
+    groups = np.arange(y.size) // 2
+    assert "Jeffreys" in str(calibration_table(y, p, segments={"rating": by}))
+    assert "Jeffreys" in str(calibration_table(y, p, grades=EDGES, groups=groups))
+    assert "Jeffreys" not in str(calibration_table(y, p, segments={"grade": by}, groups=groups))
+    assert "Jeffreys" not in str(calibration_table(y, p, grades=EDGES, sample_weight=p))
+
+
+def test_the_upper_limit_allows_for_the_heavy_rows_that_a_few_events_miss():
+    rng = np.random.default_rng(0)
+    p, covered = np.full(600, 0.005), 0
+    for _ in range(200):
+        w = sampling_weights(rng.lognormal(0, 1.5, p.size))
+        table = calibration_table(rng.random(p.size) < p, p, grades=[0, 1], sample_weight=w)
+        covered += table.upper[0] >= 1
+    assert covered >= 192
 
 
 def test_jeffreys_test_takes_counts_and_no_other_weights():

@@ -15,13 +15,14 @@ import calibre
 
 from ...exceptions import TooFewRowsError
 from .. import output
-from ..arguments import METHODS
+from ..arguments import METHODS, refuse_flags
 from ..messages import note
 from ..read.dataset import Dataset
 from ..read.scores import has_score
 from ..read.table import Batch
 from ..saved import save
 from ..write import added_names, write_rows
+from .report import page
 from .summaries import read_data
 
 _INCREASING = {"increasing": True, "rising": True, "decreasing": False, "falling": False}
@@ -73,9 +74,11 @@ def _read(arguments: Namespace) -> tuple[Dataset, dict[str, Any], Any]:
     return data, _fold_options(data), increasing
 
 
-def _settings(arguments: Namespace) -> dict[str, Any]:
+def _settings(
+    arguments: Namespace, names: Collection[str] = ("smoothing", "max_log_temperature")
+) -> dict[str, Any]:
     """Return the parameters that have a flag of the same name, where that was given."""
-    given = {name: getattr(arguments, name) for name in ("smoothing", "max_log_temperature")}
+    given = {name: getattr(arguments, name) for name in names}
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -168,8 +171,6 @@ def _write_out_of_fold(data: Dataset, held: np.ndarray, file: BinaryIO) -> None:
     """Write the file's rows again, each with its held-out value."""
     reader = data.reader
     assert reader is not None
-    if n_untested := np.count_nonzero(~has_score(held)):
-        note(f"The earliest {n_untested:,} rows are only trained on, and get no value.")
     values = np.full((data.kept.size, *held.shape[1:]), np.nan)
     values[data.kept] = held
     changed = ValueError(f"{reader.table.title} changed while it was being read.")
@@ -188,37 +189,63 @@ def _write_out_of_fold(data: Dataset, held: np.ndarray, file: BinaryIO) -> None:
     file.flush()
 
 
-def fit(arguments: Namespace) -> None:
-    output.check_outputs(arguments, arguments.output)
+def _check_flags(arguments: Namespace) -> None:
+    output.check_outputs(arguments, arguments.output, arguments.html)
+    if arguments.multi_label or arguments.ties == "half":
+        refuse_flags(arguments, "html", "--multi-label or --ties half")
+    if arguments.grades and not arguments.html:
+        raise ValueError("In fit, --grades goes with --html.")
+    if arguments.y_max is not None and (arguments.y_min or 0) > arguments.y_max:
+        raise ValueError(f"--y-min must not exceed --y-max, found {arguments.y_min:g}.")
     if arguments.out_of_fold:
         output.output_format(arguments.out_of_fold, arguments.format)
     elif arguments.format:
         raise ValueError("--format goes with --out-of-fold; a model is always JSON.")
+
+
+def fit(arguments: Namespace) -> None:
+    _check_flags(arguments)
     data, options, increasing = _read(arguments)
+    bounds = _settings(arguments, ("y_min", "y_max"))
+    if data.n_classes:
+        refuse_flags(arguments, "y_min y_max", "several score columns")
+    if not data.fits_in_memory:
+        refuse_flags(arguments, "html", "a summary. Name the file of rows instead")
+    outputs = arguments.output, arguments.out_of_fold, arguments.html
     if arguments.out_of_fold and data.reader:
         added_names(data.reader)  # to refuse a name that is taken before the fit, not after
     if arguments.method == "auto" and not (data.has_segments or arguments.multi_label):
         comparison = _comparison(data, options, increasing)
-        results = output.results_stream(arguments.output, arguments.out_of_fold)
-        print(comparison, file=results)
+        caveat = "\nThese figures are without the floor and the cap." * bool(bounds)
+        print(f"{comparison}{caveat}", file=output.results_stream(*outputs))
         name, model = comparison.best_name, comparison.best_calibrator
     else:
         name, model = _unfitted(data, options, increasing)
         by = {"segments": data.segments} if data.segments else {}
         groups = None if name in ("isotonic", "centered") else options["groups"]
         model.fit(data.on_device(), data.labels, data.weights, groups, **by)
+    model.set_params(**bounds)  # they are a model's last step, and no part of its fit
     if increasing == "auto" and hasattr(model, "increasing_"):
         note(f"Direction: the chance {'rises' if model.increasing_ else 'falls'} with the score.")
 
-    with ExitStack() as drafts:  # neither file takes its place until both are written
-        if arguments.out_of_fold:
+    with ExitStack() as drafts:  # no file takes its place until all are written
+        if arguments.out_of_fold or arguments.html:
             given = model, data.on_device(), data.labels
             held = calibre.cross_val_calibrate(*given, uncovered="nan", **options)
+            held = calibre.to_device(held, "cpu")
+            if n_untested := np.count_nonzero(~has_score(held)):
+                note(f"The earliest {n_untested:,} rows are only trained on, and get no value.")
+        if arguments.html:
+            tested = has_score(held)
+            after = {"calibrated": held[tested], "calibrator": model, "grades": arguments.grades}
+            content = page(data.take(tested), ", before and after calibration out of fold", **after)
+            drafts.enter_context(output.writing(arguments.html)).write(content)
+        if arguments.out_of_fold:
             file = drafts.enter_context(output.writing(arguments.out_of_fold))
-            _write_out_of_fold(data, calibre.to_device(held, "cpu"), file)
+            _write_out_of_fold(data, held, file)
         warnings.filterwarnings("ignore", "cv is a ")  # a splitter, which only a refit would need
         if data.score_names:
             model.feature_names_in_ = np.array(data.score_names, object)
         save(model, data.inputs._asdict(), arguments.output)
     done = f"Fitted {name} on {data.n_rows:,} rows, and saved it"
-    output.print_written(done, arguments.output, arguments.out_of_fold)
+    output.print_written(done, *outputs)

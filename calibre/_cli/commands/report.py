@@ -1,9 +1,11 @@
 """The commands that measure scores: ``report``, ``threshold`` and ``compare-models``."""
 
+import os
 import sys
 from argparse import Namespace
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,8 @@ import numpy as np
 
 import calibre
 
-from ..._utils.tables import significant
 from ..arguments import refuse_flags
+from ..gates import gate, least_ratio
 from ..messages import note, with_flags
 from ..output import check_outputs, print_result, temporary_file, writing
 from ..read.dataset import Dataset, declared, read_dataset
@@ -32,6 +34,18 @@ def _summarised(data: Dataset) -> Dataset:
 
 def _options(data: Dataset) -> dict[str, Any]:
     return {"sample_weight": data.weights, "input": data.inputs.kind}
+
+
+def _tabulator(data: Dataset, **options: Any) -> Any:
+    """Return ``calibration_table`` with all its arguments but the level."""
+    options |= _options(data) | {"groups": data.groups}
+    return cache(partial(calibre.calibration_table, data.labels, data.on_device(), **options))
+
+
+def _by_grade(stream: Dataset) -> Dataset:
+    """Total a stream by grade, since a cell of its other summary may lie across an edge."""
+    column = calibre.numeric_segments(stream.forecasts, stream.arguments.grades)
+    return _summarised(replace(stream, segments={"grade": column}))
 
 
 def _top_label(data: Dataset) -> Dataset:
@@ -60,12 +74,9 @@ def _with_ties_split(data: Dataset) -> tuple[Dataset, int]:
     weights[tied] -= won
     rows = np.concatenate([np.arange(data.n_rows), tied])
     return replace(
-        data,
+        data.take(rows),
         labels=np.concatenate([data.labels == 1, np.ones(tied.size, bool)]),
-        scores=data.scores[rows],
         weights=declared(np.concatenate([weights, won]), data.weight_kind),
-        groups=None if data.groups is None else data.groups[rows],
-        segments=data.segments and {name: column[rows] for name, column in data.segments.items()},
     ), count
 
 
@@ -92,21 +103,36 @@ def _key_to(word: str, numbers: list[int], names: Any) -> str:
     return f"\nAbove, {', '.join(named)}." if named else ""
 
 
-def _gate(least_error: float | None, limit: float, has_segments: bool) -> str:
-    if least_error is None:
+def _gates(data: Dataset, graded: list[Any], fields: dict[str, Any]) -> list[str]:
+    """Return a sentence for each gate that was asked for, and add its figures to ``fields``."""
+    max_error, max_ratio = data.arguments.max_error, data.arguments.max_ratio
+    if fields["least_error"] is None:
         raise ValueError(
-            "--max-error needs at least 10 groups, with none far larger than the rest, overall and "
-            "in each large segment; found too few effective groups. Give unrelated rows one each."
+            f"--max-{'ratio' if max_ratio else 'error'} needs at least 10 groups, with none far "
+            "larger than the rest, overall and in each large segment; found too few effective "
+            "groups. Give unrelated rows one each."
         )
-    passed = least_error <= limit
-    return (
-        f"Gate {'passed' if passed else 'failed'}: with 99% confidence the calibration error"
-        f"{', overall or in a segment,' * has_segments} is at least {significant(least_error)}, "
-        f"which is {'not ' * passed}above {limit:g}."
-    )
+    texts = []
+    fields["passed"] = True
+    if max_error is not None:
+        claim = f"the calibration error{', overall or in a segment,' * data.has_segments} is"
+        texts.append(gate(claim, fields["least_error"], max_error))
+        fields |= {"max_error": max_error, "passed": fields["least_error"] <= max_error}
+    if max_ratio:
+        ways = (False, True)[: len(fields["by"]["names"])] if data.has_segments else ()
+        segmented = [_tabulator(data, segments=data.segments, combine=way) for way in ways]
+        least, where = least_ratio([_tabulator(data, grades=(0, 1)), *segmented, *graded])
+        claim = "observed over expected is off by a factor of"
+        texts.append(gate(claim, least, max_ratio) + f" {where}" * (least > max_ratio))
+        fields |= {"max_ratio": max_ratio, "least_ratio": least}
+        fields["passed"] &= least <= max_ratio
+    return texts
 
 
-def _page(data: Dataset) -> bytes:
+def page(data: Dataset, remark: str = "", **options: Any) -> bytes:
+    """Return the page of ``html_report``, with these options. Its title ends in ``remark``."""
+    names = [Path(os.path.abspath(path)).name for path in data.arguments.files]
+    column = data.score_names[0] if data.score_names and not data.n_classes else None
     calibre.html_report(
         data.labels,
         data.scores,
@@ -114,9 +140,10 @@ def _page(data: Dataset) -> bytes:
         segments=data.segments,
         groups=data.groups,
         class_names=data.inputs.classes if data.n_classes else None,
-        title=": ".join(filter(None, ["Calibration report", data.inputs.horizon])),
+        title=": ".join(filter(None, ["Calibration report", data.inputs.horizon, column])) + remark,
+        source="standard input" if names == ["-"] else ", ".join(names),
         random_state=data.arguments.seed,
-        **_options(data),
+        **_options(data) | options,
     )
     return draft.read_bytes()
 
@@ -144,9 +171,15 @@ def _plot(data: Dataset, path: Path) -> None:
 def report(arguments: Namespace) -> int:
     check_outputs(arguments, arguments.plot, arguments.html)
     if arguments.multi_label:
-        flags = "plot html interval max_error"
+        flags = "plot html interval max_error max_ratio grades"
         refuse_flags(arguments, flags, "--multi-label. Pass one label's columns alone")
-    data = whole = _summarised(read_data(arguments))
+    given = read_data(arguments)
+    if given.n_classes and arguments.max_ratio:
+        raise ValueError(
+            f"--max-ratio needs one score column, found {given.n_classes}. Pass one class's score "
+            "with --positive LABEL --one-vs-rest."
+        )
+    data = whole = _summarised(given)
     classes = data.inputs.classes
     if data.inputs.kind == "logit":
         is_softmax = data.n_classes and not arguments.multi_label
@@ -169,7 +202,7 @@ def report(arguments: Namespace) -> int:
     if data.fits_in_memory and data.labels.dtype.kind == "f":
         whole, count = _with_ties_split(data)
         data = whole
-        if arguments.by or arguments.html:
+        if arguments.by or arguments.grades or arguments.html:
             note("The counts of a table or a page have each tie as a win and as a loss.")
         result = _report(data)
         ratio = result.unique_prediction_ratio * result.n_observations / count
@@ -179,17 +212,21 @@ def report(arguments: Namespace) -> int:
     texts.insert(0, str(result))
     fields = result.to_dict() | fields
     if data.has_segments:
-        by = {"segments": data.segments, "groups": data.groups}
-        table = calibre.calibration_table(data.labels, data.on_device(), **by, **_options(data))
+        table = _tabulator(data, segments=data.segments)()
         texts.append(with_flags(str(table)))
         fields["by"] = table.to_dict()
-    if (limit := arguments.max_error) is not None:
-        texts.append(_gate(fields["least_error"], limit, data.has_segments))
-        fields |= {"max_error": limit, "passed": fields["least_error"] <= limit}
+    graded = []
+    if arguments.grades:
+        rows = data if given.forecasts is None else _by_grade(given)
+        graded = [_tabulator(rows, grades=arguments.grades)]
+        texts.append(with_flags(str(graded[0]())))
+        fields["grades"] = graded[0]().to_dict()
+    if arguments.max_error is not None or arguments.max_ratio:
+        texts += _gates(data, graded, fields)
     with ExitStack() as drafts:  # the page takes its place only if the diagram does
         if arguments.html:
-            page = _page(whole)
-            drafts.enter_context(writing(arguments.html)).write(page)
+            content = page(whole, grades=graded[0]() if graded else None)
+            drafts.enter_context(writing(arguments.html)).write(content)
         if arguments.plot:
             _plot(data, arguments.plot)
     print_result(arguments, texts, fields, arguments.plot, arguments.html)
@@ -202,7 +239,8 @@ def threshold(arguments: Namespace) -> None:
         note("The threshold is on the probability of each row's most likely class.")
     elif data.inputs.scale == "percent":
         note("The threshold is on the scores after they are divided by 100.")
-    options = {name: getattr(arguments, name) for name in ("precision", "recall", "confidence")}
+    names = "precision", "recall", "false_positive_rate", "accept", "confidence"
+    options = {name: getattr(arguments, name) for name in names}
     options |= _options(data) | {"groups": data.groups}
     choice = calibre.choose_threshold(data.labels, data.on_device(), **options)
     print_result(arguments, [choice], choice.to_dict())

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ PART_ROWS = 1 << 20
 _SAMPLED_ROWS = 1 << 16
 _FARTHEST_STRAY = 0.25
 """Up to a third of the probabilities may lie so far outside [0, 1]. More of them are logits."""
+_TO_PROBABILITY: dict[Any, Any] = {"logit": expit, "log_probability": np.exp}
 _FLAGS_OF_LABELS = "label predicted positive negative one_vs_rest classes ties multi_label"
 
 
@@ -54,6 +55,8 @@ class Dataset:
     groups: Any = None
     times: np.ndarray | None = None
     segments: dict[str, Any] | None = None
+    forecasts: Any = None
+    """A stream's scores as probabilities, for ``--grades``."""
     ignore_index: int | None = None
     """The code of the gaps among several labels a row, if there are any."""
     reader: Reader | None = None
@@ -68,6 +71,18 @@ class Dataset:
         """Return the scores, and move them to ``--device`` if they are an array."""
         device = self.arguments.device
         return calibre.to_device(self.scores, device) if self.fits_in_memory else self.scores
+
+    def take(self, rows: np.ndarray) -> "Dataset":
+        """Return some of the arrays' rows, with the declarations of their weights and segments."""
+
+        def taken(column: Any) -> Any:
+            if is_dataclass(column):
+                return replace(column, values=column.values[rows])
+            return None if column is None else column[rows]
+
+        columns = {key: taken(vars(self)[key]) for key in ("scores", "labels", "weights", "groups")}
+        segments = self.segments and {name: taken(c) for name, c in self.segments.items()}
+        return replace(self, segments=segments, **columns)
 
     def summary(self) -> Any:
         if isinstance(self.scores, calibre.Summary):
@@ -288,6 +303,7 @@ def _open(arguments: Namespace) -> tuple[Reader, Scan]:
     if arguments.duration and len(names) > 1 and command != "compare-models":
         raise ValueError(f"--duration needs one score column, that of --cause; found {len(names)}.")
     needs_rows = arguments.time or arguments.out_of_fold or arguments.ties == "half"
+    needs_rows = needs_rows or (command == "fit" and arguments.html)
     needs_rows = needs_rows or arguments.duration  # censoring is estimated on all the rows at once
     return reader, Scan(reader, named, needs_rows or len(names) > 1 or command == "bench")
 
@@ -347,12 +363,16 @@ def _fill(data: Dataset, rows: _KeptRows, scan: Scan) -> None:
     if scan.is_large or arguments.command == "summarize":
         warnings.filterwarnings("ignore", "This fit makes many passes")  # which here cost little
         count = 2 + has_weights + data.has_groups + len(rows.segments)
-        columns = calibre.stream(
-            lambda: (rows.columns(chunk, ranks_groups=False) for chunk in rows),
-            columns=range(count),
-            cache_bytes=0,
-            part_size=PART_ROWS,
-        )
+        convert = _TO_PROBABILITY.get(data.inputs.kind) if arguments.grades else None
+
+        def parts() -> Iterator[list[Any]]:
+            for chunk in rows:
+                forecasts = [convert(chunk["score"], dtype=np.float64)] if convert else []
+                yield rows.columns(chunk, ranks_groups=False) + forecasts
+
+        numbers = range(count + bool(convert))
+        columns = list(calibre.stream(parts, columns=numbers, cache_bytes=0, part_size=PART_ROWS))
+        data.forecasts = columns.pop() if convert else columns[0]
     else:
         (chunk,) = rows
         data.kept = chunk["kept"]
