@@ -113,8 +113,9 @@ def _tables(rows: Forecasts, grades: Any) -> list[CalibrationTable]:
     return tables
 
 
-def _evaluate(stack: ExitStack, y_true: Any, y_pred: Any, grades: Any, **options: Any) -> _Forecast:
+def _evaluate(stack: ExitStack, y_true: Any, y_pred: Any, **options: Any) -> _Forecast:
     """Check one set of forecasts and report on it. Its rows stay open until the stack closes."""
+    grades = options.pop("grades")
     reading: dict[str, Any] = {"routes": ARRAYS_OR_SUMMARY, "matrix": None, "keep_logits": True}
     rows = stack.enter_context(open_forecasts(y_true, y_pred, **reading, **options))
     plain = replace(rows, segments=None)
@@ -329,13 +330,14 @@ def html_report(
         raise ValueError("With calibrated, grades must be edges, found a table.")
     columns = {"y_true": y_true, "y_pred": y_pred, "calibrated": calibrated, "segments": segments}
     check_indexes(columns)
-    options = dict(sample_weight=sample_weight, groups=groups, segments=segments, multilabel=False)
+    options: dict[str, Any] = {"sample_weight": sample_weight, "groups": groups}
+    options |= {"segments": segments, "grades": grades, "multilabel": False}
     with ExitStack() as stack:
-        before = _evaluate(stack, y_true, y_pred, grades, input=input, **options)
+        before = _evaluate(stack, y_true, y_pred, input=input, **options)
         forecasts = {"Forecasts": before}
         if calibrated is not None:
             data = (calibrated, None) if isinstance(calibrated, Summary) else (y_true, calibrated)
-            forecasts = {"Before": before, "After": _evaluate(stack, *data, grades, **options)}
+            forecasts = {"Before": before, "After": _evaluate(stack, *data, **options)}
         if len(shapes := {forecast.shape for forecast in forecasts.values()}) > 1:
             raise ValueError(f"calibrated must have the shape of y_pred, found {sorted(shapes)}.")
         n_classes = sum(before.shape[1:])

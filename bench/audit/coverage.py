@@ -155,7 +155,6 @@ LARGE = ("1% events, 1,000,000",)
 GRADED = ("plain, 200", "plain, 2,000", "1% events, 200", "1% events, 2,000", "aggregated")
 RATIOS = ("1% events, 200", "1% events, 2,000", "15 groups", "600 groups, 10% events", "aggregated")
 RATIOS += ("survey, 1% events", "1 in 100 kept", "30% censored by score, 2,000")
-RATIOS += ("summary, 1% events",)
 QUICK = {"Platt": calibre.PlattCalibrator(), "isotonic": calibre.IsotonicCalibrator()}
 PROCEDURES = {
     "5% test, size": Procedure(rejects, 400, least=0.02, most=0.08),
@@ -291,7 +290,7 @@ PROCEDURES = {
             partial(ratio_gate_fails, ratio=ratio, n_segments=n_segments),
             400,
             most=0.02,
-            designs=RATIOS + LARGE * (n_segments == 1 and ratio != 1),
+            designs=RATIOS + ("summary, 1% events", *LARGE * (ratio != 1)) * (n_segments == 1),
         )
         for place, n_segments in [("overall", 1), ("50 segments", 50)]
         for words, ratio in [("2", 2), ("1/2", 0.5), ("1", 1)]

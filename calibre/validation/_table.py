@@ -233,7 +233,7 @@ def _combinations(rows: Forecasts, combine: bool | Auto) -> Segments | None:
 
 def _kept_grades(rows: Forecasts, edges: tuple[float, ...]) -> Array | None:
     """Return the codes of a summary's column of segments that cuts its forecasts at these edges."""
-    ends, means = np.array([0, *edges, 1]), rows.as_probabilities().x
+    ends, means = np.array([0, *edges, 1]), np.asarray(rows.as_probabilities().x)
     for column in (column for column in rows.segments or () if column.edges == edges):
         if np.allclose(means.clip(ends[column.codes], ends[column.codes + 1]), means, 1e-6, 0):
             return column.codes

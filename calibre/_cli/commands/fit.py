@@ -231,14 +231,15 @@ def fit(arguments: Namespace) -> None:
     with ExitStack() as drafts:  # no file takes its place until all are written
         if arguments.out_of_fold or arguments.html:
             given = model, data.on_device(), data.labels
-            held = calibre.cross_val_calibrate(*given, uncovered="nan", **options)
-            held = calibre.to_device(held, "cpu")
+            values = calibre.cross_val_calibrate(*given, uncovered="nan", **options)
+            held = np.asarray(calibre.to_device(values, "cpu"))
             if n_untested := np.count_nonzero(~has_score(held)):
                 note(f"The earliest {n_untested:,} rows are only trained on, and get no value.")
         if arguments.html:
             tested = has_score(held)
             after = {"calibrated": held[tested], "calibrator": model, "grades": arguments.grades}
-            content = page(data.take(tested), ", before and after calibration out of fold", **after)
+            before = "as logits" if data.inputs.kind == "logit" else "as given"
+            content = page(data.take(tested), f", {before} and calibrated out of fold", **after)
             drafts.enter_context(output.writing(arguments.html)).write(content)
         if arguments.out_of_fold:
             file = drafts.enter_context(output.writing(arguments.out_of_fold))

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,7 @@ class Dataset:
         """Return some of the arrays' rows, with the declarations of their weights and segments."""
 
         def taken(column: Any) -> Any:
-            if is_dataclass(column):
+            if hasattr(column, "values"):  # it is declared
                 return replace(column, values=column.values[rows])
             return None if column is None else column[rows]
 
