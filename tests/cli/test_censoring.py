@@ -68,7 +68,7 @@ def test_the_model_and_the_page_state_the_horizon():
         assert inputs["horizon"] == "event 1 by time 10"
         assert "event 1 by time 10" in run("apply model.json in.csv -o -").err
         run(f"report {source} --html page.html --force")
-        assert "report: event 1 by time 10</h1>" in Path("page.html").read_text()
+        assert "report: p: event 1 by time 10</h1>" in Path("page.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def test_bands_pages_and_faults(convert, tmp_path):
     found = calibre.consistency_bands(x, n_resamples=20)
     close(found["prediction_values"], np.unique(FRAME["p"]))
     calibre.html_report(y, x, tmp_path / "page.html", segments=shops, calibrated=x)
-    assert "Segments, after" in (tmp_path / "page.html").read_text()
+    assert "By segment, after" in (tmp_path / "page.html").read_text()
     with pytest.raises(ValueError, match="In one part of the rows: y_true must hold 0/1"):
         summarize(x, x)
     with pytest.raises(ValueError, match="same length"):

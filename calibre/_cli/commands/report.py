@@ -140,7 +140,7 @@ def page(data: Dataset, remark: str = "", **options: Any) -> bytes:
         segments=data.segments,
         groups=data.groups,
         class_names=data.inputs.classes if data.n_classes else None,
-        title=": ".join(filter(None, ["Calibration report", data.inputs.horizon, column])) + remark,
+        title=": ".join(filter(None, ["Calibration report", column, data.inputs.horizon])) + remark,
         source="standard input" if names == ["-"] else ", ".join(names),
         random_state=data.arguments.seed,
         **_options(data) | options,
