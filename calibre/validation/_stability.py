@@ -30,6 +30,7 @@ from ._two_samples import Sample, compare
 
 _FIGURES = "n_old n_new psi least_psi p_value old_mean new_mean mean_change outside_share"
 _HEADINGS = ",old rows,new rows,PSI,at least,p-value,old mean,new mean,change,outside"
+_ARGUMENT = "(^|(?<=scores and ))(sample_)?(?=weight|groups|segments)"
 _ALL = "(all)"
 _MOST_PRINTED = 40
 _NO_BINS = partial(np.empty, 0)
@@ -146,39 +147,51 @@ class ScoreStability(Result, Plottable):
         return paragraphs
 
 
+def _cut_like(data: Data, other: Summary | None) -> Data:
+    """Return one side, with its amounts to be cut into segments at the ``other`` side's edges."""
+    if data.segments is None or other is None:
+        return data
+    columns = declared_columns(data.segments)
+    named = {known.names[0]: known for known in other._segments if known.names[0] is not None}
+    for at, (column, known) in enumerate(zip(columns, other._segments, strict=False)):
+        if column.bins == "auto" or isinstance(column.bins, int):
+            columns[at] = replace(column, bins=named.get(column.name, known).edges)
+    return data._replace(segments=columns)
+
+
 def _summary(data: Data, kind: ScoreKind | None, other: Summary | None) -> Summary:
-    """Summarise one side, with its segments cut as those of the ``other`` were."""
+    """Return one side's summary. An error names that side's own arguments."""
     if n_axes(data.scores) == 2 and (width := width_of(data.scores)) > 1:
         raise ValueError(
             f"{data.names[0]} must be one column, found {width}. Pass one class's scores, or each "
             "row's greatest."
         )
-    if data.segments is not None and other:
-        columns = declared_columns(data.segments)
-        named = {known.names[0]: known for known in other._segments if known.names[0] is not None}
-        for at, (column, known) in enumerate(zip(columns, other._segments, strict=False)):
-            if column.bins == "auto" or isinstance(column.bins, int):
-                columns[at] = replace(column, bins=named.get(column.name, known).edges)
-        data = data._replace(segments=columns)
     try:
-        return summarised(data, kind or "logit")  # any real scores pass for logits
+        summary = given_summary(data, kind, "This call")
+        summary = summary or summarised(_cut_like(data, other), kind or "logit")  # any real scores
+        if summary._weighting.kind == "unclear":
+            raise ValueError(UNCLEAR_WEIGHTS)
     except ValueError as error:
         side = data.names[0].removesuffix("scores")
-        message = re.sub("^(sample_)?(?=weight|groups|segments)", side, str(error))
+        message = re.sub(_ARGUMENT, side, str(error))
         if kind and other and "input=" in message:
-            message += f" But the other side holds {KIND_IN_WORDS[kind]}."
+            message += f" But the other side holds {KIND_IN_WORDS[other.input]}."
         raise ValueError(message) from None
+    return summary
 
 
 def _samples(summary: Summary, bits: int, codes: Integers | None, count: int) -> list[Sample]:
     """Return all of a summary's entries, and then those of each of ``count`` segments."""
     cells, weighting = summary._cells, summary._weighting
     entries = cells.entries
-    ends = (at_precision(end.clip(-1e300, 1e300), bits) for end in (cells.low, cells.high))
+    exact = np.clip([cells.low, cells.high], -1e300, 1e300)
+    rounded = at_precision(exact, bits)
+    # Rounding matches the two sides' ties. A wider cell stays, or it would touch its neighbours.
+    ends = np.where(rounded[0] == rounded[1], rounded, exact)
     sizes = (entries.weight,) * 2 if weighting.are_counts else (entries.size, entries.count)
     means = np.where(entries.mean == LOWEST, -math.inf, entries.mean)
     groups = entries.shard - (summary._n_shards == 1)
-    columns = *(end[entries.cell] for end in ends), means, entries.weight, *sizes, groups
+    columns = *ends[:, entries.cell], means, entries.weight, *sizes, groups
     heaviest = (entries.weight / sizes[0]).max()
     parts: list[Any] = [slice(None)]
     if codes is not None:
@@ -284,16 +297,13 @@ def score_stability(
     kind = None if input is None else check_input(input)
     old = Data(old_scores, None, old_weight, old_groups, old_segments, ("old_scores", "y"), False)
     new = Data(new_scores, None, new_weight, new_groups, new_segments, ("new_scores", "y"), False)
-    before, after = (given_summary(side, kind, "This call") for side in (old, new))
+    before, after = (s if isinstance(s, Summary) else None for s in (old_scores, new_scores))
     kinds = {side.input for side in (before, after) if side}
     if len(kinds) > 1 and kinds != {"probability", "clipped"}:
         raise ValueError(f"The summaries must have the same input, found {sorted(kinds)}.")
     kind = kind or min(kinds, default=None)
-    before = before or _summary(old, kind, after)
-    after = after or _summary(new, kind, before)
-    for name, side in {"old_weight": before, "new_weight": after}.items():
-        if side._weighting.kind == "unclear":
-            raise ValueError(UNCLEAR_WEIGHTS.replace("sample_weight", name))
+    before = _summary(old, kind, after)
+    after = _summary(new, kind, before)
     if bool(before._segments) != bool(after._segments):
         if old_segments is not None or new_segments is not None:
             raise ValueError("Both sides must have segments, or neither; found them on one.")

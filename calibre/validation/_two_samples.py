@@ -4,13 +4,15 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import fdtri, kl_div, rel_entr, stdtr
+from scipy.special import rel_entr, stdtr, stdtrit
 
 from .._statistics.bins import TAIL_LEVELS, quantile_edges
 from ..backends._api import Floats, Integers
 
 _CONTINUITY = 2 / 3
 """With this correction, in observations, a 2 x 2 likelihood ratio test is as strict as Fisher's."""
+_ANSCOMBE = 3 / 8
+"""With so many observations added, the root of a small count varies no more than a large one's."""
 _FEWEST_GROUPS = 10
 _INDEPENDENT = 1e8
 """The degrees of freedom of rows without groups."""
@@ -104,18 +106,20 @@ def _terms(a: Floats, b: Floats, n: float, m: float) -> Floats:
     return (b - a) * np.log(b / a)
 
 
-def _least_psi(a: Floats, b: Floats, n: float, m: float, most_deviance: float) -> float:
-    """Return the least index as each side's shares move towards the other's, within a deviance."""
-    steps = np.geomspace(1e-9, 0.999, 100)
-    angles = np.linspace(0, np.pi / 2, 17)  # each divides the deviance between the sides
+def _least_psi(a: Floats, b: Floats, n: float, m: float, z: float) -> float:
+    """Return a lower bound on the index, ``z`` standard errors down.
 
-    def reach(own: Floats, other: Floats, size: float, part: Floats) -> Floats:
-        deviance = 2 * size * kl_div(own, own + np.outer(steps, other - own)).sum(axis=1)
-        return np.interp(part * most_deviance**0.5, np.abs(deviance) ** 0.5, steps)[:, None]
-
-    forward = reach(a, b, n, np.sin(angles))
-    back = np.minimum(reach(b, a, m, np.cos(angles)), 1 - forward)
-    return float(_terms(a + forward * (b - a), b + back * (a - b), n, m).sum(axis=1).min())
+    The root of a share has a known variance, so ``4 sum((sqrt(b) - sqrt(a))**2)`` is ``1/n + 1/m``
+    times a noncentral chi-square, whose root has a variance under 1. That distance is never above
+    the index, and falls short only where two shares are far apart. Each bin bounds that excess.
+    """
+    variance = 1 / n + 1 / m
+    low, high = np.sqrt(np.sort([a, b], axis=0) + _ANSCOMBE * variance)
+    root = 2 * math.dist(low, high) - z * variance**0.5
+    distance = max(root, 0) ** 2 - (a.size - 1) * variance
+    low = np.minimum(low + z * variance**0.5 / 2, high)
+    excess = 2 * (high**2 - low**2) * np.log(high / low) - 4 * (high - low) ** 2
+    return max(float(distance + excess.sum()), 0.0)
 
 
 def compare(old: Sample, new: Sample, n_bins: int, risk: float) -> dict[str, Any]:
@@ -130,8 +134,7 @@ def compare(old: Sample, new: Sample, n_bins: int, risk: float) -> dict[str, Any
     freedom = min(old_freedom, new_freedom)
     least = 0.0 if round(freedom + 1) >= _FEWEST_GROUPS else math.nan
     if least == 0 and edges.size and p_value <= risk:
-        most_deviance = edges.size * fdtri(edges.size, freedom, 1 - risk)
-        least = min(_least_psi(a, b, sizes[0], sizes[1], most_deviance), float(terms.sum()))
+        least = _least_psi(a, b, sizes[0], sizes[1], -stdtrit(freedom, risk))
     scores = np.clip(new.mean, new.low, new.high)
     is_outside = (scores < old.low.min()) | (scores > old.high.max())
     return {

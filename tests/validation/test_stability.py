@@ -70,6 +70,15 @@ def test_a_narrower_copy_of_tied_scores_has_not_changed(dtype):
     assert (found.psi, found.p_value, found.outside_share) == (0, 1, 0)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_scores_closer_than_float32s_step_keep_their_deciles(dtype):
+    old, new = 1 - np.random.default_rng(6).lognormal([[-8], [-8.5]], 1, (2, 200_000))
+    a, b = (shares(scores, np.quantile(old, np.arange(1, 10) / 10)) for scores in (old, new))
+    found = score_stability(old, new.astype(dtype))
+    np.testing.assert_allclose(found.old_share, 0.1, atol=0.002)
+    assert found.psi == pytest.approx(np.sum((b - a) * np.log(b / a)), rel=0.01)
+
+
 def test_an_empty_bin_holds_half_an_observation_at_most():
     old = [0.1] * 50 + [0.9] * 50
     expected = 0.5 * np.log(2) + (0.5 - 0.025) * np.log(0.5 / 0.025)
@@ -152,9 +161,16 @@ def test_the_level_holds_in_segments_that_lack_their_heavy_rows():
 def test_the_bound_fails_a_limit_on_evidence_alone():
     rng = np.random.default_rng(5)
     assert all(psi_gate_fails(SIDES["5,000 and 5,000"], rng, limit=0.1) for _ in range(20))
+    assert sum(psi_gate_fails(SIDES["500 and 500"], rng, limit=0.1) for _ in range(100)) > 35
     unchanged = [score_stability(OLD, rng.beta(2, 8, 50)) for _ in range(20)]
     assert np.median([found.psi for found in unchanged]) > 0.1
     assert max(found.least_psi for found in unchanged) < 0.1
+
+
+def test_with_many_rows_the_bound_nears_the_index_where_a_rare_score_grew():
+    old, new = frequency_weights([10**9, 10**5]), frequency_weights([10**9, 10**8])
+    found = score_stability([0, 1], [0, 1], old_weight=old, new_weight=new)
+    assert 0.99 * found.psi < found.least_psi < found.psi
 
 
 @pytest.mark.parametrize(
@@ -165,6 +181,8 @@ def test_the_bound_fails_a_limit_on_evidence_alone():
         (None, {}, "old_scores must be an array"),
         ([[0.1, 0.9]], {}, "old_scores must be one column"),
         ([0.1, 0.2], {"old_weight": [2, 3]}, "old_weight must be declared"),
+        ([0.1], {"new_weight": [1]}, "^new_weight must be left out when new_scores is a Summary"),
+        ([0.1], {"old_groups": [1, 2]}, "old_scores and old_groups must have the same length"),
         ([0.1], {"old_segments": ["a"]}, "Both sides must have segments"),
         ([0.1], {"n_bins": 1}, "n_bins"),
         ([700], {}, "old_scores must hold probabilities"),
