@@ -345,7 +345,7 @@ class ThresholdChoice(Result, Plottable):
         Without a threshold, about how many observations would give one, if the rates seen hold.
         ``None`` too where the target looks out of reach.
     score_falls : bool
-        Whether the outcome falls as the score rises, so that ``accept`` is the wrong way round.
+        Whether the outcome falls as the score rises, so the wrong rows are accepted first.
     accept : {"above", "below"}
         With ``"below"``, accept the rows with ``score <= threshold`` instead.
 
