@@ -63,6 +63,11 @@ def test_classifier():
     assert_current(*run("classifier"))
 
 
+def test_credit():
+    pytest.importorskip("pyarrow")
+    assert_current(*run("credit"))
+
+
 def test_horizon():
     pytest.importorskip("sksurv")
     assert_current(*run("horizon"))
