@@ -35,3 +35,15 @@ def test_kernels_are_loaded_once_the_time_in_numpy_would_have_paid(tmp_path):
     assert kernels_after_each_call(six_calls, absent=("numba",)) == "------"
     small_then_large = "for _ in range(6): call(100)\ncall(_tuning.LARGE_JOB, 'f')"
     assert kernels_after_each_call(small_then_large) == "------1"
+
+
+def test_the_time_of_an_import_pays_for_nothing():
+    code = """
+def importing(x):
+    sys.modules[f"module_{len(sys.modules)}"] = sys
+
+for _ in range(6):
+    loading.with_kernel("totals", importing, "binned_sums")(np.ones(1000))
+call()
+"""
+    assert python(START + code) == "-"

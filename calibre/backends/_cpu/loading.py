@@ -107,9 +107,10 @@ def with_kernel(
                 _uncompiled.add(signature)
             finally:
                 may_compile.reset(token)
-        start = time.thread_time()
+        start, n_modules = time.thread_time(), len(sys.modules)
         result = fallback(*arguments, **options)
-        _numpy_seconds[account] += time.thread_time() - start
+        if len(sys.modules) == n_modules:  # the time to import SciPy is not spent again
+            _numpy_seconds[account] += time.thread_time() - start
         return result
 
     return cast(F, primitive)
