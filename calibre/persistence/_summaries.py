@@ -1,4 +1,16 @@
-"""Summaries to and from plain values, in the format of docs/guide/deployment.md."""
+"""Summaries to and from plain values. A saved summary has these keys:
+
+- ``input`` and ``bits``: the kind of the scores, and the bits of their significands.
+- ``weights``: their ``kind``, whether they ``are_counts``, and the ``least`` and ``greatest``.
+- ``has_groups``: whether there are 64 shards, or one. ``group_hashes`` has the hash of each shard's
+  group; if it is null, a group's shard is 64 times its hash, rounded down.
+- ``top_label``: whether the scores are the top probabilities of a matrix.
+- ``segments``: for each column its ``name``, ``labels`` (dates as text), whether they are
+  ``ordered``, any ``edges``, whether its kind ``is_guessed``, and each combination's ``codes``.
+- ``low`` and ``high``: each cell's least and greatest score. Minus infinity is the least float.
+- ``entries``: lists of one length, of a ``cell``, ``label``, ``shard`` and ``segment`` (a
+  combination), and their rows' ``weight``, ``mean`` score, ``count`` and effective ``size``.
+"""
 
 import reprlib
 from typing import Any, get_args
