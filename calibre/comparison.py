@@ -35,6 +35,7 @@ from ._statistics.scores import (
 from ._statistics.variance import Spread, Units
 from ._types import CV, AnyCalibrator, Array, ArrayLike, Auto, Labels, ScoreKind, Scoring, Seed
 from ._utils.tables import change_with_interval, with_distinct_decimals
+from .calibrators._applying import UNBOUNDED
 from .calibrators._ensemble import EnsembleCalibrator, Uncalibrated
 from .calibrators._fitting import check_direction, with_direction
 from .calibrators._isotonic import (
@@ -325,6 +326,14 @@ def _forecasts_certainty(fitted: Any, rows: Rows, kind: str) -> bool:
     )
 
 
+def _keep_bounds(substitute: Any, replaced: list[Any], kind: str) -> None:
+    """Give a winner that the caller did not supply the floor and cap that theirs all have."""
+    bounds = {c._bounds() if contract.is_built_in(c) else UNBOUNDED for c in replaced}
+    if len(bounds) == 1 and bounds != {UNBOUNDED}:
+        low, high = np.clip(bounds.pop(), *(UNBOUNDED if kind == "value" else (0, 1))).tolist()
+        substitute.set_params(y_min=low, y_max=high)
+
+
 def _kind_of(rows: Rows, input: str) -> tuple[str, list[str]]:
     """Return the kind of the scores, and a note if that is a guess."""
     if input != "auto":
@@ -483,6 +492,8 @@ def compare_calibrators(
             ensemble.calibrators = None if best == BASELINE else [candidates[best]]
             winner = contract.fit_clone(with_direction(ensemble, increasing), rows)
             notes.append("The winner forecasts 0 or 1, so it was fitted inside an ensemble.")
+        if best == BASELINE or type(winner) is not type(candidates[best]):
+            _keep_bounds(winner, [given[best]] if best in given else list(given.values()), kind)
     return CalibratorComparison(
         loss.name, table, best, winner, (*reasons, *notes), trial.folds.count, kind
     )

@@ -196,3 +196,14 @@ def test_a_percentage_and_a_matrix_are_refused():
         calibre.EnsembleCalibrator(y_min=0.1).fit(np.column_stack([1 - X, X]), Y)
     with pytest.raises(ValueError, match="need one column"):
         PriorShift([0.5, 0.5], [0.9, 0.1], y_min=0.1).fit()
+
+
+@pytest.mark.parametrize("power", [1, 4], ids=["the scores win", "a winner that gives 1"])
+def test_a_comparison_keeps_the_floor_of_its_candidates(power):
+    rng = np.random.default_rng(0)
+    p = rng.random(3000)
+    y = rng.random(3000) < p**power
+    floored = {"floored": calibre.IsotonicCalibrator(y_min=0.01)}
+    best = calibre.compare_calibrators(p, y, calibrators=floored).best_calibrator
+    assert not isinstance(best, calibre.IsotonicCalibrator)
+    assert best.transform(1e-9) == 0.01
