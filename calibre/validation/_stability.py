@@ -297,7 +297,8 @@ def score_stability(
     kind = None if input is None else check_input(input)
     old = Data(old_scores, None, old_weight, old_groups, old_segments, ("old_scores", "y"), False)
     new = Data(new_scores, None, new_weight, new_groups, new_segments, ("new_scores", "y"), False)
-    before, after = (s if isinstance(s, Summary) else None for s in (old_scores, new_scores))
+    alone = (side._replace(weights=None, groups=None, segments=None) for side in (old, new))
+    before, after = (given_summary(side, None, "This call") for side in alone)
     kinds = {side.input for side in (before, after) if side}
     if len(kinds) > 1 and kinds != {"probability", "clipped"}:
         raise ValueError(f"The summaries must have the same input, found {sorted(kinds)}.")
