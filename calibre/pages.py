@@ -193,8 +193,11 @@ def _described(calibrator: Any) -> str:
 
 def _about(source: Any, n_rows: int, calibrator: Any) -> str:
     """List what the page is of. Of a path or a URI, it gives only the last name."""
+    place = os.fspath(source or "")
+    if isinstance(source, str) or ":/" in place:  # a path on a disk has no query to cut off
+        place = _SECRETS.sub("/", place)
     facts = {
-        "File": source and PureWindowsPath(_SECRETS.sub("/", os.fspath(source))).name,
+        "File": PureWindowsPath(place).name,
         "Rows": f"{n_rows:,}",
         "Calibrator": calibrator is not None and _described(calibrator),
         "Library": f"calibre-xp {__version__}",

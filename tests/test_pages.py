@@ -3,6 +3,7 @@
 import base64
 import re
 from html.parser import HTMLParser
+from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
@@ -130,6 +131,8 @@ def test_a_page_says_what_it_is_of(tmp_path):
         "https://host/loans#token=secret",
         "jdbc:sqlserver://loans;user=a@b;password=secret",
         "host=loans password=secret",
+        PurePosixPath("https://host/loans?token=secret"),
+        PurePosixPath("/home/secret a=1/loans"),
     ],
 )
 def test_a_page_leaks_no_folder_password_or_query(source):

@@ -19,6 +19,8 @@ _FLAG_FOR_PARAMETER = {
     r"^(sample|old|new)_weight ": "--weight ",
     r"^groups ": "--group ",
     r"use a calibrator with input=": "fit with input=",
+    r"Pass minus the scores, .*": "Negate the scores; or name the other label with --positive, "
+    "and reverse --accept.",
     r"divide them by 100": "pass --percent",
     r"(calibre\.)?\b(frequency|sampling)_weights\b(\(\w*\))?": r"--weight-kind \2",
     r"""\b(input|smoothing)=['"]?([\w.]*\w)['"]?""": r"--\1 \2",

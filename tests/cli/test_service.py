@@ -175,3 +175,42 @@ def test_the_page_of_a_fit_is_of_the_bounded_held_out_values(tmp_path, flags):
     for words in (f"to {loss:.4f}", f"Filein.csvRows{len(held)}", "y_min=0.3", "By grade, after"):
         assert words in text
     assert tmp_path.name not in text
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_per_cent_score_on_an_edge_is_in_the_upper_grade(dtype):
+    scores = np.resize([0.3, 0.7, 1.1, 2.9, 5.7], N).astype(dtype)
+    ROWS.assign(score=scores).to_parquet("in.csv")
+    printed = run(f"{REPORT} --percent --grades 0.007,0.011,0.029,0.057 --json")
+    assert json.loads(printed.out)["grades"]["count"] == [N // 5] * 5
+    assert "--grades are probabilities" in printed.err
+    assert "0.03 is 3%" in run(f"{FIT} --percent --method platt --y-min 0.03").err
+
+
+def test_the_page_of_a_fit_does_not_take_credit_points_for_forecasts():
+    ROWS.assign(score=(800 - 300 * P).round()).to_csv("in.csv", index=False)
+    line = f"{FIT} --method platt --html page.html --out-of-fold held.csv --force"
+    run(line)
+    loss = calibre.log_loss(Y, pd.read_csv("held.csv").calibrated)
+    text = Page(Path("page.html")).text
+    assert f"log loss{loss:.4f}" in text
+    assert "Before" not in text
+    run(f"{line} --input logit")
+    assert "Before" in Page(Path("page.html")).text
+
+
+def test_a_page_names_every_file_whole():
+    for day in (1, 2):
+        run(f"summarize in.csv {COLUMNS} -o day={day}.json")
+    run("report day=1.json day=2.json --html page.html")
+    assert "Fileday=1.json, day=2.jsonRows1,200" in Page(Path("page.html")).text
+
+
+def test_the_advice_on_a_falling_score_can_be_followed():
+    ROWS.assign(points=1000 - 500 * P).to_csv("in.csv", index=False)
+    line = "threshold in.csv --score points --label label --recall 0.8"
+    assert "with --positive, and reverse --accept" in run(line).out
+    printed = run(f"{line} --positive 0 --accept below --json")
+    assert "stands for '1'" in printed.err
+    expected = calibre.choose_threshold(Y, P, recall=0.8).threshold
+    assert json.loads(printed.out)["threshold"] == pytest.approx(1000 - 500 * expected)

@@ -6,6 +6,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -189,6 +190,18 @@ def _write_out_of_fold(data: Dataset, held: np.ndarray, file: BinaryIO) -> None:
     file.flush()
 
 
+def _page(data: Dataset, held: np.ndarray, model: Any) -> bytes:
+    """Return the page of the held-out values, beside the scores if those are known as forecasts."""
+    tested = has_score(held)
+    rows = data.take(tested)
+    about = {"calibrator": model, "grades": data.arguments.grades}
+    if data.inputs.kind == "logit" and not (data.arguments.input or data.n_classes):
+        note("The page leaves out the raw scores. If they are log-odds, --input logit adds them.")
+        rows = replace(rows, scores=held[tested], inputs=data.inputs._replace(kind="probability"))
+        return page(rows, ", calibrated out of fold", **about)
+    return page(rows, ", as given and calibrated out of fold", calibrated=held[tested], **about)
+
+
 def _check_flags(arguments: Namespace) -> None:
     output.check_outputs(arguments, arguments.output, arguments.html)
     if arguments.multi_label or arguments.ties == "half":
@@ -207,6 +220,8 @@ def fit(arguments: Namespace) -> None:
     _check_flags(arguments)
     data, options, increasing = _read(arguments)
     bounds = _settings(arguments, ("y_min", "y_max"))
+    if bounds and data.inputs.scale == "percent":
+        note("--y-min and --y-max are probabilities, even under --percent: 0.03 is 3%.")
     if data.n_classes:
         refuse_flags(arguments, "y_min y_max", "several score columns")
     if not data.fits_in_memory:
@@ -236,10 +251,7 @@ def fit(arguments: Namespace) -> None:
             if n_untested := np.count_nonzero(~has_score(held)):
                 note(f"The earliest {n_untested:,} rows are only trained on, and get no value.")
         if arguments.html:
-            tested = has_score(held)
-            after = {"calibrated": held[tested], "calibrator": model, "grades": arguments.grades}
-            before = "as logits" if data.inputs.kind == "logit" else "as given"
-            content = page(data.take(tested), f", {before} and calibrated out of fold", **after)
+            content = _page(data, held, model)
             drafts.enter_context(output.writing(arguments.html)).write(content)
         if arguments.out_of_fold:
             file = drafts.enter_context(output.writing(arguments.out_of_fold))

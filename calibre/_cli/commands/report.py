@@ -119,10 +119,14 @@ def _gates(data: Dataset, graded: list[Any], fields: dict[str, Any]) -> list[str
         texts.append(gate(claim, fields["least_error"], max_error))
         fields |= {"max_error": max_error, "passed": fields["least_error"] <= max_error}
     if max_ratio:
-        ways = (False, True)[: len(fields["by"]["names"])] if data.has_segments else ()
-        segmented = [_tabulator(data, segments=data.segments, combine=way) for way in ways]
-        least, where = least_ratio([_tabulator(data, grades=(0, 1)), *segmented, *graded])
-        claim = "observed over expected is off by a factor of"
+        tables = [_tabulator(data, grades=(0, 1))]  # one grade, of all the rows
+        if data.has_segments:
+            tables.append(_tabulator(data, segments=data.segments, combine=False))
+            if len(fields["by"]["names"]) > 1:
+                tables.append(_tabulator(data, segments=data.segments, combine=True))
+        least, where = least_ratio(tables + graded)
+        scope = ", overall or in a segment," if data.has_segments or graded else ""
+        claim = f"observed over expected{scope} is off by a factor of"
         texts.append(gate(claim, least, max_ratio) + f" {where}" * (least > max_ratio))
         fields |= {"max_ratio": max_ratio, "least_ratio": least}
         fields["passed"] &= least <= max_ratio
@@ -141,7 +145,7 @@ def page(data: Dataset, remark: str = "", **options: Any) -> bytes:
         groups=data.groups,
         class_names=data.inputs.classes if data.n_classes else None,
         title=": ".join(filter(None, ["Calibration report", column, data.inputs.horizon])) + remark,
-        source="standard input" if names == ["-"] else ", ".join(names),
+        source="standard input" if names == ["-"] else Path(", ".join(names)),
         random_state=data.arguments.seed,
         **_options(data) | options,
     )
@@ -217,6 +221,8 @@ def report(arguments: Namespace) -> int:
         fields["by"] = table.to_dict()
     graded = []
     if arguments.grades:
+        if data.inputs.scale == "percent":
+            note("--grades are probabilities, even under --percent: 0.5 is 50%.")
         rows = data if given.forecasts is None else _by_grade(given)
         graded = [_tabulator(rows, grades=arguments.grades)]
         texts.append(with_flags(str(graded[0]())))
@@ -243,7 +249,9 @@ def threshold(arguments: Namespace) -> None:
     options = {name: getattr(arguments, name) for name in names}
     options |= _options(data) | {"groups": data.groups}
     choice = calibre.choose_threshold(data.labels, data.on_device(), **options)
-    print_result(arguments, [choice], choice.to_dict())
+    if arguments.accept == "below" and data.inputs.classes:
+        note(f"Label 0, which is wanted, stands for {data.inputs.classes[0]!r}.")
+    print_result(arguments, [with_flags(str(choice))], choice.to_dict())
 
 
 def compare_models(arguments: Namespace) -> None:

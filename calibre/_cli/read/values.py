@@ -71,7 +71,7 @@ class Numbers:
         cells = column.cells
         if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
             values = as_numpy(cells if cells.type == pa.float32() else cells.cast("f8", safe=False))
-            return values / 100 if percent else values
+            return _from_percent(values) if percent else values
         text = column.text()
         # Beside semicolons or decimal commas, 1.234 may be over a thousand.
         suggests_commas = self._delimiter == ";" or "," in self._marks.values()
@@ -89,6 +89,15 @@ class Numbers:
             text = pc.if_else(movable, pc.binary_join_element_wise(text, "e-2", ""), text)
             hundredths &= ~movable
         return as_numpy(text.cast(pa.float64())) / np.where(hundredths, 100.0, 1.0)
+
+
+@np.errstate(over="ignore")
+def _from_percent(values: np.ndarray) -> np.ndarray:
+    """Divide by 100, and give 0.7 the float of 0.007, where division alone falls just below it."""
+    shares = values / 100
+    limits = np.finfo(values.dtype)
+    decimals = shares.astype(np.float64).round(limits.precision).astype(values.dtype)
+    return np.where(np.isclose(decimals, shares, rtol=2 * limits.eps, atol=0), decimals, shares)
 
 
 _THREE_NUMBERS = re.compile(
