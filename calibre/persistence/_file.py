@@ -99,7 +99,7 @@ def read_document(source: PathOrFile) -> dict[str, Any]:
     if version > _VERSION:
         raise ValueError(
             f"its format version, {version}, is newer than this release reads ({_VERSION}). "
-            "Upgrade calibre-xp."
+            "Install calibre-xp from a checkout of the release that wrote it, or of a later one."
         )
     has_checksum = version >= _FIRST_WITH_CHECKSUM or "checksum" in document
     if has_checksum and document.get("checksum") != _checksum(document):
