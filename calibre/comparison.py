@@ -475,7 +475,7 @@ def compare_calibrators(
         board = _Scoreboard(trial, loss, kind)
 
         def add(name: str) -> None:
-            # Pooling would move a step function's loss by over a tenth of its noise.
+            # Pooling would move a step function's loss by as much as 0.75 standard errors.
             has_steps = isinstance(candidates[name], _STEP_FUNCTIONS)
             board.add(name, (trial if has_steps else pooled).predict(candidates[name]))
 

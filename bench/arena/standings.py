@@ -1,7 +1,14 @@
 """Held-out losses beside the best peer's: ``python -m bench.arena FOLDER``.
 
-The folder holds one ``.npz`` for each data set, and ``peers.csv``;
-docs/evidence/arena.md describes them.
+``--only ensemble matrix`` picks calibrators, and each one's time for a fit is printed too. Log loss
+is clipped at 2**-52, and the Brier score sums over the classes. docs/evidence/arena.md has the
+method and the results. The folder holds:
+
+- ``SET.npz`` for each data set: ``labels``; ``half``, which is 0 or 1 for each row; and the
+  probabilities of each of ``MODELS``.
+- ``peers.csv``, with the columns ``set``, ``model``, ``method``, ``log_loss`` and ``brier``. The
+  binary methods are Platt, quadratic, beta, spline and a logistic mixture. The others are
+  structured matrix and vector scaling and a temperature mixture.
 """
 
 import argparse
@@ -16,7 +23,7 @@ import calibre
 
 MODELS = ("bayes", "linear", "forest", "boosting", "network", "neighbours")
 SET_ASIDE = ("german", "magic", "spambase", "yeast3", "letter", "page_blocks", "vowel")
-"""No setting was chosen on these: every third set of each task by name, from the second."""
+"""The sets kept aside from tuning: every third set of each task by name, from the second."""
 LOSSES = ["log_loss", "brier"]
 
 

@@ -2,6 +2,10 @@
 
 Each row makes a real call on the simulator, at a shape of the benchmark, and stops it at the launch
 of its kernel. That kernel is compiled for each card and disassembled. These are counts, not times.
+An instruction counts once for each trip of the loops around it, on both sides of every branch. The
+command fails if a kernel passes its limit, spills registers, adds floats atomically in shared
+memory, or launches under 128 blocks.
+
 To add a kernel, add a row to ``ROWS``.
 """
 

@@ -137,7 +137,11 @@ class CrossFit:
         return be.scatter(xp.concat(places), xp.concat(values), len(self.held))
 
     def without_each_fold(self) -> list["InnerFolds"]:
-        """Return the folds for a search inside each training set of a partition."""
+        """Return the folds for a search inside each training set of a partition.
+
+        Each search uses the other outer folds. A fit that leaves out folds j and k predicts j for
+        one search and k for the other, so with five folds 10 fits replace 25.
+        """
         numbers = self.rows.backend.to_host(self._held_folds)
         pairs = list(combinations(range(self.folds.count), 2))
         masks = ((numbers == first) | (numbers == second) for first, second in pairs)

@@ -7,6 +7,8 @@ replace its rows. The other buckets are *open*. Their rows, the *survivors*, are
 finely, or else collected and sorted. A *pivot* is a repeated score with a bucket to itself, whose
 rows are never needed.
 
+Totals by (fold, bucket) serve all folds at once, and add across threads, GPU blocks and machines.
+
 :func:`prune` does this for rows in memory, and :func:`refine` for rows that come in parts.
 """
 
@@ -71,10 +73,26 @@ def _sum_of_other_folds(xp: Any, table: Array, weighted: bool) -> Array:
 def _may_hold_a_break(be: Backend, rows: Rows, weight: Array, total: Array, sign: float) -> Array:
     """Flag the buckets that could hold a breakpoint or an end of a block, in any of these sets.
 
-    ``weight`` and ``total`` are (sets, buckets). For a bucket of weight W and total S, with targets
-    in [a, b], under a hull of slope m that the path ends H above, no point inside lies lower than
-    ``H - (b - m) * (S - a * W) / (b - a)``. A bucket is ruled out if that is positive; the proof
-    is in docs/design.md.
+    ``weight`` and ``total`` are (sets, buckets).
+
+    Let P be the path of cumulative (weight, weighted target), H its lower convex hull, and G the
+    hull of P at the buckets' edges. G has fewer points, so H <= G. The fit breaks only at a vertex
+    of H, where P = H <= G. So a bucket inside which P stays above G holds no breakpoint.
+
+    G has one slope m across a bucket. Let the bucket have weight W and total S, let all targets lie
+    in [a, b], and let P end the bucket at a height h >= 0 above G. At a point inside it,
+
+        P - G = h - sum of w * (y - m) over the bucket's later rows.
+
+    Every target has ``y - m <= (b - m) * (y - a) / (b - a)``, since both sides are linear in y and
+    it holds at a and at b. The right side is never negative, so its sum over all the bucket's rows
+    bounds the sum over any of them:
+
+        P - G >= h - (b - m) * (S - a * W) / (b - a).
+
+    The bucket is ruled out if that is positive, whatever the order of its rows. For 0/1 labels the
+    test is ``h > (1 - m) * events``. A vertex of H on an edge is also one of G, so the buckets that
+    begin or end a block of G are kept. They also give each block its exact first and last score.
     """
     xp = be.xp
     low, high = sorted(sign * end for end in rows.y_range)

@@ -294,7 +294,8 @@ class Refits(Resampler):
         """Pool many rows into runs of neighbouring forecasts, and return their refits.
 
         A fit to n rows has only about ``n**(1/3)`` blocks, so a resample need only draw the totals
-        of a few runs to a block. Unless they ``follow_fit``, the runs do not depend on the labels.
+        of a few runs to a block. Unless they ``follow_fit``, the runs do not depend on the labels,
+        so a test on them keeps its size.
         """
         be, rows, units = self.backend, self.rows, self.units
         n = round(units.ungrouped().effective())

@@ -1,6 +1,10 @@
 """All that the library knows of pandas, Polars, PyArrow, DuckDB and cuDF.
 
 A value is tested only against the libraries already imported, since no other can have made it.
+
+Narwhals would not make this file shorter. Its version 2.31 refuses repeated column names, wraps no
+``pyarrow.Array``, reads a column named ``*`` as a pattern, and encodes Polars' categories and dates
+two to three times as slowly.
 """
 
 import importlib

@@ -1,6 +1,7 @@
 """Plain threads for work that releases the GIL.
 
 Threads are started for each call, so nothing is shared between callers or survives a fork.
+Numba's own pool is not used, since it is not safe both after a fork and from several threads.
 """
 
 import contextvars

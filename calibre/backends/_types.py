@@ -26,7 +26,11 @@ class Totals(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """Pooled runs of points. Positions index the flattened input and have positive weight."""
+    """Pooled runs of points. Positions index the flattened input and have positive weight.
+
+    Blocks carry sums, never running means. For unweighted labels the sums are integers, so every
+    backend finds the same blocks.
+    """
 
     first: Array
     last: Array

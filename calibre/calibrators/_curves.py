@@ -70,7 +70,11 @@ def _negated(sets: TrainingSets) -> TrainingSets:
 
 
 class CurveCalibrator(BaseCalibrator):
-    """A subclass fits rising curves. A falling curve is the mirrored fit of minus the scores."""
+    """A subclass fits rising curves. A falling curve is the mirrored fit of minus the scores.
+
+    Negating is exact, where ``1 - p`` would round. Isotonic regression and the logistic fits take a
+    sign instead, which spares a copy.
+    """
 
     calibration_curve_: LearnedCurve
     increasing_: Flag

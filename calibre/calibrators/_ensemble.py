@@ -355,7 +355,9 @@ class EnsembleCalibrator(BaseCalibrator):
         return MixtureModel(models, self.weights_, self.floor_, self.n_features_in_ > 1)
 
 
-# The default members. docs/evidence/arena.md says how they were chosen.
+# The default members. docs/evidence/arena.md says how they were chosen. On its tuning sets, the
+# ensemble gains nothing from splines, centered isotonic regression, smoothed or bagged Venn-Abers,
+# logistic fits on ranks or with a floor and a ceiling, or the base rate.
 
 
 @set_module("calibre.calibrators")

@@ -57,7 +57,8 @@ def checked_sets(calibrator: "BaseCalibrator", sets: TrainingSets) -> TrainingSe
 def solve(solver: Any, sets: TrainingSets, progress: bool | None = None) -> Sequence[Learned]:
     """Fit each training set, and fit again as a falling map if the outcome turns out to fall.
 
-    The test of the trend costs a pass over the rows, so it is made only after a flat fit.
+    The test of the trend costs a pass over the rows, so it is made only after a flat fit. The
+    learned attributes are checked for that first, and then the fit's values on a small sample.
     """
     if sets.folds is not None and solver._solves_sets_apart():
         fits: Any = []

@@ -19,7 +19,8 @@ _SMOOTH: dict[str, Any] = {"smoothing": 0.03, "penalty": 0.01}
 """Heavy smoothing, with which a scaler uses the leading classes and ignores tiny probabilities."""
 _MOST_MATRIX_CLASSES = 100
 _MOST_TEMPERATURE_CLASSES = 500
-"""Beyond this the weights' sample has too few rows a class to show what vector scaling gains."""
+"""Beyond this the weights' sample has too few rows a class to show what vector scaling gains,
+so the temperature is left out. That was seen at 1,000 classes; 102 to 999 were not simulated."""
 _MOST_FLEXIBLE_CLASSES = 32
 """Beyond this the light penalties and the fits by class take most of the time, for little gain."""
 _MOST_SORTED_VALUES = 1 << 24

@@ -1,4 +1,7 @@
-"""A Monte Carlo test of calibration, against simulated outcomes or sign-flipped residuals."""
+"""A Monte Carlo test of calibration, against simulated outcomes or sign-flipped residuals.
+
+It does not stop early (Besag and Clifford 1991), since that spares nothing on miscalibrated data.
+"""
 
 from typing import NotRequired, TypedDict
 

@@ -4,6 +4,9 @@ The same text can mean different things on two engines: ``"score"`` is a string 
 backslash may or may not escape a quote. So an expression opens with a *guard*, a true condition
 that is a syntax error on any engine that would misread the rest. Labels are written in a form that
 does not depend on how an engine or its settings treat quotes and backslashes.
+
+SQLGlot would quote for one engine at its default settings, and do nothing about another. So this
+table is our own, and the tests use SQLGlot only to check it.
 """
 
 import math

@@ -1,7 +1,9 @@
 """A one-column formula as an SQL expression. Names and labels only ever appear quoted.
 
 An expression cannot store a value for reuse without a subquery, which a generated column refuses.
-So a formula that uses a curve twice is first rearranged to use it once.
+So a formula that uses a curve twice is first rearranged to use it once. The column is cast at each
+use where the engine needs that for text or decimal scores, which makes most of the length
+of the default dialect's text.
 """
 
 import math

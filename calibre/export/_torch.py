@@ -83,7 +83,8 @@ class Calibration(torch.nn.Module):
     """The module that :func:`calibre.to_torch` returns, which runs a formula step by step.
 
     Users' pickles hold its attributes. Their checkpoints hold its buffers, each of which is named
-    by its operation and the number of its step.
+    by its operation and the number of its step. So a released model's ``_describe`` must keep its
+    nodes and their order, and this class shares no translator with the ONNX export.
     """
 
     __module__ = "calibre.export"  # the path that pickles name

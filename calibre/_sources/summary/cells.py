@@ -5,7 +5,8 @@ or nested, so summaries can be added any number of times without more loss. The 
 weight are split, as in the q-digest (Shrivastava, Buragohain, Agrawal and Suri 2004).
 
 A fixed grid is cut as well. It is about even in log-odds, so that a cell with little weight is
-still narrow, and it gives 0 and 1 cells of their own.
+still narrow, and it gives 0 and 1 cells of their own. The cuts depend on the scores and weights,
+and never on the labels, so tests on the cells keep their size.
 
 Rows are totalled into cells in one pass, and in another for any cell that came out too coarse.
 """
@@ -228,7 +229,11 @@ class Cells:
 
 
 def added(parts: Sequence[Cells], budget: int) -> Cells:
-    """Return the cells of all the parts' rows, merged to about ``budget``."""
+    """Return the cells of all the parts' rows, merged to about ``budget``.
+
+    A wide cell of one part and the narrow cells of another inside it are both kept, so scores may
+    drift between parts. One fixed level of the tree would be simpler, but would lose their spikes.
+    """
     starts = np.cumsum([0, *map(len, parts)])
     entries = [
         part.entries._replace(cell=part.entries.cell + start)
@@ -330,7 +335,11 @@ def _positions_in(rows: Rows, cells: Cells) -> Array:
 
 
 def totalled(rows: Rows, strata: Strata, budget: int, passes: int = _MOST_PASSES) -> Cells:
-    """Total one column with 0/1 labels. The rows must be in memory."""
+    """Total one column with 0/1 labels. The rows must be in memory.
+
+    A cell that comes out heavy, or that hides a rare score among few, has its rows totalled again.
+    A chunk or a stream's part is in memory while it is summarised, so that is always possible.
+    """
     if len(rows) <= EXACT_FACTOR * budget or rows.pooled is not None:
         return _cell_per_row(rows, strata).within(budget)
     edges, are_few = _plan(rows, budget)

@@ -9,6 +9,10 @@ The estimate. That bound is reached only if the outcomes alternate in step with 
 true curve rises, it lies between the fit's values a and b on either side of a cell, so its variance
 about the cell's rate r is at most ``(b - r) * (r - a)`` (Bhatia and Davis 2000). A heavy cell is
 not trusted that far, and gets a = 0 and b = 1.
+
+The bound falls only as one over the number of cells: to bring it under a tenth of the sampling
+error of 10**7 rows would take some 10**5 cells. So warnings, and the choice to pool, go by the
+lesser of the bound and the estimate.
 """
 
 import math

@@ -67,7 +67,11 @@ class Weighting(NamedTuple):
 
 
 def _weighted_rows(cells: Cells, weighting: Weighting, scores: Floats | None = None) -> Rows:
-    """Return a row for each entry, by default at the mean score of its cell."""
+    """Return a row for each entry, by default at the mean score of its cell.
+
+    The usual code then runs on these rows. Variances divide by each one's effective sample size,
+    and resampling and folds draw that many observations. Shards are treated as the groups.
+    """
     entries = cells.entries
     kind, are_counts, least, greatest = weighting
     w = entries.weight

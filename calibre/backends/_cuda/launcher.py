@@ -21,7 +21,8 @@ FAN = 16
 COUNTED_BINS = 512
 OPTIONS = "--std=c++17", "--fmad=false"
 """The kernels call ``fma`` where they want it. Were the compiler to choose, a bucket's edge could
-differ from the host's, and one formula could round in two ways in two loops."""
+differ from the host's, and one formula could round in two ways in two loops. It also lets the
+simulator round as a card does, except in ``exp`` and ``log``."""
 SOURCE = "".join(
     resources.files(__package__).joinpath(f"{name}.cu").read_text("utf-8")
     for name in ("common", "rows", "checks", "kernels", "logistic", "softmax", "scaling", "tally")

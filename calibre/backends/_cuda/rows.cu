@@ -65,7 +65,8 @@ template <class T, class R> struct Row {
     }
   }
 
-  // Combine a value from each thread of the row, and give all of them the result.
+  // Combine a value from each thread of the row, and give all of them the result. Floats are not
+  // widened: below a few hundred classes, float64 would cost more than the row's own work.
   template <class V, class Op> __device__ V across(V value, Op op) const {
     if (lanes == 1) return value;
     return lanes == 32 ? across_warp(value, op) : across_block(value, op);

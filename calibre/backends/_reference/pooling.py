@@ -85,7 +85,11 @@ def _reach(xp: Any, sums: Array, barrier: Array) -> Array:
 
 
 def pool_blocks(xp: Any, blocks: Blocks, n_points: int) -> Blocks:
-    """Pool blocks until their means rise strictly within each stretch of ``n_points``."""
+    """Pool blocks until their means rise strictly within each stretch of ``n_points``.
+
+    Each round pools every run of neighbours whose means do not rise. A round that removes little is
+    followed by two of :func:`_reach`, one in each direction.
+    """
     first, last = blocks.first, blocks.last
     sums = xp.stack([blocks.weight, blocks.total])
     pending: list[str] = []
