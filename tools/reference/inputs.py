@@ -1,6 +1,7 @@
 """Which call takes which input, found by making each call on a few rows."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ import calibre
 from .calls import CALLS, NO_ROWS, Call, Sample
 
 N_ROWS = 60
-HEADER = ["Call", "Column", "Matrix", "Multi-label", "Weights", "Groups", "Dask", "Stream", "GPU"]
+HEADER = ["Calls", "Column", "Matrix", "Multi-label", "Weights", "Groups", "Dask", "Stream", "GPU"]
 OPTIONS = {"sample_weight": np.linspace(0.5, 1.5, N_ROWS), "groups": np.arange(N_ROWS) // 3}
 REFUSALS = (TypeError, ValueError, calibre.NotDistributedError)
 """Any other error is a fault, and stops the tool."""
@@ -97,14 +98,17 @@ def _cells(name: str) -> Iterator[str]:
 
 
 def table() -> list[list[str]]:
-    """Return the header, and a row for each public call that takes scores."""
+    """Return the header, and a row for each set of public calls that take the same inputs."""
     unmatched = set(calibre.__all__) ^ {*CALLS, *NO_ROWS}
     if unmatched:
         raise ValueError(
             "CALLS and NO_ROWS in tools/reference/calls.py must between them hold exactly the "
             f"public names, but differ by {sorted(unmatched)}. Add or remove an entry for each."
         )
+    calls = defaultdict(list)
     # So few rows draw warnings that the data are too few.
     with warnings.catch_warnings(), dask.config.set(scheduler="synchronous"):
         warnings.simplefilter("ignore", calibre.CalibrationWarning)
-        return [HEADER, *([f"`{name}`", *_cells(name)] for name in sorted(CALLS))]
+        for name in sorted(CALLS):
+            calls[tuple(_cells(name))].append(f"`{name}`")
+    return [HEADER, *([", ".join(names), *cells] for cells, names in calls.items())]

@@ -18,25 +18,26 @@ TEMPLATE = """\
 
 ## Which call takes which input
 
-Each cell comes from making the call on {n_rows} rows. An empty cell means that the call raises an error.
+Each entry comes from making the call on {n_rows} rows. An empty one means that the call raises an error, and one that
+names shapes holds for those alone.
 
-| Heading | The call was given |
+|Heading|The call was given|
 |---|---|
-| Column | One score a row, with 0/1 labels |
-| Matrix | A probability for each class, with a class number a row |
-| Multi-label | A probability and a 0/1 outcome for each of [several labels](guide/segments.md#many-labels-a-row) |
-| Weights | [`sample_weight`](guide/inputs.md#weights) |
-| Groups | [`groups`](guide/cross-validation.md#folds). A calibrator uses them only where it makes folds. |
-| Dask, Stream | [Dask arrays](guide/scaling.md), or the columns of a [`stream`](guide/deep-learning.md#more-than-fits-in-memory). A cell that names shapes holds for those alone. |
-| GPU | Arrays on array-api-strict's second device, which like a GPU's cannot be read as NumPy arrays. **No real GPU was used**, and a call may still [copy to the host](guide/backends.md#what-comes-to-the-host). |
+|Column|One score a row, with 0/1 labels|
+|Matrix|A probability for each class, with a class number a row|
+|Multi-label|A probability and a 0/1 outcome for each of [several labels](guide/segments.md#many-labels-a-row)|
+|Weights|[`sample_weight`](guide/inputs.md#weights)|
+|Groups|[`groups`](guide/cross-validation.md#folds). A calibrator uses them only where it makes folds.|
+|Dask|[Dask arrays](guide/scaling.md)|
+|Stream|A [`stream`](guide/deep-learning.md#more-than-fits-in-memory) that outgrows its cache. Every call takes one that fits.|
+|GPU|Arrays on array-api-strict's second device, which like a GPU's cannot be read as NumPy arrays. **No real GPU was used**, and a call may still [copy to the host](guide/backends.md#what-comes-to-the-host).|
 
 {inputs}
 
-- Stream is for one that outgrows its cache. One that fits is taken by every call.
 - A calibrator's row is for `fit` and then `transform`.
-- A call that wraps a calibrator or a score was given Platt's, a temperature or `brier_score`. Another
+- A call that wraps a calibrator or a score was given Platt's, a temperature or `brier_score`. With another it
   may take less.
-- Calls on results or fitted calibrators have no row, nor those that prepare input. Nor has
+- The table leaves out calls on results or fitted calibrators, those that prepare input, and
   `CalibratedClassifier`, which takes whatever features its classifier does.
 - Each call above takes [`input`](guide/inputs.md#the-kind-of-score), except {without_input}.
 
@@ -49,7 +50,7 @@ Pass the parameter where two calls must agree.
 
 
 def _markdown(table: list[list[str]]) -> str:
-    header, *rows = (f"| {' | '.join(row)} |" for row in table)
+    header, *rows = (f"|{'|'.join(row)}|" for row in table)
     rule = "|---" * len(table[0]) + "|"
     return "\n".join([header, rule, *rows])
 
