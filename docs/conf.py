@@ -5,6 +5,7 @@ view of the files. The reference's pages are written to ``api/``, which git igno
 """
 
 import inspect
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -77,6 +78,16 @@ def _add_contents(app, name, source):
         source[0] += "\n" + "\n".join(lines) + "\n"
 
 
+def _link_public_names(app, name, source):
+    """Link each name in the API index to its reference, so that the file itself stays plain."""
+
+    def link(match):
+        return f"{{py:obj}}`~calibre.{match[1]}`" if match[1] in calibre.__all__ else match[0]
+
+    if name == "docs/api":
+        source[0] = re.sub(r"`(\w+)`", link, source[0])
+
+
 def _inherited_method(app, env, node, text):
     """Send a link to a calibrator's inherited method to where that is described."""
     name = node["reftarget"].rpartition(".")[2]
@@ -95,5 +106,6 @@ def _write_index(app, error):
 def setup(app):
     app.connect("builder-inited", _write_reference)
     app.connect("source-read", _add_contents)
+    app.connect("source-read", _link_public_names)
     app.connect("missing-reference", _inherited_method)
     app.connect("build-finished", _write_index)
