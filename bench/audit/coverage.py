@@ -2,6 +2,7 @@
 
 A procedure is a function of a design and a generator that says whether something happened, and a
 line in ``PROCEDURES``. It may say so for each of several places, and is then judged at the worst.
+README.md, beside this file, describes the designs and records every rate.
 """
 
 import json
