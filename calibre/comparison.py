@@ -382,6 +382,7 @@ def compare_calibrators(
     The lowest loss wins, among the scores themselves, the ensemble, and the calibrators that beat
     the scores beyond noise. One that forecasts exactly 0 or 1 gives way to the ensemble or to a
     near tie, and failing those is fitted inside an :class:`EnsembleCalibrator`, which never does.
+    Under log loss, beating the scores also takes a likelihood ratio of 20.
 
     Shuffled folds assume independent, exchangeable rows: pass
     ``groups=ids`` for related rows, or ``cv=TimeSeriesSplit()`` for rows in time order.

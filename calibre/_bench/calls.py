@@ -52,7 +52,11 @@ def generated(n_rows: int, n_classes: int) -> Inputs:
 def drawn_from(
     scores: np.ndarray, labels: np.ndarray, weights: Any, groups: Any, kind: Any
 ) -> Callable[[int, int], Inputs]:
-    """Return a function like ``generated`` that draws from the user's rows."""
+    """Return a function like ``generated`` that draws from the user's rows.
+
+    A matrix gives its top label to the calls on one column, and one column is two classes to
+    temperature scaling.
+    """
     checked = check_forecasts(ON_HOST, labels, scores, weights, groups, input=kind, matrix=None)
 
     def drawn(n_rows: int, n_classes: int) -> Inputs:

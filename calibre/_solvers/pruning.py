@@ -361,6 +361,7 @@ class _Refiner:
         return is_open, starts
 
     def next_round(self) -> None:
+        """Bucket the survivors more finely. Until they can be held, that takes two passes."""
         if len(self.columns) > 1 and self.n_survivors <= self.source.holdable_rows():
             # Keep the survivors in their parts, so that later rounds need not read the input.
             self.columns = (self.source.hold(partial(_survivors, self.filters), *self.columns),)

@@ -228,6 +228,7 @@ class BaseCalibrator(BaseEstimator):
             reported when it is computed.
         class_axis : int, optional
             Where a matrix calibrator finds the classes among extra axes. The shape is kept.
+            On a GPU, a slice such as ``logits[:, :-1]`` costs one copy, in its own precision.
         dtype : dtype, optional
             The result's type, in the library of ``X``. Rows are then converted a few at a time,
             with no float64 copy of them all.

@@ -88,7 +88,8 @@ class IsotonicCalibrator(CurveCalibrator):
         falls, with a warning. ``False`` says so beforehand, as for a credit score, and ``True``
         forces a rise. ``"auto"`` follows the sign of Spearman's correlation, however weak.
     out_of_bounds : {"clip", "nan", "raise"}, default="clip"
-        What ``transform`` does outside the range of the training scores.
+        What ``transform`` does outside the range of the training scores. A score within a
+        millionth of either end, as its float32 copy is, counts as inside.
     enable_diagnostics : bool, default=False
         Describe the fit's plateaus in ``diagnostics_``.
     input : {"probability", "logit", "log_probability", "clipped"}, optional

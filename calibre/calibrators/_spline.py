@@ -30,6 +30,7 @@ _DEFAULTS = ("auto", "auto", "quantile", "logit")
 _FEWEST_EVENTS = 20
 """With fewer events, folds cannot choose a shape, and the default fit is a line in log-odds."""
 _RARE_EVENTS = 200
+"""With fewer events among many observations, the default knots are even in log-odds."""
 _STRAIGHTENING_ROWS = 10_000
 """A penalty worth this many observations leaves bends under 0.01, so no heavier one is tried."""
 
@@ -60,6 +61,7 @@ class SplineCalibrator(TunedCurveCalibrator):
     ----------
     n_knots : int or "auto"
         Including both ends. Knots that coincide, as on tied scores, count once.
+        ``"auto"`` tries 5, 10 and 20. If ``n_knots_`` is 40, they were placed in log-odds.
     degree : int
         From 1 to 7.
     knots : {"quantile", "uniform", "log_odds"}
@@ -67,7 +69,8 @@ class SplineCalibrator(TunedCurveCalibrator):
         probabilities; other scores are taken for log-odds. Quantiles leave the tails with no knot,
         so beyond 10,000 observations ``n_knots="auto"`` also tries 40 knots in log-odds.
     alpha : float or "auto"
-        The penalty on bends.
+        The penalty on bends. ``"auto"`` tries powers of ten from 1 to 1e-6 that suit the number
+        of observations.
     link : {"logit", "identity"}
         Bernoulli loss on the log-odds, or squared error for any real targets.
     cv : int or splitter

@@ -331,7 +331,8 @@ class ThresholdChoice(Result, Plottable):
     coverage : float
         The share of these rows, by weight, that it accepts.
     achieved, bound : float
-        The rate on these rows, and its confidence bound. NaN without a threshold.
+        The rate on these rows, and its confidence bound. NaN without a threshold. A summary's cell
+        that the threshold cuts counts against it, so these and ``coverage`` may be slightly low.
     measure : {"precision", "recall", "false_positive_rate"}
         The rate that has the target.
     target, confidence : float

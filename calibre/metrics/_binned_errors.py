@@ -90,7 +90,7 @@ def expected_calibration_error(
     y_pred : array-like of shape (n,)
         Probabilities of a 1, on any device.
     n_bins : int, default=15
-        The number of bins of equal width.
+        The number of bins of equal width, up to 2**24.
     sample_weight : array-like of shape (n,), optional
         Non-negative weights; a zero weight is an absent row. They may be declared, as
         :func:`~calibre.frequency_weights` or :func:`~calibre.sampling_weights`.

@@ -57,7 +57,8 @@ class ScoreStability(Result, Plottable):
     p_value : float
         For no change. With segments, all the p-values are adjusted together by Holm's method.
     outside_share : float
-        The share of the new scores that lie outside the range of the old.
+        The share of the new scores that lie outside the range of the old. Of a summary, it is exact
+        to within one cell.
     bin_edges, old_share, new_share, bin_psi : ndarray
         The edges between the bins; each bin's shares; and its term of ``psi``.
     segments : tuple of ScoreStability

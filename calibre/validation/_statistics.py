@@ -51,6 +51,7 @@ class ValidationStatistics(Result):
         The events over the sum of the forecasts. Under 1, the forecasts are too high.
     auc : float
         The chance that an event has a higher forecast than a non-event; a tie counts half.
+        Logits and log-probabilities are ranked as given, however far out they lie.
     ici, e50, e90 : float
         The mean, median and 90th centile of the distance between the forecasts and their lowess
         curve. Noise makes them positive even for calibrated forecasts.
