@@ -286,6 +286,6 @@ def outcome_at_horizon(
         sums = xp.stack([xp.sum(weights), xp.sum(weights * weights), xp.max(weights)])
         total, square, largest = be.to_host(sums).tolist()
         outcome = f"event {cause} by time {horizon:.12g}{unit}"
-        declared = DeclaredWeights(source.export(weights), "sampling", outcome)
+        declared = DeclaredWeights(source.export(weights), "sampling", outcome, w is None)
         labels = source.export(xp.astype(labels, xp.uint8))
         return HorizonOutcome(labels, declared, *counts, total**2 / square, largest)

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pandas as pd
-import polars as pl
+import pyarrow as pa
 import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
@@ -102,10 +102,23 @@ def test_segments_that_left_sooner_are_not_flagged():
     is_new = np.arange(20_000) % 2 == 0
     leaves = np.where(is_new, np.random.default_rng(1).integers(1, 15, 20_000), np.inf)
     time, event = np.minimum(time, leaves), event * (time <= leaves)
-    for segments in None, is_new:
-        y, w = outcome_at_horizon(time, event, 10, risk, segments=segments)
-        table = calibre.calibration_table(y, risk, segments=is_new, sample_weight=w)
-        assert table.flagged.any() == (segments is None)
+    y, w = outcome_at_horizon(time, event, 10, risk, segments=is_new)
+    assert not calibre.calibration_table(y, risk, segments=is_new, sample_weight=w).flagged.any()
+
+    y, w = outcome_at_horizon(time, event, 10, risk)
+    for call in calibre.calibration_table, calibre.calibration_report, calibre.summarize:
+        with pytest.raises(ValueError, match="segment True was censored sooner"):
+            call(y, risk, segments=is_new, sample_weight=w)
+    with pytest.raises(ValueError, match="same segments to outcome_at_horizon"):
+        calibre.SegmentedCalibrator().fit(risk, y, w, segments=is_new)
+
+
+def test_segments_that_were_censored_alike_need_no_strata(on):
+    for seed in range(10):
+        time, event, risk = cohort(2000, seed=seed)
+        y, w = outcome_at_horizon(time, event, 10, on(risk))
+        by = np.arange(2000) % (2 + 5 * seed)
+        assert len(calibre.calibration_table(y, on(risk), segments=by, sample_weight=w)) > 1
 
 
 @pytest.mark.parametrize("segments", [None, np.arange(400) % 3])
@@ -167,6 +180,7 @@ def test_counts_give_the_estimate_of_repeated_rows_and_warn_of_the_intervals():
     "horizon", [datetime.timedelta(10), pd.Timedelta(hours=240), np.timedelta64(10, "D")]
 )
 def test_durations(horizon):
+    pl = pytest.importorskip("polars")
     days = TIME.astype("m8[D]")
     expected = weights_of(TIME, EVENT, 10, RISK)
     for time in days, pd.Series(days.astype("m8[ns]")), days.tolist(), pl.Series(days.tolist()):
@@ -184,7 +198,7 @@ def test_durations(horizon):
         ({"horizon": datetime.timedelta(10)}, "both be numbers, or both be durations"),
         ({"time": np.where(EVENT, TIME, np.inf)}, "no event, give its time of follow-up"),
         ({"time": TIME.astype("M8[D]")}, "found dates. Subtract"),
-        ({"time": pl.Series(TIME.astype("m8[D]").tolist()).to_arrow()}, "both be durations"),
+        ({"time": pa.array(TIME.astype("m8[D]").tolist())}, "both be durations"),
         ({"time": []}, "time must have at least one row"),
         ({"event": np.where(EVENT, "yes", "no")}, r"text such as '\w+'. Write 0 for censored"),
         ({"horizon": 0}, "horizon must be a finite number above 0"),
@@ -260,6 +274,7 @@ def test_the_page_states_the_horizon(tmp_path):
     ],
 )
 def test_times_and_events_as_labels_name_the_function(call):
+    pl = pytest.importorskip("polars")
     frame = pd.DataFrame({"event": EVENT > 0, "time": TIME})
     for labels in frame, pl.DataFrame(dict(frame)), np.asarray(frame.to_records(index=False)):
         with pytest.raises(ValueError, match="outcome_at_horizon"):

@@ -35,7 +35,7 @@ from .kind import check_probability_range, check_row_sums, clipped_to_unit
 from .labels import check_groups, is_column_of
 from .other_class import needs_other_class, rows_with_other_class
 from .rows import R, Rows, is_whole
-from .segments import check_segments
+from .segments import Segments, check_segments
 from .weights import kind_of, undeclared, with_inferred_weight_kind, with_weights
 
 GAPS = " If some of a row's labels are unknown, pass their mark as ignore_index, such as -1 or NaN."
@@ -208,10 +208,35 @@ def _check_label_matrix(
     return soft, (0.0, 1.0)
 
 
-def with_segments(rows: R, segments: Any, named: dict[str, Any]) -> R:
+def _check_follow_up_of(segments: Segments, rows: Rows) -> None:
+    """Refuse censoring weights that a segment has passed to others, as a recent cohort does.
+
+    Weights that allow for the segments have the same mean in each. Otherwise a segment keeps its
+    early events and loses its non-events, so that its rate looks far too high.
+    """
+    be, w = rows.backend, rows.w
+    assert w is not None
+    terms = be.xp.stack([be.xp.ones_like(w), w, w * w])
+    count, total, squares = be.to_host(be.bin_sum(segments.codes, terms, len(segments)))
+    mean = total.sum() / count.sum()
+    variance = max(squares.sum() / count.sum() - mean**2, 0.0)
+    deviations = math.sqrt(2 * math.log(100 * len(segments)))  # under 0.1% over all the segments
+    excess = (0.98 * mean * count - total) - deviations * (variance * count) ** 0.5
+    if excess.max() > 0:
+        raise ValueError(
+            f"The segment {segments.labels[excess.argmax()]!r} was censored sooner than these "
+            "weights allow for. Pass the same segments to outcome_at_horizon, and leave out any "
+            "that nobody followed to the horizon."
+        )
+
+
+def with_segments(rows: R, segments: Any, named: dict[str, Any], weights: Any) -> R:
     """Return the rows with their segments. ``named`` has the other arguments, scores first."""
     x_name = next(iter(named))
     columns = check_segments(rows.backend, "segments", segments, x_name, len(rows), named, rows.w)
+    if getattr(weights, "average_one", False) and rows.has_weightless:
+        for column in columns:
+            _check_follow_up_of(column, rows)
     return replace(rows, segments=tuple(columns))
 
 
@@ -253,7 +278,7 @@ def check_rows(
         y = paired_by_name(x_name, X, y_name, y)
     named = {x_name: X, y_name: y, "sample_weight": undeclared(sample_weight), "groups": groups}
     index = check_indexes(named)
-    X, y, sample_weight, groups = source.align(named)
+    X, y, aligned_weight, groups = source.align(named)
     if keep_halves and source.in_memory:
         X = half_precision_view(source.backend, x_name, X)
     x, x_range, was_column = check_scores(source, x_name, X, matrix=matrix, are_logs=are_logs)
@@ -309,14 +334,14 @@ def check_rows(
     )
     if has_other_class and rows.has_classes:
         rows = rows_with_other_class(rows, may_warn=not is_for_folds)
-    if sample_weight is not None:
-        weights = check_column(source, "sample_weight", sample_weight, x_name, length)
+    if aligned_weight is not None:
+        weights = check_column(source, "sample_weight", aligned_weight, x_name, length)
         rows = with_weights(rows, weights, kind)
     if segments is not None:
         source.require_arrays("A fit by segment")
         if n_classes:
             raise ValueError(f"segments need one column of scores, found {n_classes}.")
-        rows = with_segments(rows, segments, named)
+        rows = with_segments(rows, segments, named, sample_weight)
     # Under ten rows, scores may be all 0 and 1 by chance.
     if has_labels and y_name == "y" and length >= 10 and not n_classes:
         warn_if_swapped(rows, names)

@@ -122,6 +122,8 @@ class DeclaredWeights(Declared):
     kind: WeightKind
     outcome: str = ""
     """For censoring weights, the event and the horizon in words."""
+    average_one: bool = False
+    """Whether they are censoring weights alone, whose mean is 1 in any stratum."""
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(on_host("sample_weight", self.values), dtype, copy=copy)

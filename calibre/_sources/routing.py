@@ -150,7 +150,8 @@ def open_forecasts(
                 if rows.is_multilabel:
                     raise ValueError("segments need one label a row, found several.")
                 # The segments may show that the rows are a table of counts.
-                rows = with_inferred_weight_kind(with_segments(rows, segments, data.by_name))
+                rows = with_segments(rows, segments, data.by_name, data.weights)
+                rows = with_inferred_weight_kind(rows)
             yield rows if keep_logits else rows.as_probabilities()
 
 

@@ -52,7 +52,7 @@ def _summarize_arrays(source: RowSource, data: Data, kind: ScoreKind) -> Summary
         data = data._replace(scores=source.column(data.names[0], data.scores))
     rows, kind = one_column(source, data, kind)
     if data.segments is not None:
-        rows = with_segments(rows, data.segments, data.by_name)
+        rows = with_segments(rows, data.segments, data.by_name, data.weights)
     shards = group_hashes = None
     if data.groups is not None:
         labels = group_labels(data.groups)
