@@ -28,7 +28,7 @@ def are_ordinary(*values: Any) -> bool:
 
 def lane_for(*arrays: Any) -> Lane:
     """Return "float" if every array that a kernel reads or writes has 32 bits or fewer."""
-    return "float" if all(array.dtype.itemsize <= 4 for array in arrays) else "double"
+    return "float" if all(np.dtype(array.dtype).itemsize <= 4 for array in arrays) else "double"
 
 
 def lane_for_sums(x: Any) -> Lane:

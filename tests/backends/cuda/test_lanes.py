@@ -237,3 +237,11 @@ def test_widening_is_exact(on):
         found = on.backend.widen(on(x)).get()
         np.testing.assert_array_equal(found, x.astype(float))
     np.testing.assert_array_equal(np.signbit(found), np.signbit(x))
+
+
+@pytest.mark.parametrize("kind", [TemperatureScaler, VectorScaler, MatrixScaler])
+def test_a_matrix_of_half_precision_is_fitted_in_float32_lanes(on, lanes, kind):
+    _, y, logits = classes(3000, 5)
+    options = {} if kind is TemperatureScaler else {"penalty": 1.0}
+    assert_fits_as_float64(on, kind(input="logit", **options), logits.astype(np.float16), y)
+    assert "float" in lanes
