@@ -171,7 +171,11 @@ class ShiftTest:
         tokens = on_host("labels", labels)
         step = -1 if self.is_shifted else 1
         for text in np.ndindex(tokens.shape[:-1]):
-            (known,) = np.nonzero(tokens[text] != ignore_index)
+            if self.n_tokens >= _TESTED_TOKENS:
+                break
+            (known,) = np.nonzero(
+                tokens[text] != (np.nan if ignore_index is None else ignore_index)
+            )
             known = known[known < known[:1] + _TESTED_TOKENS - self.n_tokens]
             if known.size < 2:
                 continue

@@ -171,8 +171,10 @@ def _encoded(be: Backend, title: str, column: DeclaredSegments, weights: Array |
     if not isinstance(bins, tuple):
         shares = None if weights is None else be.to_host(weights)
         bins = _quantile_edges(amounts, shares, N_BINS if bins == "auto" else bins)
-    codes = np.searchsorted(thresholds_of(bins), amounts, side="right").astype(np.int32)
-    return Segments(bin_labels(bins), True, be.receive(HOST, codes), names, bins, is_guessed)
+    codes = be.digitize(thresholds_of(bins), be.receive(HOST, amounts))
+    return Segments(
+        bin_labels(bins), True, be.xp.astype(codes, be.xp.int32), names, bins, is_guessed
+    )
 
 
 def binning_notes(columns: Sequence[Segments], n_observations: int) -> list[str]:

@@ -203,7 +203,7 @@ class Source(Parts):
 
     def _survey(self, arrays: list[StreamColumn]) -> list[Any]:
         """Survey columns of unknown length. The sample is halved whenever it grows too large."""
-        surveys: list[Any] = []
+        surveys: list[Any] = []  # of each part; joining them as they come would take quadratic time
         level = 0
         for backend, parts, start in self._visit(arrays):
             n_rows, *row_shape = parts[0].shape
@@ -213,10 +213,10 @@ class Source(Parts):
                 level += 1
             if level > before:
                 kept = np.searchsorted(_sampled(before, 0, start), _sampled(level, 0, start))
-                surveys = [earlier._replace(sample=earlier.sample[kept]) for earlier in surveys]
-            new = survey(_sampled(level, start, start + n_rows) - start, backend, *parts)
-            surveys = join_surveys([surveys, new]) if surveys else new
-        return surveys
+                thinned = [old._replace(sample=old.sample[kept]) for old in join_surveys(surveys)]
+                surveys = [thinned] if thinned else []
+            surveys.append(survey(_sampled(level, start, start + n_rows) - start, backend, *parts))
+        return join_surveys(surveys)
 
     def align(self, named: dict[str, Any]) -> list[Any]:
         self._read_from(named)
