@@ -208,7 +208,7 @@ def on(request, monkeypatch):
         torch = request.getfixturevalue("cuda_torch")
 
         def convert(values):
-            return torch.asarray(values, device="cuda", copy=True)
+            return torch.tensor(values, device="cuda")
 
     elif name == "torch":
         convert = pytest.importorskip("torch").from_numpy

@@ -5,7 +5,6 @@ from contextlib import closing
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from scipy.special import expit, logit
 
@@ -15,6 +14,8 @@ from calibre import CalibrationWarning, SegmentedCalibrator, calibration_table, 
 from ..exported import run_onnx
 from ..marks import each_library
 from ..oracles import close
+
+pl = pytest.importorskip("polars")
 
 RNG = np.random.default_rng(0)
 AGES = RNG.uniform(18, 90, 2000)

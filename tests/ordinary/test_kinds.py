@@ -1,7 +1,6 @@
 """Logarithms, percentages, gaps and other forms in which scores and labels really come."""
 
 import numpy as np
-import polars as pl
 import pytest
 from scipy.special import log_softmax, logit, logsumexp
 from sklearn.linear_model import LogisticRegression
@@ -11,6 +10,8 @@ from calibre import CalibrationWarning, MultiLabelCalibrator, calibration_report
 
 from ..marks import each_kernel
 from ..oracles import close
+
+pl = pytest.importorskip("polars")
 
 LOG = {"input": "log_probability"}
 RNG = np.random.default_rng(0)

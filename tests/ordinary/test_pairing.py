@@ -10,7 +10,6 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from sklearn.linear_model import LogisticRegression
 
@@ -19,6 +18,8 @@ from calibre import CalibrationMeter, CalibrationWarning, SegmentedCalibrator, l
 
 from ..marks import each_library
 from ..oracles import classes, close, overconfident
+
+pl = pytest.importorskip("polars")
 
 LOGITS = np.array([[2.0, 0, 0], [0, 2, 0]])
 ONE_HOT = np.eye(3)[[0, 2]]

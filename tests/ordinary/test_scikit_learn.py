@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from scipy import sparse
 from scipy.special import expit
@@ -21,6 +20,8 @@ import calibre
 from calibre import CalibratedClassifier, IsotonicCalibrator, PlattCalibrator, SegmentedCalibrator
 
 from ..oracles import close
+
+pl = pytest.importorskip("polars")
 
 RNG = np.random.default_rng(0)
 Z = RNG.normal(size=600)

@@ -167,6 +167,8 @@ def test_what_is_undefined_is_nan_with_a_warning(on, y, p, undefined):
     assert list(missing.index[missing]) == undefined.split()
     assert [str(warning.message) for warning in caught] == list(found.cautions)
     titles = [line.split("  ")[0] for line in str(found).splitlines() if "[-, -]" in line]
+    assert ("Gini (2 AUC - 1)" in titles) == ("auc" in undefined)
+    titles = [title for title in titles if "Gini" not in title]
     assert len(titles) == len(undefined.split())
     assert f"do not define the {', '.join(titles)}:" in found.cautions[-1]
 
