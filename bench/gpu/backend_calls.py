@@ -110,6 +110,23 @@ def models(y, x):
     return calibre.compare_models(y, {"old": x, "new": x * x}).rows["new"]["log_loss"]
 
 
+def censoring(x, y):
+    """Take times from the scores' later digits, so that about a third are censored early."""
+    return calibre.outcome_at_horizon(x * 1009 % 1.5, y, 1, x).weights.values
+
+
+def stability(x):
+    return calibre.score_stability(x, x * x).psi
+
+
+def target_mean(x):
+    return calibre.PriorShift(target_mean=0.3, y_min=0.01).fit(x).shift_
+
+
+def grades(y, x):
+    return calibre.calibration_table(y, x, grades=[0.01, 0.1, 0.5]).observed_expected
+
+
 def matrix_ensemble(x, y):
     return calibre.EnsembleCalibrator(input="logit").fit(x, y).weights_
 
@@ -184,6 +201,10 @@ CALLS = [
     Call("payoffs", "y x", payoffs, up_to(7)),
     Call("prior", "x", prior, up_to(7), 1e-6),
     Call("models", "y x", models, up_to(6), 1e-6),
+    Call("censoring weights", "x y", censoring, up_to(7)),
+    Call("stability", "x", stability, up_to(8), 1e-7),
+    Call("target mean", "x", target_mean, up_to(8), 1e-7),
+    Call("grades", "y x", grades, up_to(7)),
     Call("meter", "x y", meter, (100, 5000, 50_000), 1e-6, classes=1000),
     Call("meter, images", "x y", meter_of_images, (8 * 32**2, 8 * 128**2, 8 * 512**2), 1e-6, 19),
     Call("temperature, 40 batches", "x y", streamed(temperature, 40), (100, 1000), 1e-6, 50_257),

@@ -20,10 +20,14 @@ _MOST_WORKERS = 12
 _REHEARSED_TESTS = "-k test_primitives.py"
 
 
+def parallel(most=_MOST_WORKERS):
+    """Return pytest's options for several workers, where the machine can have them."""
+    workers = min(most, (os.cpu_count() or 1) * 3 // 4)
+    return ["-p", "xdist", "-n", str(workers)] if workers > 1 and find_spec("xdist") else []
+
+
 def _pytest(selection):
-    workers = min(_MOST_WORKERS, (os.cpu_count() or 1) * 3 // 4)
-    parallel = ["-p", "xdist", "-n", str(workers)] if workers > 1 and find_spec("xdist") else []
-    return ["pytest", "--cuda", "-v", "-p", "no:benchmark", *parallel, *shlex.split(selection)]
+    return ["pytest", "--cuda", "-v", "-p", "no:benchmark", *parallel(), *shlex.split(selection)]
 
 
 def plan(folder, seconds, simulate, tests):

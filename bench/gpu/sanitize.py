@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from . import stages
+from .check import parallel
 from .stages import Stage
 
 _FILES = [
@@ -16,6 +17,7 @@ _FILES = [
     "tests/backends/cuda/test_kernels.py",
 ]
 _KERNEL_TESTS = "not test_kernels.py or no_kernel or subnormals or strided or patience"
+_MOST_WORKERS = 4
 _DEADLINES = {"card": 0.08, "memcheck": 0.5, "racecheck": 1.0}
 """The share of the whole time by which each stage must end."""
 
@@ -31,11 +33,13 @@ def plan(sanitizer, seconds):
     python = [sys.executable, "-m"]
     # Inside CuPy's pool, an access beyond an array would land in memory that the process owns.
     tests = ["pytest", "--cuda", "--require-gpu", "--no-memory-pool", "-v", "-p", "no:benchmark"]
-    tests += ["-k", _KERNEL_TESTS, *_FILES]
+    tests += ["-k", _KERNEL_TESTS, *_FILES, *parallel(_MOST_WORKERS)]
     found = [Stage("card", [*python, "bench.gpu.device"], _DEADLINES["card"] * usable, needed=True)]
     for tool in ("memcheck", "racecheck"):
         # A failed API call is CuPy's to raise or to expect, and says nothing about a kernel.
         options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+        if tool == "racecheck":  # which warns of the scan in CuPy's own nonzero
+            options += ["--kernel-name-exclude", "kns=cupy_"]
         command = [sanitizer, *options, *python, *tests]
         found.append(Stage(tool, command, _DEADLINES[tool] * usable))
     return found

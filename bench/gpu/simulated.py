@@ -44,6 +44,10 @@ SMALL_WORK = [
     ("threshold", 10**6, 1, None),
     ("payoffs", 120_000, 1, None),
     ("prior", 120_000, 1, None),
+    ("censoring weights", 120_000, 1, None),
+    ("stability", 120_000, 1, None),
+    ("target mean", 120_000, 1, None),
+    ("grades", 120_000, 1, None),
     ("models", 120_000, 1, None),
 ]
 """A call of the backend benchmark, its rows and classes, and the most launches that pass."""
