@@ -62,7 +62,8 @@ class Runner:
         self.finish(lambda: None)
         finished = partial(self.finish, work)
         first, result = timed(finished)
-        warm = best_time(finished, timed(finished)[0], budget=_REPEAT_SECONDS)
+        second = min(first, timed(finished)[0])  # the CPU's kernels may load in either
+        warm = best_time(finished, second, budget=_REPEAT_SECONDS)
         is_noise = first - warm < max(0.02, warm)
         return {"seconds": warm, "compile_seconds": 0.0 if is_noise else first - warm}, result
 

@@ -95,7 +95,8 @@ def _cupy_problem() -> str | None:
             import cupy
         version = tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2]))
     except Exception as error:  # noqa: BLE001
-        return f"CuPy cannot be imported ({error}). {remedy()}"
+        no_card = ", and nvidia-smi lists no GPU" if ask_driver() is None else ""
+        return f"CuPy cannot be imported ({error}){no_card}. {remedy()}"
     if version < OLDEST_CUPY:
         return f"CuPy {cupy.__version__} is too old for the kernels. {remedy()}"
     try:

@@ -457,7 +457,9 @@ class PriorShift(BySegment):
         """Return the rows with their probabilities before the shift."""
         if not self._takes_segments:
             return rows.with_scores(self._model_before(inner, rows.n_classes > 0).apply)
-        model = inner._model_for(rows.backend, rows.segments or (), may_warn=True)
+        if rows.segments is None:
+            raise ValueError("The calibrator needs each row's segments=, found none.")
+        model = inner._model_for(rows.backend, rows.segments, may_warn=True)
         return rows.with_scores(model.apply)
 
     def _estimate(self, rows: Rows, inner: Any, data: Data | None) -> Floats:

@@ -209,7 +209,7 @@ def test_segments_must_suit_the_calibrator():
     model = PriorShift(calibrator=segmented(), target_mean=0.05)
     other_bins = SEGMENTS | {"age": calibre.numeric_segments(AGE, [50])}
     for scores in (P, calibre.summarize(Y, P, segments=other_bins)):
-        with pytest.raises(ValueError, match="columns of the fit"):
+        with pytest.raises(ValueError, match=r"each row's segments=|columns of the fit"):
             model.fit(scores)
     with pytest.raises(ValueError, match="needs segments"):
         model.fit(P, segments=SEGMENTS).transform(P)

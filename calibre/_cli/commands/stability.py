@@ -6,7 +6,8 @@ from typing import Any
 
 import calibre
 
-from ..._utils.tables import label_text, significant
+from ..._utils.tables import label_text
+from ..gates import gate
 from ..messages import with_flags
 from ..output import check_outputs, print_result, regular_file, writing
 from ..read.dataset import Dataset, read_dataset
@@ -37,11 +38,7 @@ def _gate(result: Any, limit: float) -> tuple[str, bool]:
         )
     worst = max([result, *result.segments], key=lambda part: part.least_psi)  # never a NaN
     place = "" if worst is result else f" of segment {label_text(worst.segment)}"
-    passed = worst.least_psi <= limit
-    return (
-        f"Gate {'passed' if passed else 'failed'}: with 99% confidence the PSI{place} is at least "
-        f"{significant(worst.least_psi)}, which is {'not ' * passed}above {limit:g}."
-    ), passed
+    return gate(f"the PSI{place} is", worst.least_psi, limit), worst.least_psi <= limit
 
 
 def stability(arguments: Namespace) -> int:

@@ -173,6 +173,8 @@ def _check_kind(arguments: Namespace, kind: str, low: float, high: float, may_gu
         remedy = f"--input log_probability if they are logarithms of probabilities, or {remedy}"
     elif may_be_percent:
         remedy = f"--percent if they are percentages, or {remedy}"
+    elif low > 0:
+        remedy += ". Points are no forecasts yet: run fit and apply first"
     if kind == "log_probability" and not are_probabilities(0, high + 1):
         raise ValueError(f"As logarithms, --score must be at most 0, but {extent}. Pass {remedy}.")
     if kind == "logit" and arguments.input == "probability":
