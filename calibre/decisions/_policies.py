@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -150,6 +151,8 @@ def _payoffs(
         if policy.rule == "threshold":
             with np.errstate(all="ignore"):  # less a rounding, so that 0.1 reaches 0.07 / 0.7
                 break_even = np.minimum(np.nan_to_num(cost / benefit) * (1 - 2 * EPS), 2)
+            if not task._columns:  # single numbers are divided exactly, as decimals
+                break_even[0] = min(Fraction(str(task.cost)) / Fraction(str(task.benefit)), 2)
             bits = significand_bits(columns[policy.prediction])
             threshold = be.from_host(rounded_thresholds(break_even, bits))
             is_passed_over = column(policy.prediction, is_probability=True) < threshold
