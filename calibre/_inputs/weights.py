@@ -177,7 +177,7 @@ def _with_checked_weights(rows: Rows, array: Array) -> Rows:
         return replace(rows, weight_unit=high)
 
     def lightest(be: Backend, piece: Array) -> float:
-        positive = be.xp.where(piece > 0, piece, be.xp.full_like(piece, high))
+        positive = piece + high * be.widen(piece == 0)  # where() is slow on scattered zeros
         return float(be.xp.min(positive)) if piece.shape[0] else high
 
     low = least or source.reduce(min, lightest, w)

@@ -233,9 +233,11 @@ class Backend(Device):
     def weighted_sum(self, values: Array, w: Array | None) -> float:
         """Return the sum of ``w * values``, leaving out rows without weight."""
         xp = self.xp
-        if w is not None:
-            values = w * xp.where(w > 0, values, xp.zeros_like(values))
-        return float(xp.sum(values))
+        with np.errstate(invalid="ignore"):
+            total = float(xp.sum(values if w is None else w * values))
+        if w is not None and math.isnan(total):  # zero times infinity, perhaps
+            total = float(xp.sum(w * xp.where(w > 0, values, xp.zeros_like(values))))
+        return total
 
     # Ordered points
 
