@@ -112,7 +112,7 @@ def models(y, x):
 
 def censoring(x, y):
     """Take times from the scores' later digits, so that about a third are censored early."""
-    return calibre.outcome_at_horizon(x * 1009 % 1.5, y, 1, x).weights.values
+    return calibre.outcome_at_horizon(x * 2.0**40 % 1.5, y, 1, x).weights.values
 
 
 def stability(x):
