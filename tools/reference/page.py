@@ -30,7 +30,7 @@ names shapes holds for those alone.
 |Groups|[`groups`](guide/cross-validation.md#folds). A calibrator uses them only where it makes folds.|
 |Dask|[Dask arrays](guide/scaling.md)|
 |Stream|A [`stream`](guide/deep-learning.md#more-than-fits-in-memory) that outgrows its cache. Every call takes one that fits.|
-|GPU|Arrays on array-api-strict's second device, which like a GPU's cannot be read as NumPy arrays. **No real GPU was used**, and a call may still [copy to the host](guide/backends.md#what-comes-to-the-host).|
+|GPU|Arrays on array-api-strict's second device, which like a GPU's cannot be read as NumPy arrays. This column was not checked on a real GPU, and a call may still [copy to the host](guide/backends.md#what-comes-to-the-host).|
 
 {inputs}
 
