@@ -89,8 +89,6 @@ HOST_SIZES = {
     "string": 1 << 22,  # points of a taut string, which the host solves in one sequential pass
 }
 """Estimates: up to these sizes, the CPU finishes before a GPU could launch all the kernels."""
-POOLING_FAN = 4
-"""How many stretches one thread joins in a launch. It joins them in turn, so fewer is faster."""
 POOLING_PATIENCE = 1 << 12
 """Estimate: the most blocks that one thread merges in a row, before array operations are faster."""
 WARP_ROW = 32
