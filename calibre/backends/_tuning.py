@@ -1,7 +1,7 @@
 """Every threshold that bears on speed alone, with where its value comes from.
 
-"Measured" means on the benchmark machine of docs/evidence/performance.md. No GPU has been timed,
-so every value for CUDA is an estimate from counted launches, at about 10 microseconds each.
+"Measured" means on the benchmark machine of docs/evidence/performance.md. No value for CUDA has
+been tuned on a card: each is an estimate from counted launches, at about 10 microseconds each.
 """
 
 import math
