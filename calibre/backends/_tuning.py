@@ -1,7 +1,7 @@
 """Every threshold that bears on speed alone, with where its value comes from.
 
-"Measured" means on the benchmark machine of docs/evidence/performance.md. No value for CUDA has
-been tuned on a card: each is an estimate from counted launches, at about 10 microseconds each.
+"Measured" means on the benchmark machine of docs/evidence/performance.md. A value for CUDA that
+names no card is an estimate from counted launches, at about 10 microseconds each.
 """
 
 import math
@@ -34,7 +34,7 @@ CPU = Tuning(
     unwidened_values=1 << 23,  # a smaller copy takes under 32 MB, and spares each pass a cast
 )
 CUDA = Tuning(
-    sort_free_rows=1 << 23,  # estimate: it takes 90 more launches, and 1 to 2 ms on the host
+    sort_free_rows=1 << 23,  # measured on an H200: five folds gain from here, one fit from 2^25
     piece_size=1 << 23,  # estimate: enough for a kernel to outlast its launch
     batch_size=1 << 24,
 )
@@ -89,6 +89,9 @@ HOST_SIZES = {
     "string": 1 << 22,  # points of a taut string, which the host solves in one sequential pass
 }
 """Estimates: up to these sizes, the CPU finishes before a GPU could launch all the kernels."""
+POOLING_FAN = 4
+"""The stretches that one thread joins, in turn, in a launch. Measured on an H200, over fits and
+folds of 10^6 to 10^8 rows: 2 is about as fast but takes more launches, and 8 and 16 are slower."""
 POOLING_PATIENCE = 1 << 12
 """Estimate: the most blocks that one thread merges in a row, before array operations are faster."""
 WARP_ROW = 32

@@ -340,12 +340,12 @@ class Cuda(WritableBackend):
         position = np.int32 if weight.size < 2**31 else np.int64
         link, last = cupy.empty(weight.size, position), cupy.empty(weight.size, position)
         live, stalled = cupy.empty(weight.size, np.bool_), cupy.zeros(1, np.uint32)
-        state = *sums, link, last, live, stalled
-        span = 1
+        state = _tuning.POOLING_PATIENCE, *sums, link, last, live, stalled
+        span, fan = 1, _tuning.POOLING_FAN
         while span == 1 or span < size:
-            n_groups = n_sets * -(-size // (FAN * span))
-            launch("pool", n_groups, *points, n_sets, size, span, _tuning.POOLING_PATIENCE, *state)
-            span *= FAN
+            n_groups = n_sets * -(-size // (fan * span))
+            launch("pool", n_groups, *points, n_sets, size, span, fan, *state)
+            span *= fan
         first = self.survivors(None, live)
         blocks = Blocks(first, last[first].astype(np.int64), *(column[first] for column in sums))
         return pool_blocks(xp, blocks, size) if stalled.get()[0] else blocks

@@ -210,7 +210,7 @@ __global__ void sum_bins(const I* index, const double* values, i64 n_sets, i64 n
   }
 }
 
-// Pooling adjacent violators, as a tree of merges. Each thread joins FAN neighbouring stretches of
+// Pooling adjacent violators, as a tree of merges. Each thread joins `fan` neighbouring stretches of
 // `span` points that earlier launches solved, and touches no point outside them.
 //
 // Blocks tile a stretch. A block's two end points name each other in `link`; its first point holds
@@ -221,12 +221,12 @@ __global__ void sum_bins(const I* index, const double* values, i64 n_sets, i64 n
 // `patience` raises `stalled` and stops; the stretch stays tiled, and array operations finish it.
 template <class I>
 __global__ void pool(const double* point_weight, const double* point_total, i64 n_sets, i64 size,
-                     i64 span, i32 patience, double* weight, double* total, I* link, I* last,
-                     bool* live, u32* stalled) {
-  const i64 n_groups = (size + FAN * span - 1) / (FAN * span);
+                     i64 span, i32 fan, i32 patience, double* weight, double* total, I* link,
+                     I* last, bool* live, u32* stalled) {
+  const i64 width = fan * span, n_groups = (size + width - 1) / width;
   EACH(i, n_sets * n_groups) {
-    const i64 start = i % n_groups * FAN * span, low = i / n_groups * size + start;
-    const i64 high = low + (size - start < FAN * span ? size - start : FAN * span);
+    const i64 start = i % n_groups * width, low = i / n_groups * size + start;
+    const i64 high = low + (size - start < width ? size - start : width);
     for (i64 at = low; span == 1 && at < high; ++at) {
       live[at] = point_weight[at] > 0.0;
       weight[at] = live[at] ? point_weight[at] : 0.0;
