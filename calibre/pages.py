@@ -119,17 +119,18 @@ def _evaluate(stack: ExitStack, y_true: Any, y_pred: Any, **options: Any) -> _Fo
     reading: dict[str, Any] = {"routes": ARRAYS_OR_SUMMARY, "matrix": None, "keep_logits": True}
     rows = stack.enter_context(open_forecasts(y_true, y_pred, **reading, **options))
     plain = replace(rows, segments=None)
+    column = binary_rows(plain)
     if (summary := rows.summary) is not None:
         by_segment = forecasts_of(summary, by_segment=True)
         report = calibration_report(summary)
         shape: tuple[int, ...] = (summary.n_observations,)
     else:
-        by_segment = binary_rows(rows) if rows.n_classes else rows
+        by_segment = replace(column, segments=rows.segments) if rows.n_classes else rows
         report = calibration_report(y_true, y_pred, **options)
         shape = (len(rows),)
         if rows.n_classes:
             shape += (rows.n_classes - rows.has_other_class,)
-    return _Forecast(report, plain, binary_rows(plain), _tables(by_segment, grades), shape)
+    return _Forecast(report, plain, column, _tables(by_segment, grades), shape)
 
 
 def _scrolling(markup: str, css_class: str = "") -> str:

@@ -90,6 +90,12 @@ def writing(path: Path) -> Iterator[BinaryIO]:
             yield draft
 
 
+def write_figure(figure: Any, path: Path, dpi: int | str = 150) -> None:
+    """Save a Matplotlib figure in the format that the path's suffix names."""
+    with writing(path) as file:
+        figure.savefig(file, format=path.suffix[1:] or "png", dpi=dpi)
+
+
 def output_format(path: Path, given: str | None) -> str | None:
     """Return the format that ``--format`` or the file's name asks for, if either does."""
     suffix = Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name.lower())).suffix

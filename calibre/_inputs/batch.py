@@ -170,12 +170,11 @@ class ShiftTest:
             return
         tokens = on_host("labels", labels)
         step = -1 if self.is_shifted else 1
+        padding = np.nan if ignore_index is None else ignore_index  # no token equals NaN
         for text in np.ndindex(tokens.shape[:-1]):
             if self.n_tokens >= _TESTED_TOKENS:
                 break
-            (known,) = np.nonzero(
-                tokens[text] != (np.nan if ignore_index is None else ignore_index)
-            )
+            (known,) = np.nonzero(tokens[text] != padding)
             known = known[known < known[:1] + _TESTED_TOKENS - self.n_tokens]
             if known.size < 2:
                 continue

@@ -18,8 +18,14 @@ from .._inputs.columns import Range, check_column_order
 from .._inputs.options import check_integer, check_level
 from .._inputs.rows import Rows
 from .._inputs.saved import optional
-from .._solvers import prior as solver
-from .._solvers.prior import likeliest_ratio, mean_forecast, row_likelihood, shrunk_prior
+from .._solvers.prior import (
+    likeliest_ratio,
+    mean_forecast,
+    priors_for_mean,
+    row_likelihood,
+    shifted,
+    shrunk_prior,
+)
 from .._sources.memory import RowSource
 from .._sources.routing import ARRAYS_OR_SUMMARY, Routes, open_rows
 from .._sources.summary.building import width_of
@@ -181,7 +187,7 @@ class ShiftedModel(NamedTuple):
         if self.matrix:
             moved = p * be.from_host(self.ratio)
             return moved / be.xp.sum(moved, axis=1, keepdims=True)
-        return solver.shifted(p, float(self.ratio[0] / self.ratio[1]))
+        return shifted(p, float(self.ratio[0] / self.ratio[1]))
 
     def apply(self, backend: Backend, x: Array) -> Array:
         return map_pieces(backend, self._piece, self.inner.apply(backend, x))
@@ -498,7 +504,7 @@ class PriorShift(BySegment):
             new = _check_prior("new_prior", self.new_prior)
         elif rows is not None and self.target_mean is not None:
             chances = self._chances(rows, inner)
-            old, new = solver.priors_for_mean(chances, float(self.target_mean), self._bounds())
+            old, new = priors_for_mean(chances, float(self.target_mean), self._bounds())
         else:
             assert rows is not None
             shares = self._estimate(rows, inner, old_data)

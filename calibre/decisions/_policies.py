@@ -149,10 +149,13 @@ def _payoffs(
             names = filter(None, (policy.prediction, policy.tie_breaker))
             return ranking_tiers(task, rows, [column(name) for name in names])
         if policy.rule == "threshold":
-            with np.errstate(all="ignore"):  # less a rounding, so that 0.1 reaches 0.07 / 0.7
-                break_even = np.minimum(np.nan_to_num(cost / benefit) * (1 - 2 * EPS), 2)
-            if not task._columns:  # single numbers are divided exactly, as decimals
-                break_even[0] = min(Fraction(str(task.cost)) / Fraction(str(task.benefit)), 2)
+            # 0.1 must reach 0.07 / 0.7. The cap of 2 stops an overflow.
+            if task._columns:  # so allow for a rounding
+                with np.errstate(all="ignore"):
+                    break_even = np.minimum(np.nan_to_num(cost / benefit) * (1 - 2 * EPS), 2)
+            else:  # or divide exactly, as decimals
+                exact = Fraction(str(task.cost)) / Fraction(str(task.benefit))
+                break_even = np.array([float(min(exact, Fraction(2)))])
             bits = significand_bits(columns[policy.prediction])
             threshold = be.from_host(rounded_thresholds(break_even, bits))
             is_passed_over = column(policy.prediction, is_probability=True) < threshold

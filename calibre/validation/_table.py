@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._inputs import segments as binning
 from .._inputs.forecasts import Forecasts, as_forecasts
 from .._inputs.labels import objects
 from .._inputs.options import check_flag_or_auto, check_level
-from .._inputs.segments import Segments, bin_labels, binning_notes, combined, thresholds_of
+from .._inputs.segments import (
+    Segments,
+    bin_labels,
+    binning_notes,
+    check_edges,
+    combined,
+    thresholds_of,
+)
 from .._inputs.weights import check_weights_are_clear
 from .._sources.routing import ARRAYS_OR_SUMMARY, open_forecasts
 from .._sources.summary.summary import Summary
@@ -248,7 +254,7 @@ def grade_table(
     combine: bool | Auto = "auto",
 ) -> CalibrationTable:
     """Compute the table whose segments are the grades, after any ``others``."""
-    edges = binning.check_edges("grades", grades)
+    edges = check_edges("grades", grades)
     if not edges or edges[0] < 0 or edges[-1] > 1:
         raise ValueError(f"grades must hold probabilities from 0 to 1, found {grades!r}.")
     edges = tuple(edge for edge in edges if 0 < edge < 1)

@@ -111,14 +111,15 @@ class _ScaleCheck:
                     "the model's scale, --input clipped says so."
                 )
         elif self.kind == "logit" and are_too_small:
+            if self._arguments.input:
+                return
             problem = (
                 f"{self._contrast()} If they are probabilities, the values would be wrong; if they "
                 "are on the model's scale, --input logit says so."
             )
-            if not self._arguments.input and self._n_scores >= _FEWEST_TELLING_SCORES:
+            if self._n_scores >= _FEWEST_TELLING_SCORES:
                 raise ValueError(problem)
-            if not self._arguments.input:
-                warn(problem)
+            warn(problem)
         elif self._excess_outside > 0:
             warn(f"{self._contrast()} Most lie well outside the fit. Are they on the same scale?")
 

@@ -11,7 +11,7 @@ import calibre
 from ..._bench import findings
 from ..arguments import named_columns
 from ..messages import note
-from ..output import check_outputs, print_result, writing
+from ..output import check_outputs, print_result, write_figure
 
 SIZES = [10**power for power in range(3, 8)]
 
@@ -79,6 +79,5 @@ def bench(arguments: Namespace) -> int:
     print_result(arguments, texts, fields, arguments.plot)
     if arguments.plot:
         figure = findings.figure(fields["results"], fields["machine"]["processor"])
-        with writing(arguments.plot) as file:
-            figure.savefig(file, format=image_format)
+        write_figure(figure, arguments.plot, dpi="figure")
     return int(any(not r["agrees"] and r["backend"] != findings.PEER for r in fields["results"]))

@@ -16,7 +16,7 @@ import calibre
 from ..arguments import refuse_flags
 from ..gates import gate, least_ratio
 from ..messages import note, with_flags
-from ..output import check_outputs, print_result, temporary_file, writing
+from ..output import check_outputs, print_result, temporary_file, write_figure, writing
 from ..read.dataset import Dataset, declared, read_dataset
 from .summaries import read_data
 
@@ -167,9 +167,8 @@ def _plot(data: Dataset, path: Path) -> None:
                 calibre.consistency_bands(scores if data.fits_in_memory else labels, **options)
             )
         bands.append(calibre.confidence_bands(labels, scores, groups=data.groups, **options))
-    ax: Any = calibre.corp_reliability(labels, scores, **_options(data)).plot(bands=bands)
-    with writing(path) as file:
-        ax.figure.savefig(file, format=path.suffix[1:] or "png", dpi=150)
+    ax = calibre.corp_reliability(labels, scores, **_options(data)).plot(bands=bands)
+    write_figure(ax.figure, path)
 
 
 def report(arguments: Namespace) -> int:

@@ -9,7 +9,7 @@ import calibre
 from ..._utils.tables import label_text
 from ..gates import gate
 from ..messages import with_flags
-from ..output import check_outputs, print_result, regular_file, writing
+from ..output import check_outputs, print_result, regular_file, write_figure
 from ..read.dataset import Dataset, read_dataset
 from ..read.files import find_parts, open_file
 from .summaries import FLAGS_OF_SUMMARIZE, read_data
@@ -60,12 +60,10 @@ def stability(arguments: Namespace) -> int:
         text, passed = _gate(result, limit)
         texts.append(text)
         fields |= {"max_psi": limit, "passed": passed}
-    if path := arguments.plot:
+    if arguments.plot:
         import matplotlib
 
         matplotlib.use("agg")
-        figure: Any = result.plot().figure
-        with writing(path) as file:
-            figure.savefig(file, format=path.suffix[1:] or "png", dpi=150)
+        write_figure(result.plot().figure, arguments.plot)
     print_result(arguments, texts, fields, arguments.plot)
     return 0 if fields.get("passed", True) else 1
