@@ -218,9 +218,14 @@ def test_bad_input(change, words):
         outcome_at_horizon(**{"time": TIME, "event": EVENT, "horizon": 10, "scores": RISK} | change)
 
 
-def test_events_coded_1_and_2_draw_a_warning():
-    with pytest.warns(calibre.CalibrationWarning, match="If 1 means censored"):
+def test_events_coded_1_and_2_are_refused():
+    with pytest.raises(ValueError, match="If 1 means censored, subtract 1"):
         outcome_at_horizon(TIME, 1 + (EVENT > 0), 10, RISK)
+
+
+def test_other_events_without_a_0_draw_a_warning():
+    with pytest.warns(calibre.CalibrationWarning, match="If 1 means censored"):
+        outcome_at_horizon(TIME, 1 + 2 * (EVENT > 0), 10, RISK)
 
 
 @pytest.mark.parametrize(

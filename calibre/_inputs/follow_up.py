@@ -55,6 +55,12 @@ def check_follow_up(source: RowSource, time: Any, event: Any, cause: Any, weight
     is_plain = check_integer("cause", cause, 1) == 1 and rows.binary
     if not is_plain and (cause > high or not source.backend.count_nonzero(rows.y == cause)):
         raise ValueError(f"The cause is {cause}, but no row has that event.")
+    if (low, high) == (1, 2):  # as in R's survival package, where 1 is censored
+        raise ValueError(
+            "event holds only 1 and 2, and so no censored row. If 1 means censored, subtract 1. "
+            "If no row is censored, the labels are (event == cause) & (time <= horizon), and "
+            "need no weights."
+        )
     if 0 < low < high:
         warn(f"No row is censored, since no event is 0. If {low:g} means censored, recode it as 0.")
     if rows.weight_kind in ("frequency", "unclear"):
