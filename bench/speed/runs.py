@@ -9,6 +9,7 @@ from importlib.metadata import distributions
 import psutil
 
 from calibre._bench.basics import duration
+from calibre._utils.files import replacing
 
 from .harness import machine
 
@@ -57,9 +58,8 @@ def run_suites(suites, path, resume=False):
             if record.get("peer") in installed:
                 run["versions"][record["peer"]] = installed[record["peer"]]
             run["versions"] |= record.get("versions", {})
-        draft = path.with_suffix(".part")
-        draft.write_text(json.dumps(run, indent=1, default=lambda scalar: scalar.item()))
-        draft.replace(path)
+        with replacing(path) as file:
+            file.write(json.dumps(run, indent=1, default=lambda scalar: scalar.item()).encode())
         print(
             f"{name} {'took' if done['finished'] else 'FAILED after'} {duration(done['seconds'])}"
         )
